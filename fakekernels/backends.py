@@ -1,0 +1,35 @@
+"""Which library serves a call."""
+
+import enum
+
+import torch
+
+CPU = frozenset({"cpu"})
+# ROCm presents its devices as "cuda" but runs other libraries, which we do not model.
+CPU_AND_CUDA = CPU if torch.version.hip else frozenset({"cpu", "cuda"})
+
+
+class FFT(enum.Enum):
+    MKL = "mkl"
+    POCKETFFT = "pocketfft"
+    CUFFT = "cufft"
+
+
+class Linalg(enum.Enum):
+    LAPACK = "lapack"
+    CUSOLVER = "cusolver"
+    MAGMA = "magma"
+
+
+cpu_fft = FFT.MKL if torch._C.has_mkl else FFT.POCKETFFT
+
+
+def fft_library(device: torch.device) -> FFT:
+    return cpu_fft if device.type == "cpu" else FFT.CUFFT
+
+
+def linalg_library(device: torch.device) -> Linalg:
+    if device.type == "cpu":
+        return Linalg.LAPACK
+    prefers_magma = torch._C._get_linalg_preferred_backend() == torch._C._LinalgBackend.Magma
+    return Linalg.MAGMA if prefers_magma else Linalg.CUSOLVER

@@ -1,0 +1,1 @@
+"""Holds fake kernels against the real ones."""

@@ -1,0 +1,73 @@
+"""Runs one case on both kernels and enters the result in a tally."""
+
+from __future__ import annotations
+
+from fakekernels.check.calls import Outcome, TensorMeta
+from fakekernels.check.cases import Case
+from fakekernels.check.compare import Difference, Kind, differences, needs_data
+from fakekernels.check.fake import run_fake
+from fakekernels.check.findings import Finding, Tally
+from fakekernels.check.pool import StepLost, Steps
+from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
+from fakekernels.hooks.patch import is_enabled
+from fakekernels.registry import has_rule
+
+
+class Judge:
+    def __init__(self, *, dynamic: bool = False, steps: Steps | None = None) -> None:
+        self.dynamic = dynamic
+        self.steps = steps or Steps()
+        self.tally = Tally()
+
+    def run_real(self, case: Case) -> RealRun | None:
+        """None if the kernel crashed or hung, which is reported."""
+        try:
+            return self.steps.run(lambda: run_real(case), real=True)
+        except StepLost as lost:
+            self.tally.mishaps.append(f"the real kernel {lost}: {case.call}")
+            return None
+
+    def check(self, case: Case) -> RealRun | None:
+        real = self.run_real(case)
+        if real is None:
+            return None
+        op = case.call.op
+        self.tally.calls[op] += 1
+        self.tally.accepted[op] += real.outcome.error is None
+        found = self._differences(case, real)
+        self.tally.wrong[op] += bool(found)
+        for difference in {difference.kind: difference for difference in reversed(found)}.values():
+            self.tally.add(Finding(case, difference, self.dynamic, is_enabled()))
+        return real
+
+    def _differences(self, case: Case, real: RealRun) -> list[Difference]:
+        call = case.call
+        try:
+            fake = self.steps.run(lambda: run_fake(call, real.outcome, dynamic=self.dynamic))
+        except StepLost as lost:
+            return [Difference(Kind.CRASH, "call", str(real.outcome), str(lost))]
+        # Our rules promise eager's exception type; stock's fakes never did.
+        found = differences(call, real.outcome, fake, error_types=has_rule(call.op))
+        if needs_data(call, fake) or (found and real.outcome.error and self._data_decides(case, real.outcome)):
+            self.tally.data_dependent += 1
+            return []
+        if not (real.outcome.error or fake.error):
+            found += self._misreads(real, fake)
+        return found
+
+    def _data_decides(self, case: Case, refusal: Outcome) -> bool:
+        try:
+            return self.steps.run(lambda: data_decides(case, refusal), real=True)
+        except StepLost:
+            return True  # With other data the kernel got past its checks.
+
+    def _misreads(self, real: RealRun, fake: Outcome) -> list[Difference]:
+        outputs = zip(real.outputs, real.outcome.outputs, fake.outputs, strict=False)
+        telling = [(index, *row) for index, row in enumerate(outputs) if is_informative(row[0])]
+        misreads = [
+            Difference(Kind.VALUES, f"output {index}", str(actual), str(predicted))
+            for index, tensor, actual, predicted in telling
+            if isinstance(predicted, TensorMeta) and predicted != actual and not reads_the_same(tensor, predicted)
+        ]
+        self.tally.values["misread" if misreads else "same" if telling else "uninformative"] += 1
+        return misreads

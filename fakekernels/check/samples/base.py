@@ -1,0 +1,63 @@
+"""How our own samples are written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Sample(NamedTuple):
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    refused: bool | None = False  # What eager is expected to do; None expects nothing.
+
+
+def sample(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Sample:
+    return Sample(function, args, kwargs)
+
+
+class Maker:
+    """Makes random tensors of the dtype and on the device under test."""
+
+    def __init__(self, device: str, dtype: torch.dtype) -> None:
+        self.device = device
+        self.dtype = dtype
+
+    def __call__(self, *sizes: int, dtype: torch.dtype | None = None, grad: bool = False) -> torch.Tensor:
+        dtype = dtype or self.dtype
+        differentiable = dtype.is_floating_point or dtype.is_complex
+        low, high = (0.1, 0.9) if differentiable else (0, 2) if dtype == torch.bool else (1, 4)
+        return torch.testing.make_tensor(
+            sizes, dtype=dtype, device=self.device, low=low, high=high, requires_grad=grad and differentiable
+        )
+
+    def indices(self, bound: int, *sizes: int) -> torch.Tensor:
+        return torch.randint(bound, sizes, device=self.device)
+
+    def exactly(self, values: Any, dtype: torch.dtype | None = None) -> torch.Tensor:
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+LAPACK_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+OWN_SOURCES: dict[str, Callable[[str, torch.dtype], Iterator[Sample]]] = {}
+Generator = Callable[[Maker], Iterator[Sample]]
+
+
+def source(
+    name: str, dtypes: tuple[torch.dtype, ...] | None = None, *, cpu_only: bool = False
+) -> Callable[[Generator], Generator]:
+    """Register a generator of samples under a name that globs can match, like an OpInfo's."""
+
+    def register(generate: Generator) -> Generator:
+        def samples(device: str, dtype: torch.dtype) -> Iterator[Sample]:
+            if (dtypes is None or dtype in dtypes) and (device == "cpu" or not cpu_only):
+                yield from generate(Maker(device, dtype))
+
+        OWN_SOURCES[name] = samples
+        return generate
+
+    return register

@@ -1,0 +1,55 @@
+"""Turns what a rule returns into fake tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
+
+from fakekernels.kernels.spec import Resized, Spec, View, WithEffects
+
+_META = torch.device("meta")
+
+
+def wrap_meta(mode: Any, meta: Tensor, device: torch.device) -> Tensor:
+    make = getattr(mode, "_make_fake_tensor", None)
+    return make(meta, device) if make else FakeTensor(mode, meta, device)
+
+
+def realise(mode: Any, device: torch.device, result: Any) -> Any:
+    kind = type(result)
+    if kind is Spec:
+        return _allocate(mode, device, result)
+    if kind is View:
+        with in_kernel_invocation_manager(mode), torch._C._DisablePythonDispatcher():
+            meta = Tensor.as_strided(result.base, result.sizes, result.strides, result.offset)
+        return wrap_meta(mode, meta, device)
+    if kind is Resized:
+        return _resize(mode, *result)
+    if kind is WithEffects:
+        realise(mode, device, result.resized)
+        return realise(mode, device, result.result)
+    if kind in (tuple, list):
+        return kind(realise(mode, device, each) for each in result)
+    return result
+
+
+def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
+    with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
+        meta = torch.empty_strided(spec.sizes, spec.strides, dtype=spec.dtype, device=_META)
+    if spec.conj:
+        torch._C._set_conj(meta, True)
+    if spec.neg:
+        torch._C._set_neg(meta, True)
+    return wrap_meta(mode, meta, device)
+
+
+def _resize(mode: Any, tensor: Tensor, spec: Spec) -> Tensor:
+    # set_ grows the storage like resize_, which refuses to give a symbolic tensor plain sizes.
+    with in_kernel_invocation_manager(mode), torch._C._DisablePythonDispatcher(), torch.no_grad():
+        tensor.set_(tensor.untyped_storage(), tensor.storage_offset(), spec.sizes, spec.strides)
+    if spec.conj:
+        torch._C._set_conj(tensor, True)
+    return tensor

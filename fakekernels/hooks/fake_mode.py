@@ -1,0 +1,66 @@
+"""Registers the rules with FakeTensorMode."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table, meta_table
+from torch._ops import OpOverload
+from torch._subclasses import fake_impls
+
+from fakekernels.hooks.edits import replace_item
+from fakekernels.hooks.serve import Server
+from fakekernels.hooks.stock import stand_in
+from fakekernels.registry import Rule, dotted, qualified
+
+
+class _FakesOnlyLibrary(torch.library.Library):
+    """Leaves the Meta key alone: once a stock Python meta kernel is overridden, nothing brings it back."""
+
+    def impl(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def _register_fake(self, op_name: str, fn: Callable[..., Any], _stacklevel: int = 1, **options: Any) -> None:
+        # The base class reads source files to name its caller, which would take most of our import time.
+        entry = torch._library.simple_registry.singleton.find(f"{self.ns}::{op_name}")
+        self._registration_handles.append(entry.fake_impl.register(fn, "fakekernels", lib=self))
+
+
+def register_rules(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+    libraries: dict[str, torch.library.Library] = {}
+    for op, rule in rules.items():
+        namespace = op.partition(".")[0]
+        if namespace not in libraries:
+            libraries[namespace] = _FakesOnlyLibrary(namespace, "IMPL")  # noqa: TOR901
+            undo.callback(libraries[namespace]._destroy)
+        torch.library.register_fake(qualified(op), Server(rule), lib=libraries[namespace])
+
+
+def outrank_decompositions(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+    """The fake mode prefers a decomposition to a registered kernel, unless the operator is in `meta_table`."""
+    for op in list(decomposition_table):
+        if isinstance(op, OpOverload) and dotted(op._name) in rules and op not in meta_table:
+            replace_item(meta_table, op, stand_in, undo)
+            if hasattr(torch._C, "_fake_dispatch_register_meta"):  # The C++ fake mode keeps a copy of the keys.
+                names = op._schema.name, op._schema.overload_name
+                torch._C._fake_dispatch_register_meta(*names)
+                undo.callback(torch._C._fake_dispatch_deregister_meta, *names)  # type: ignore[attr-defined]
+
+
+def outrank_fast_paths(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+    """On symbolic sizes, a few operators take a shortcut before all else."""
+    shortcuts = fake_impls.get_fast_op_impls()
+    for op, shortcut in list(shortcuts.items()):
+        if rule := rules.get(dotted(op._name)):
+            replace_item(shortcuts, op, functools.partial(_serve_shortcut, Server(rule), shortcut), undo)
+
+
+def _serve_shortcut(server: Server, shortcut: Callable[..., Any], mode: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return shortcut(mode, *args, **kwargs)
+
+    return server.serve(mode, args, kwargs, stock)

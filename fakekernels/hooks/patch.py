@@ -1,0 +1,135 @@
+"""Turns the rules on and off, for the whole process."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+import fakekernels.kernels  # noqa: F401
+from fakekernels import registry, versions
+
+# Named, not imported: a private name that a hook imports may be gone, and that must cost this hook alone.
+_HOOKS = (
+    ("fake_mode", "register_rules"),
+    ("fake_mode", "outrank_decompositions"),
+    ("fake_mode", "outrank_fast_paths"),
+    ("caches", "bypass_dispatch_cache"),
+    ("caches", "clear_dispatch_caches"),
+    ("caches", "tag_compile_caches"),
+)
+SKIP_VARIABLE = "FAKEKERNELS_SKIP"
+
+
+class _State:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.undo = ExitStack()
+        self.active: dict[str, registry.Rule] | None = None
+        self.suspensions = 0
+        self.before_suspension: dict[str, registry.Rule] | None = None
+        self.warned: set[str] = set()
+
+
+_state = _State()
+
+
+def enable(skip: Any = ()) -> None:
+    """Turn the rules on, but for the operators in `skip` and in FAKEKERNELS_SKIP, which stay stock.
+
+    `skip` is one operator or several: a name such as "_fft_c2c" or "aten.sort.stable", a glob, or the operator itself.
+    """
+    single = isinstance(skip, (str, torch._ops.OpOverload, torch._ops.OpOverloadPacket))
+    skipped = _matching_rules([skip] if single else skip)
+    for name in os.environ.get(SKIP_VARIABLE, "").replace(",", " ").split():
+        try:
+            skipped |= _matching_rules([name])
+        except ValueError as error:
+            _warn_once(f"{SKIP_VARIABLE}: {error}")
+    _activate({op: rule for op, rule in registry.RULES.items() if op not in skipped})
+
+
+def disable() -> None:
+    """Restore stock torch. Functions that are already compiled keep their code until `torch.compiler.reset()`."""
+    _activate(None)
+
+
+def is_enabled() -> bool:
+    return _state.active is not None
+
+
+def active_rules() -> dict[str, registry.Rule]:
+    return _state.active or {}
+
+
+@contextmanager
+def disabled() -> Iterator[None]:
+    """Stock torch, in every thread, until the last such block has ended."""
+    with _state.lock:
+        if not _state.suspensions:
+            _state.before_suspension = _state.active
+        _state.suspensions += 1
+        disable()
+    try:
+        yield
+    finally:
+        with _state.lock:
+            _state.suspensions -= 1
+            _activate(None if _state.suspensions else _state.before_suspension)
+
+
+def _matching_rules(operators: Iterable[Any]) -> set[str]:
+    matched: set[str] = set()
+    for operator in operators:
+        glob = str(operator).removeprefix("torch.ops.").replace("::", ".")
+        found = {op for op in registry.RULES if registry.matches_overload(op, glob)}
+        if not found:
+            _require_operator(glob)
+        matched |= found
+    return matched
+
+
+def _require_operator(glob: str) -> None:
+    """An operator without a rule is stock already; a name that matches none is a mistake."""
+    import difflib
+
+    known = [registry.dotted(name) for name in torch._C._dispatch_get_all_op_names()]
+    if not any(registry.matches_overload(op, glob) for op in known):
+        near = difflib.get_close_matches(glob.removeprefix("aten."), {op.split(".")[1] for op in registry.RULES})
+        raise ValueError(f"{glob!r} matches no operator." + (f" Near names: {', '.join(near)}." if near else ""))
+
+
+def _activate(rules: dict[str, registry.Rule] | None) -> None:
+    with _state.lock:
+        if rules == _state.active:
+            return
+        _state.undo.close()
+        _state.active = rules
+        if rules is None:
+            return
+        if not versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED:
+            tested = " to ".join(".".join(map(str, each)) for each in (versions.OLDEST_TESTED, versions.NEWEST_TESTED))
+            _warn_once(f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it")
+        for module, name in _HOOKS:
+            install(module, name, rules, _state.undo)
+
+
+def install(module: str, name: str, rules: dict[str, registry.Rule], undo: ExitStack) -> None:
+    try:
+        with ExitStack() as attempt:
+            getattr(importlib.import_module(f"fakekernels.hooks.{module}"), name)(rules, attempt)
+            undo.push(attempt.pop_all())
+    except (AttributeError, ImportError, KeyError, TypeError) as error:
+        _warn_once(f"the hook {name} is off, because torch {torch.__version__} has changed what it edits: {error}")
+
+
+def _warn_once(message: str) -> None:
+    if message not in _state.warned:
+        _state.warned.add(message)
+        warnings.warn(f"fakekernels: {message}", RuntimeWarning, stacklevel=3)

@@ -1,0 +1,101 @@
+"""Serves a fake call from a rule, or hands it to stock torch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from fakekernels.hooks.allocate import realise
+from fakekernels.hooks.stock import FAKE_KEY, OurKernel, run_stock
+from fakekernels.kernels.dtypes import MODELLED
+from fakekernels.kernels.spec import STOCK, AfterStock
+from fakekernels.registry import Rule
+from fakekernels.schemas import find_overload
+
+_CPU = torch.device("cpu")
+_REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeError)
+
+
+class Server(OurKernel):
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+
+    @functools.cached_property
+    def op(self) -> OpOverload:
+        return find_overload(self.rule.op)
+
+    @functools.cached_property
+    def _inputs(self) -> list[tuple[str, Any]]:
+        return [(each.name, _default(each)) for each in self.op._schema.arguments if not each.is_out]
+
+    @functools.cached_property
+    def _outs(self) -> list[str]:
+        return [each.name for each in self.op._schema.arguments if each.is_out]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.serve(torch._C._get_dispatch_mode(FAKE_KEY), args, kwargs, run_stock)
+
+    def serve(self, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], stock: Callable[..., Any]) -> Any:
+        device = _modelled_device((*args, *kwargs.values()) if kwargs else args)
+        if device is None or device.type not in self.rule.devices:
+            return stock(mode, self.op, args, kwargs)
+        result = self._apply(args, kwargs)
+        if result is STOCK:
+            return stock(mode, self.op, args, kwargs)
+        if type(result) is AfterStock:
+            inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
+            result = result.correct(stock(mode, find_overload(self.rule.base), args, inputs))
+        return realise(mode, device, result)
+
+    def _apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        rest = [kwargs.get(name, default) for name, default in self._inputs[len(args) :]]
+        try:
+            if self._outs:
+                return self.rule.function(*args, *rest, out=[kwargs[name] for name in self._outs])
+            return self.rule.function(*args, *rest)
+        except _REFUSALS as error:
+            if type(error).__name__ == "GuardOnDataDependentSymNode":
+                return STOCK
+            if type(error) in _REFUSALS:
+                error.args = (f"{self.rule.op}: {error}",)
+            raise
+
+
+def _default(parameter: torch.Argument) -> Any:
+    """Schemas hold dtypes and memory formats as plain numbers."""
+    value, declared = parameter.default_value, str(parameter.real_type)
+    if type(value) is int and "MemoryFormat" in declared:
+        return torch.contiguous_format
+    return torch.int64 if type(value) is int and "ScalarType" in declared else value
+
+
+def _modelled_device(values: Sequence[Any], found: torch.device | None = None, top: bool = True) -> Any:
+    """The one device of a call on plain dense tensors, or None for any other call."""
+    for value in values:
+        if isinstance(value, Tensor):
+            if value.layout is not torch.strided or value.dtype not in MODELLED or value.is_nested:
+                return None
+            device = value.device
+        elif isinstance(value, (list, tuple)):
+            if not value or not (value[0] is None or isinstance(value[0], Tensor)):
+                continue
+            device = _modelled_device(value, found, top=False)
+            if device is False:
+                continue
+        elif isinstance(value, torch.device):
+            device = value
+        elif isinstance(value, torch.dtype) and value not in MODELLED:
+            return None
+        elif isinstance(value, torch.layout) and value is not torch.strided:
+            return None
+        else:
+            continue
+        if device is None or (found is not None and device != found):
+            return None
+        found = device
+    return found or (_CPU if top else False)

@@ -1,0 +1,58 @@
+"""The `kernel` decorator, which enters a rule and its derived forms in the registry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+
+from fakekernels import registry
+from fakekernels.backends import CPU
+from fakekernels.kernels.forms import Function, Out, in_place_form, out_form
+from fakekernels.registry import Rule
+
+Decorated = TypeVar("Decorated", bound=Function)
+
+# Names alone: making an OpOverload for each would cost more than the rest of the import.
+_EXISTING = frozenset(torch._C._dispatch_get_all_op_names())
+
+
+def _runs_a_kernel(op: str) -> bool:
+    """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
+    name = registry.qualified(op)
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return name in _EXISTING and (not has_kernel(name, "CompositeImplicitAutograd") or has_kernel(name, "CPU"))
+
+
+def _out_overload(packet: str, overload: str, policy: Out) -> str | None:
+    plain = ("out", "grad_input") if overload in ("default", "Tensor") else ()
+    names = (policy.name,) if policy.name else (f"{overload}_out", *plain)
+    return next(filter(_runs_a_kernel, (f"{packet}.{name}" for name in names)), None)
+
+
+def kernel(
+    *ops: str,
+    devices: frozenset[str] = CPU,
+    out: Out | None = Out(),  # noqa: B008
+    in_place: bool = True,
+    cacheable: bool = True,
+) -> Callable[[Decorated], Decorated]:
+    """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
+
+    Their out= and in-place forms follow from it, unless switched off. An overload that this torch lacks is left out.
+    """
+
+    def register(function: Decorated) -> Decorated:
+        for name in ops:
+            op = registry.dotted(name if "::" in name else f"aten::{name}")
+            packet, _, overload = op.rpartition(".")
+            if _runs_a_kernel(op):
+                registry.add(Rule(op, function, devices, op, cacheable))
+            if out and (form := _out_overload(packet, overload, out)):
+                registry.add(Rule(form, out_form(function, out), devices, op, cacheable))
+            if in_place and _runs_a_kernel(form := f"{packet}_.{overload}"):
+                registry.add(Rule(form, in_place_form(function, out or Out()), devices, op, cacheable))
+        return function
+
+    return register

@@ -1,0 +1,154 @@
+"""The three FFT kernels. Mirrors mkl/SpectralOps.cpp and cuda/SpectralOps.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels import versions
+from fakekernels.backends import CPU_AND_CUDA, FFT, fft_library
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import COMPLEX, FULL_FLOATS, HALVES, complex_form, real_part
+from fakekernels.kernels.forms import Function, Out, into
+from fakekernels.kernels.require import require, require_dtype, shape
+from fakekernels.kernels.spec import STOCK, Spec, like, new, spec_of
+from fakekernels.layouts import dense, iterator
+from fakekernels.layouts.fft import by_falling_stride, pass_order
+from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked
+
+_CUFFT_MAX_DIMS = 3
+_NORMALIZATIONS = (0, 1, 2)
+
+
+def _one_pass(x: Spec, dims: Sequence[int], sizes: Ints, dtype: torch.dtype) -> Spec:
+    return Spec(sizes, dense.in_order(sizes, pass_order(x.strides, dims)), dtype)
+
+
+def _with_size(sizes: Ints, dim: int, size: Int) -> list[Int]:
+    return [*sizes[:dim], size, *sizes[dim + 1 :]]
+
+
+def _complex_passes(x: Spec, dims: Sequence[int], library: FFT) -> Spec:
+    """MKL takes all dims at once; cuFFT the innermost three of those that remain."""
+    remaining = list(dims)
+    while remaining:
+        remaining = by_falling_stride(remaining, x.strides)
+        count = _CUFFT_MAX_DIMS if library is FFT.CUFFT else len(remaining)
+        x, remaining = _one_pass(x, remaining[-count:], x.sizes, x.dtype), remaining[:-count]
+    return x
+
+
+def _cufft_goes_direct(dims: Sequence[int]) -> bool:
+    return len(dims) <= _CUFFT_MAX_DIMS and list(dims[:2]) != [0, 1]
+
+
+def _check(x: Tensor, dims: Sequence[int], normalization: int, library: FFT) -> None:
+    require(len(dims) > 0, lambda: "needs at least one dim to transform")
+    is_valid = len(set(dims)) == len(dims) and all(0 <= dim < x.ndim for dim in dims)
+    require(is_valid, lambda: f"dims must be distinct and lie in [0, {x.ndim}), got {list(dims)}")
+    require(normalization in _NORMALIZATIONS, lambda: f"normalization must be 0, 1 or 2, got {normalization}")
+    if library is FFT.MKL and versions.TORCH < versions.MKL_FFT_TAKES_EMPTY_BATCHES:
+        require(not is_empty(x.shape), lambda: f"MKL cannot transform an empty tensor, got {shape(x)}")
+
+
+def _is_modelled(x: Tensor, library: FFT) -> bool:
+    """What cuFFT does with no elements is unknown without a GPU."""
+    return library is not FFT.CUFFT or not is_empty(x.shape)
+
+
+@kernel("_fft_c2c", devices=CPU_AND_CUDA, out=None)
+def complex_to_complex(x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Spec:
+    library = fft_library(x.device)
+    require_dtype(x, COMPLEX)
+    if not dims:
+        return like(x)
+    if not _is_modelled(x, library):
+        return STOCK
+    _check(x, dims, normalization, library)
+    if library is FFT.POCKETFFT or is_empty(x.shape):
+        return new(x.shape, x.dtype)
+    return _complex_passes(spec_of(x), dims, library)
+
+
+@kernel("_fft_r2c", devices=CPU_AND_CUDA, out=None)
+def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Spec:
+    library = fft_library(x.device)
+    if not _is_modelled(x, library):
+        return STOCK
+    require_dtype(x, FULL_FLOATS | _cufft_halves() if library is FFT.CUFFT else FULL_FLOATS)
+    _check(x, dims, normalization, library)
+    last = dims[-1]
+    halved = _with_size(x.shape, last, x.shape[last] // 2 + 1)
+    sizes, dtype = halved if onesided else x.shape, complex_form(x.dtype)
+    if library is FFT.POCKETFFT or is_empty(x.shape):
+        return new(sizes, dtype)
+    if library is FFT.MKL:
+        return _one_pass(spec_of(x), [*by_falling_stride(dims[:-1], x.stride()), last], sizes, dtype)
+    return _cufft_real_to_complex(x, dims, halved, sizes)
+
+
+def _cufft_halves() -> frozenset[torch.dtype]:
+    return HALVES if versions.TORCH >= versions.CUFFT_TAKES_BFLOAT16 else frozenset({torch.float16})
+
+
+def _cufft_real_to_complex(x: Tensor, dims: Sequence[int], halved: Ints, sizes: Ints) -> Spec:
+    last, dtype = dims[-1], complex_form(x.dtype)
+    lengths = [x.shape[dim] for dim in dims]
+    are_powers_of_two = all(is_unbacked(length) or hint(length).bit_count() == 1 for length in lengths)
+    if x.dtype == torch.float16:
+        require(are_powers_of_two, lambda: f"cuFFT needs lengths that are powers of two for float16, got {lengths}")
+    source, is_direct = spec_of(x), _cufft_goes_direct(dims)
+    if x.dtype == torch.bfloat16 and not are_powers_of_two:
+        source = like(x, torch.float32)
+    elif hint(x.storage_offset()) % 2:  # cuFFT needs the alignment of a complex number, so it gets a copy.
+        order = [*(dim for dim in range(x.ndim) if dim != last), last]
+        source = source._replace(strides=dense.in_order(x.shape, order))
+    is_mirrored = hint(sizes[last]) != hint(halved[last])
+    if is_direct:
+        is_widened = x.dtype == torch.bfloat16 and are_powers_of_two and sizes is not halved
+        return new(sizes, dtype) if is_widened else _one_pass(source, dims, sizes, dtype)
+    if is_mirrored:
+        return new(sizes, dtype)
+    return _complex_passes(_one_pass(source, [last], sizes, dtype), dims[:-1], FFT.CUFFT)
+
+
+@kernel("_fft_c2r", devices=CPU_AND_CUDA, out=None)
+def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: Int) -> Spec:
+    library = fft_library(x.device)
+    if not _is_modelled(x, library):
+        return STOCK
+    require_dtype(x, COMPLEX)
+    _check(x, dims, normalization, library)
+    last = dims[-1]
+    require(length >= 0, lambda: f"the output length cannot be negative, got {length}")
+    sizes, dtype = _with_size(x.shape, last, length), real_part(x.dtype)
+    if library is FFT.POCKETFFT or is_empty(x.shape):
+        return new(sizes, dtype)
+    fits = (x.shape[last] == length // 2 + 1) | (x.shape[last] == length)
+    require(fits & (length > 0), lambda: f"an output length of {length} does not fit dim {last} of {shape(x)}")
+    if library is FFT.CUFFT and _cufft_goes_direct(dims):
+        return _one_pass(new(x.shape, x.dtype), dims, sizes, dtype)
+    return _one_pass(_complex_passes(spec_of(x), dims[:-1], library), [last], sizes, dtype)
+
+
+def _out_form(transform: Function) -> Function:
+    """On CPU the result is copied into `out`. On CUDA it is scaled into it, elementwise."""
+
+    def rule(x: Tensor, dims: Sequence[int], normalization: int, option: Any, *, out: Sequence[Tensor]) -> Any:
+        result = transform(x, dims, normalization, option)
+        if result is STOCK:
+            return STOCK
+        if x.device.type == "cpu" or (transform is real_to_complex and not option):
+            return into(out[0], result._replace(dtype=out[0].dtype), Out(contiguous=True))
+        strides = iterator.elementwise(result.sizes, [(result.sizes, result.strides), ((), ())])
+        return into(out[0], result._replace(strides=strides), Out(casts=True))
+
+    return rule
+
+
+kernel("_fft_c2c.out", devices=CPU_AND_CUDA)(_out_form(complex_to_complex))
+kernel("_fft_r2c.out", devices=CPU_AND_CUDA)(_out_form(real_to_complex))
+kernel("_fft_c2r.out", devices=CPU_AND_CUDA)(_out_form(complex_to_real))

@@ -1,0 +1,43 @@
+"""What the linear algebra rules share. Mirrors LinearAlgebraUtils.h."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.dtypes import INEXACT, LAPACK
+from fakekernels.kernels.require import insist, require_dtype, require_kernel_for, require_min_ndim, shape
+from fakekernels.kernels.spec import Spec, new
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Ints, at_least_one, is_empty, same
+
+
+def require_matrix(x: Tensor, name: str = "A") -> None:
+    require_min_ndim(x, 2, name)
+
+
+def require_square(x: Tensor, name: str = "A") -> None:
+    require_matrix(x, name)
+    insist(same(x.shape[-1], x.shape[-2]), lambda: f"{name} needs square matrices, got {shape(x)}")
+
+
+def require_lapack(x: Tensor) -> None:
+    """A check up front, which refuses empty inputs too."""
+    require_dtype(x, LAPACK)
+
+
+def require_lapack_to_run(x: Tensor, *others: Tensor, inexact_up_front: bool = False) -> None:
+    """The refusal of the kernel itself, which is not started when there is nothing to compute."""
+    if inexact_up_front:
+        require_dtype(x, INEXACT)
+    if x.dtype not in LAPACK and not any(is_empty(each.shape) for each in (x, *others)):
+        require_kernel_for(x, LAPACK)
+
+
+def lapack_matrices(sizes: Ints, dtype: torch.dtype) -> Spec:
+    """Column-major, as structured kernels ask for it: the batch strides are those of the row-major layout."""
+    return Spec(sizes, [*dense.row_major(sizes)[:-2], 1, at_least_one(sizes[-2])], dtype)
+
+
+def status(batch: Ints) -> Spec:
+    return new(batch, torch.int32)

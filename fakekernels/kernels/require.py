@@ -1,0 +1,164 @@
+"""Argument checks that many rules share. The hooks put the operator's name before each message."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Bool, Int, Ints, all_same, equals, hint, hints, is_identical, is_unbacked
+
+Error = type[Exception]
+Message = Callable[[], str]
+
+
+def insist(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
+    """A check that is guarded on, because stock guards on it too and generated code relies on that."""
+    if condition is not True:
+        torch._check_with(error, condition, message)
+
+
+def require(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
+    """A check that adds no guard: symbolic sizes are judged on their hints, or asserted at run time."""
+    if isinstance(condition, torch.SymBool) and not is_unbacked(condition):
+        condition = bool(condition.node.hint)
+    insist(condition, message, error)
+
+
+def require_ndim(x: Tensor, allowed: Collection[int], name: str = "input", error: Error = RuntimeError) -> None:
+    require(x.ndim in allowed, lambda: f"{name} needs {' or '.join(map(str, allowed))} dims, got {shape(x)}", error)
+
+
+def require_min_ndim(x: Tensor, least: int, name: str = "input", error: Error = RuntimeError) -> None:
+    require(x.ndim >= least, lambda: f"{name} needs at least {least} dims, got {shape(x)}", error)
+
+
+def require_sizes(x: Tensor, sizes: Ints, name: str, error: Error = RuntimeError, *, guard: bool = False) -> None:
+    check = insist if guard else require
+    check(all_same(x.shape, sizes), lambda: f"{name} needs sizes {list(sizes)}, got {shape(x)}", error)
+
+
+def require_numel(x: Tensor | None, count: Int, name: str, error: Error = RuntimeError) -> None:
+    if x is not None and not is_identical(x.numel(), count):
+        require(x.numel() == count, lambda: f"{name} needs {count} elements, got {shape(x)}", error)
+
+
+def require_length(values: Sequence[Any], allowed: Collection[int], name: str, error: Error = RuntimeError) -> None:
+    lengths = " or ".join(map(str, allowed))
+    require(len(values) in allowed, lambda: f"{name} needs {lengths} values, got {list(values)}", error)
+
+
+def require_dtype(x: Any, allowed: Collection[torch.dtype], name: str = "input", error: Error = RuntimeError) -> None:
+    dtype = getattr(x, "dtype", x)
+    if dtype not in allowed:
+        names = ", ".join(sorted(str(each).removeprefix("torch.") for each in allowed))
+        raise error(f"{name} needs a dtype among {names}; got {dtype}")
+
+
+def require_kernel_for(x: Any, built_for: Collection[torch.dtype]) -> None:
+    """The refusal of a C++ dispatch macro."""
+    require_dtype(x, built_for, "the kernel", NotImplementedError)
+
+
+def require_same_dtype(first: Any, *others: Tensor | None, error: Error = RuntimeError) -> None:
+    for other in others:
+        if other is not None and other.dtype != first.dtype:
+            raise error(f"tensors need the same dtype, got {first.dtype} and {other.dtype}")
+
+
+def shape(x: Tensor) -> str:
+    return f"sizes {list(x.shape)}"
+
+
+def wrap_dim(dim: int, ndim: int) -> int:
+    """A dim counted from the front. A tensor without dims counts as having one."""
+    count = max(ndim, 1)
+    require(-count <= dim < count, lambda: f"dim must lie in [{-count}, {count - 1}], got {dim}", IndexError)
+    return dim % count
+
+
+def wrap_dims(dims: Sequence[int], ndim: int) -> list[int]:
+    wrapped = [wrap_dim(dim, ndim) for dim in dims]
+    require(len(set(wrapped)) == len(wrapped), lambda: f"dims must differ from each other, got {list(dims)}")
+    return wrapped
+
+
+def broadcast(*all_sizes: Ints) -> list[Int]:
+    result = list(max(all_sizes, key=len))
+    for sizes in all_sizes:
+        for dim, size in enumerate(sizes, len(result) - len(sizes)):
+            known = result[dim]
+            if size is known or is_identical(size, known) or equals(size, 1):
+                continue
+            if equals(known, 1):
+                result[dim] = size
+                continue
+            insist(size == known, lambda: f"sizes {' and '.join(str(list(each)) for each in all_sizes)} do not broadcast")
+            if type(size) is int or is_unbacked(known):
+                result[dim] = size
+    return result
+
+
+def require_expandable(sizes: Ints, target: Ints, name: str) -> None:
+    def message() -> str:
+        return f"{name} of sizes {list(sizes)} cannot be broadcast to {list(target)}"
+
+    require(len(sizes) <= len(target), message)
+    for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
+        if not is_identical(size, wanted) and hint(size) != 1 and not is_unbacked(size):
+            require(size == wanted, message)
+
+
+def require_writable(x: Tensor) -> None:
+    """No element of a tensor that is written to may stand for several."""
+    sizes, strides = hints(x.shape), hints(x.stride())
+    is_expanded = 0 not in sizes and any(size > 1 and stride == 0 for size, stride in zip(sizes, strides, strict=True))
+    require(not is_expanded, lambda: f"cannot write to an expanded tensor, with {shape(x)} and strides {x.stride()}")
+
+
+def require_apart(written: Tensor, *inputs: Any, may_coincide: bool = False) -> None:
+    """Eager refuses the overlaps that it can prove: those between dense tensors."""
+    for other in inputs:
+        if not isinstance(other, Tensor) or (other is written and may_coincide):
+            continue
+        if not torch._C._is_alias_of(written, other) or not (spans := _dense_spans(written, other)):
+            continue
+        (start, end), (other_start, other_end) = spans
+        coincide = spans[0] == spans[1] and hints(written.stride()) == hints(other.stride())
+        is_allowed = (coincide and may_coincide) or start >= other_end or other_start >= end
+        require(is_allowed, lambda: "the tensor written to shares memory with an input; clone one of them")
+
+
+def _dense_spans(*tensors: Tensor) -> list[tuple[int, int]] | None:
+    spans = []
+    for x in tensors:
+        if is_unbacked(x.numel()) or is_unbacked(x.storage_offset()):
+            return None
+        if not hint(x.numel()) or not dense.is_dense(x.shape, x.stride()):
+            return None
+        start = hint(x.storage_offset()) * x.itemsize
+        spans.append((start, start + hint(x.numel()) * x.itemsize))
+    return spans
+
+
+def fits(value: Any, dtype: torch.dtype) -> bool:
+    """Whether C++ converts a Scalar to `dtype` without reporting overflow."""
+    if isinstance(value, (bool, torch.SymInt, torch.SymFloat, torch.SymBool)) or dtype == torch.bool:
+        return True
+    if isinstance(value, complex):
+        return (dtype.is_complex or value.imag == 0) and fits(value.real, dtype) and fits(value.imag, dtype)
+    if dtype.is_floating_point or dtype.is_complex:
+        return not math.isfinite(value) or abs(value) <= torch.finfo(dtype).max
+    limits = torch.iinfo(dtype)
+    if isinstance(value, float):
+        return float(limits.min) <= value <= float(limits.max)
+    # A negative int wraps round in an unsigned dtype.
+    return bool((limits.min or -limits.max) <= value <= limits.max)
+
+
+def require_fits(value: Any, dtype: torch.dtype, name: str = "value") -> None:
+    require(fits(value, dtype), lambda: f"{name} {value} cannot be converted to {dtype} without overflow")

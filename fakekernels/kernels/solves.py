@@ -1,0 +1,147 @@
+"""Linear systems and least squares. Mirrors BatchLinearAlgebra.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.backends import CPU_AND_CUDA
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import INEXACT, LAPACK, real_part
+from fakekernels.kernels.forms import Out
+from fakekernels.kernels.matrix import (
+    lapack_matrices,
+    require_lapack_to_run,
+    require_matrix,
+    require_square,
+    status,
+)
+from fakekernels.kernels.require import (
+    broadcast,
+    insist,
+    require,
+    require_dtype,
+    require_kernel_for,
+    require_min_ndim,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import Spec, matrices, new, nothing, unbacked_size
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, larger, product, same, smaller, surely
+
+_LSTSQ_DRIVERS = {"cpu": ("gelsy", "gels", "gelsd", "gelss"), "cuda": ("gels",)}  # The first is the default.
+
+
+def _solution_sizes(a: Tensor, rhs: Ints, left: bool = True) -> list[Int]:
+    """The sizes of X in AX = B, or in XA = B."""
+    require_square(a)
+    require(len(rhs) >= 2, lambda: f"B needs at least 2 dims, got sizes {list(rhs)}")
+    insist(same(a.shape[-1], rhs[-2 if left else -1]), lambda: f"B of sizes {list(rhs)} does not fit A of {shape(a)}")
+    return [*broadcast(a.shape[:-2], rhs[:-2]), *rhs[-2:]]
+
+
+def _is_vector(a: Tensor, b: Tensor) -> bool:
+    return b.ndim == 1 or (b.ndim == a.ndim - 1 and surely(all_same(b.shape, a.shape[:-1])))
+
+
+def _lu_solution(sizes: Ints, dtype: torch.dtype, left: bool) -> Spec:
+    """XA = B is solved as its adjoint, and X is the adjoint view of that solution."""
+    if left:
+        return lapack_matrices(sizes, dtype)
+    return new(sizes, dtype)._replace(conj=dtype.is_complex and not is_empty(sizes))
+
+
+@kernel("linalg_lu_solve", devices=CPU_AND_CUDA)
+def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool) -> Spec:
+    require_dtype(lu, INEXACT, "LU")
+    require_same_dtype(lu, b)
+    require_dtype(pivots, {torch.int32}, "pivots")
+    sizes = _solution_sizes(lu, b.shape, left)
+    require_sizes(pivots, lu.shape[:-1], "pivots", guard=True)
+    require_lapack_to_run(lu, b)
+    return _lu_solution(sizes, b.dtype, left)
+
+
+@kernel("_linalg_solve_ex", devices=CPU_AND_CUDA, out=Out("result"))
+def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Spec, ...]:
+    require_dtype(a, INEXACT, "A")
+    require_same_dtype(a, b)
+    is_vector = _is_vector(a, b)
+    sizes = _solution_sizes(a, [*b.shape, 1] if is_vector else b.shape, left)
+    require(left or not is_vector, lambda: f"B cannot be a vector when left=False, got {shape(b)}")
+    require_lapack_to_run(a)
+    solution = new(sizes[:-1], b.dtype) if is_vector else _lu_solution(sizes, b.dtype, left)
+    return solution, lapack_matrices(a.shape, a.dtype), new(a.shape[:-1], torch.int32), status(a.shape[:-2])
+
+
+@kernel("linalg_solve_triangular", devices=CPU_AND_CUDA)
+def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unitriangular: bool) -> Spec:
+    sizes = _solution_sizes(a, b.shape, left)
+    require_kernel_for(a, LAPACK)
+    return matrices(sizes, a.dtype)
+
+
+@kernel("triangular_solve", devices=CPU_AND_CUDA, out=Out("X"))
+def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unitriangular: bool) -> tuple[Spec, ...]:
+    sizes = _solution_sizes(a, b.shape)
+    require_same_dtype(a, b)
+    require_kernel_for(a, LAPACK)
+    return lapack_matrices(sizes, b.dtype), lapack_matrices([*sizes[:-2], *a.shape[-2:]], a.dtype)
+
+
+@kernel("cholesky_solve", devices=CPU_AND_CUDA, out=Out(contiguous=True, casts=True))
+@kernel("_cholesky_solve_helper", devices=CPU_AND_CUDA, out=Out(contiguous=True))
+def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Spec:
+    sizes = _solution_sizes(factor, b.shape)
+    require_same_dtype(factor, b)
+    require_kernel_for(b, LAPACK)
+    return matrices(sizes, b.dtype)
+
+
+@kernel("linalg_ldl_solve", devices=CPU_AND_CUDA)
+def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spec:
+    sizes = _solution_sizes(factor, b.shape)
+    require_dtype(factor, INEXACT, "LD")
+    require_same_dtype(factor, b)
+    require_sizes(pivots, factor.shape[:-1], "pivots", guard=True)
+    require_dtype(pivots, {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}, "pivots")
+    require_lapack_to_run(factor, b)
+    return lapack_matrices(sizes, b.dtype)
+
+
+@kernel("linalg_lstsq", devices=CPU_AND_CUDA, out=Out(casts=True))
+def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tuple[Spec, ...]:
+    require_matrix(a)
+    require_min_ndim(b, 1, "B")
+    require_same_dtype(a, b)
+    require(a.ndim - b.ndim in (0, 1), lambda: f"B needs as many dims as A of {shape(a)}, or one fewer; got {shape(b)}")
+    drivers = _LSTSQ_DRIVERS[a.device.type]
+    chosen = drivers[0] if driver is None else driver.lower()
+    require(chosen in drivers, lambda: f"driver must be one of {drivers} on {a.device.type}, got {driver!r}")
+    is_vector = _is_vector(a, b)
+    rhs = [*b.shape, 1] if is_vector else b.shape
+    (rows, columns), width = a.shape[-2:], rhs[-1]
+    insist(same(rows, rhs[-2]), lambda: f"B of {shape(b)} needs as many rows as A of {shape(a)}")
+    require_kernel_for(a, LAPACK)
+    batch, real = broadcast(a.shape[:-2], rhs[:-2]), real_part(a.dtype)
+    # The solution is the top of the buffer that held B.
+    height = larger(rows, columns)
+    if is_vector:
+        solution = Spec([*batch, columns], dense.row_major([*batch, height]), a.dtype)
+    else:
+        solution = Spec([*batch, columns, width], dense.column_major([*batch, height, width]), a.dtype)
+    rank = nothing(torch.int64) if chosen == "gels" else new(a.shape[:-2], torch.int64)
+    by_svd = chosen in ("gelsd", "gelss")
+    singular_values = new([*a.shape[:-2], smaller(rows, columns)], real) if by_svd else nothing(real)
+    if chosen == "gelsy" or not surely(rows > columns):
+        residuals = nothing(real)
+    elif by_svd:  # There are residuals only if every matrix has full rank.
+        residuals = new([unbacked_size(torch.ops.aten.linalg_lstsq.default) for _ in range(len(batch) + 1)], real)
+    else:
+        residuals = new([*batch, width], real)
+    return solution, residuals, rank, singular_values

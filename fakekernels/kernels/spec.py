@@ -1,0 +1,119 @@
+"""What a rule returns: descriptions of tensors, which the hooks turn into fakes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fakekernels.layouts import dense, iterator
+from fakekernels.layouts.symbolic import Int, Ints
+
+
+class Spec(NamedTuple):
+    """A tensor in new memory."""
+
+    sizes: Ints
+    strides: Ints
+    dtype: torch.dtype
+    conj: bool = False
+    neg: bool = False
+
+
+class View(NamedTuple):
+    """A tensor in the memory of an argument, with its dtype and bits."""
+
+    base: Tensor
+    sizes: Ints
+    strides: Ints
+    offset: Int
+
+
+class Resized(NamedTuple):
+    """An argument whose metadata the call changes."""
+
+    tensor: Tensor
+    spec: Spec
+
+
+class WithEffects(NamedTuple):
+    """A result, beside the arguments that were resized but not returned."""
+
+    result: Any
+    resized: list[Resized]
+
+
+class AfterStock(NamedTuple):
+    """Stock's result, put right by `correct`."""
+
+    correct: Callable[[Any], Any]
+
+
+STOCK: Any = AfterStock(lambda result: result)  # The rule has nothing to add, or cannot decide.
+
+
+def new(sizes: Ints, dtype: torch.dtype) -> Spec:
+    return Spec(sizes, dense.row_major(sizes), dtype)
+
+
+def nothing(dtype: torch.dtype) -> Spec:
+    """An output that is switched off."""
+    return Spec((0,), (1,), dtype)
+
+
+def matrices(sizes: Ints, dtype: torch.dtype) -> Spec:
+    return Spec(sizes, dense.column_major(sizes), dtype)
+
+
+def formatted(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
+    return Spec(sizes, dense.in_format(sizes, memory_format), dtype)
+
+
+def spec_of(x: Tensor | Spec) -> Spec:
+    return x if isinstance(x, Spec) else Spec(x.shape, x.stride(), x.dtype)
+
+
+def like(x: Tensor | Spec, dtype: torch.dtype | None = None) -> Spec:
+    """As `empty_like` and `clone` lay it out."""
+    x = spec_of(x)
+    return Spec(x.sizes, iterator.preserved(x.sizes, x.strides), dtype or x.dtype)
+
+
+def contiguous_like(x: Tensor, dtype: torch.dtype | None = None) -> Spec:
+    return new(x.shape, dtype or x.dtype)
+
+
+def suggested_format(x: Tensor | Spec) -> torch.memory_format:
+    x = spec_of(x)
+    return dense.suggested_format(x.sizes, x.strides)
+
+
+def suggested_like(x: Tensor, sizes: Ints | None = None, dtype: torch.dtype | None = None) -> Spec:
+    return formatted(x.shape if sizes is None else sizes, dtype or x.dtype, suggested_format(x))
+
+
+def is_contiguous(x: Tensor | Spec, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
+    x = spec_of(x)
+    return dense.is_in_format(x.sizes, x.strides, memory_format)
+
+
+def made_contiguous(x: Tensor | Spec, memory_format: torch.memory_format = torch.contiguous_format) -> Spec:
+    """`x.contiguous()`, which keeps the strides of size-1 dims when it has nothing to do."""
+    x = spec_of(x)
+    if is_contiguous(x, memory_format):
+        return Spec(x.sizes, dense.copy_of_dense(x.sizes, x.strides), x.dtype)
+    return formatted(x.sizes, x.dtype, memory_format)
+
+
+def converted(x: Tensor | Spec, dtype: torch.dtype) -> Spec:
+    """`x.to(dtype)`."""
+    return spec_of(x) if x.dtype == dtype else like(x, dtype)
+
+
+def unbacked_size(op: Any, most: int | None = None) -> Int:
+    """A size that depends on data. Raises torch's own exception where the fake mode allows none."""
+    # torch.library.get_ctx() reads a global that other threads overwrite.
+    mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+    return torch._library.fake_impl.FakeImplCtx(mode, op).new_dynamic_size(max=most)

@@ -1,0 +1,1 @@
+"""Stride arithmetic on ints and SymInts. It knows no operator."""

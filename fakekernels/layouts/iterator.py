@@ -1,0 +1,74 @@
+"""The layout that TensorIterator gives to an output it allocates. Mirrors TensorIterator.cpp and ExpandUtils.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, Ints, hints, is_less
+
+Operand = tuple[Ints, Ints]  # Sizes and strides. A Python number is an operand with no dims.
+
+
+def elementwise(sizes: Ints, operands: Sequence[Operand]) -> Ints:
+    """Strides for the broadcast `sizes`. Earlier operands have the first say."""
+    ndim = len(sizes)
+    if ndim < 2:
+        return [1] * ndim
+    extents = hints(sizes)
+    examples = [(hints(own_sizes), hints(strides)) for own_sizes, strides in operands]
+    if all(own_sizes == extents for own_sizes, _ in examples):
+        if all(dense.is_row_major(*example) for example in examples):
+            return dense.row_major(sizes)
+        if ndim == 4 and all(dense.is_channels_last(*example) for example in examples):
+            return dense.in_format(sizes, torch.channels_last)
+        if all(example == examples[0] for example in examples) and dense.is_dense(*examples[0]):
+            return dense.copy_of_dense(sizes, operands[0][1])
+    votes = [
+        _broadcast_strides(extents, own_sizes, strides)
+        for (own_sizes, _), (_, strides) in zip(examples, operands, strict=True)
+        if own_sizes
+    ]
+    order = _order_by_vote(extents, votes)
+    return dense.in_order(sizes, order, zero_counts=order != list(range(ndim)))
+
+
+def preserved(sizes: Ints, strides: Ints) -> Ints:
+    """`torch.preserve_format`: a dense tensor's own strides, and otherwise a dense layout in the same order."""
+    if dense.is_dense(sizes, strides):
+        return dense.copy_of_dense(sizes, strides)
+    return dense.in_order(sizes, _order_by_vote(hints(sizes), [strides]))
+
+
+def _broadcast_strides(extents: Sequence[int], own_sizes: Sequence[int], strides: Ints) -> list[Int]:
+    missing = len(extents) - len(own_sizes)
+    own = zip(own_sizes, strides, extents[missing:], strict=True)
+    return [0] * missing + [0 if size == 1 and extent != 1 else stride for size, stride, extent in own]
+
+
+def _order_by_vote(extents: Sequence[int], votes: Sequence[Ints]) -> list[int]:
+    """An insertion sort. The comparison is not transitive, so no other sort gives the same order."""
+    examples = [hints(strides) for strides in votes]
+
+    def belongs_outside(inner: int, outer: int) -> bool | None:
+        for strides, steps in zip(votes, examples, strict=True):
+            if steps[inner] and steps[outer]:
+                if is_less(strides[inner], strides[outer]):
+                    return False
+                if steps[inner] > steps[outer] or extents[inner] > extents[outer]:
+                    return True
+        return None
+
+    inside_out = list(range(len(extents)))[::-1]
+    for start in range(1, len(inside_out)):
+        moving = start
+        for position in range(start - 1, -1, -1):
+            swap = belongs_outside(inside_out[position], inside_out[moving])
+            if swap:
+                inside_out[position], inside_out[moving] = inside_out[moving], inside_out[position]
+                moving = position
+            elif swap is not None:
+                break
+    return inside_out[::-1]

@@ -1,0 +1,21 @@
+"""Our version, the torch versions we test, and the releases at which real kernels changed."""
+
+import torch
+
+VERSION = "0.1.0"
+
+Version = tuple[int, int]
+
+
+def minor_version(text: str) -> Version:
+    major, minor = text.split(".")[:2]
+    return int(major), int(minor)
+
+
+TORCH = minor_version(torch.__version__)
+OLDEST_TESTED = (2, 11)
+NEWEST_TESTED = (2, 16)
+
+GROUP_NORM_REFUSES_EMPTY_EXTENTS = (2, 14)
+CUFFT_TAKES_BFLOAT16 = (2, 14)
+MKL_FFT_TAKES_EMPTY_BATCHES = (2, 15)
