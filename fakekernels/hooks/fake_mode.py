@@ -27,7 +27,7 @@ class _FakesOnlyLibrary(torch.library.Library):
     def _register_fake(self, op_name: str, fn: Callable[..., Any], _stacklevel: int = 1, **options: Any) -> None:
         # The base class reads source files to name its caller, which would take most of our import time.
         entry = torch._library.simple_registry.singleton.find(f"{self.ns}::{op_name}")
-        self._registration_handles.append(entry.fake_impl.register(fn, "fakekernels", lib=self))
+        self._registration_handles.append(entry.fake_impl.register(fn, "fakekernels", lib=self, **options))
 
 
 def register_rules(rules: Mapping[str, Rule], undo: ExitStack) -> None:
@@ -37,7 +37,7 @@ def register_rules(rules: Mapping[str, Rule], undo: ExitStack) -> None:
         if namespace not in libraries:
             libraries[namespace] = _FakesOnlyLibrary(namespace, "IMPL")  # noqa: TOR901
             undo.callback(libraries[namespace]._destroy)
-        torch.library.register_fake(qualified(op), Server(rule), lib=libraries[namespace])
+        torch.library.register_fake(qualified(op), Server(rule), lib=libraries[namespace], allow_override=True)
 
 
 def outrank_decompositions(rules: Mapping[str, Rule], undo: ExitStack) -> None:
