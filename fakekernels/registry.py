@@ -6,6 +6,11 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+_EXACT_ERRORS = tuple(
+    f"aten.{prefix}"
+    for prefix in ("_fft", "linalg", "_linalg", "cholesky", "_cholesky", "geqrf", "ormqr", "lu_", "triangular_solve")
+)
+
 
 class Rule(NamedTuple):
     op: str  # Such as "aten.add.Tensor".
@@ -13,6 +18,11 @@ class Rule(NamedTuple):
     devices: frozenset[str]
     base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
     cacheable: bool = True  # False if the answer depends on global flags, or resizes an argument.
+
+    @property
+    def exact_errors(self) -> bool:
+        """Whether it promises eager's very exception type, as the FFT and linear algebra rules do."""
+        return self.op.startswith(_EXACT_ERRORS)
 
 
 RULES: dict[str, Rule] = {}

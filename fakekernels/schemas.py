@@ -57,3 +57,8 @@ def overloads_like(op: OpOverload, name: str) -> list[OpOverload]:
         return []
     candidates = (getattr(packet, overload) for overload in packet.overloads())
     return [other for other in candidates if other is not op and is_dispatched(other) and _signature(other) == _signature(op)]
+
+
+@functools.cache
+def is_generated(name: str) -> bool:
+    return torch.Tag.generated in find_overload(name).tags

@@ -10,6 +10,7 @@ import torch
 from torch._ops import OpOverload
 
 from fakekernels.check.calls import Call, Describer, TensorMeta, leaves, map_leaves
+from fakekernels.kernels.dtypes import INDICES
 
 _PLAIN_SCALARS = (
     *(bool, int, float, complex, str, type(None)),
@@ -17,6 +18,7 @@ _PLAIN_SCALARS = (
 )
 # These address the storage itself, so its size is part of the call.
 _STORAGE_READERS = ("as_strided", "_reshape_alias", "resize", "set")
+_INDEX_NAMES = ("index", "indices", "target", "offset2bag", "maximum_indices")
 
 
 class Values(NamedTuple):
@@ -56,7 +58,15 @@ class Case(NamedTuple):
     variant: str = "as given"
 
     def varied(self, variant: str, call: Call) -> Case:
-        return self._replace(call=call, variant=variant)
+        """Where sizes change, indices become zeros: many kernels follow one that is out of range, and crash."""
+        values = self.values
+        if [meta.sizes for meta in call.tensors] != [meta.sizes for meta in self.call.tensors]:
+            names = [each.name for each, value in call.named() for leaf in leaves(value) if isinstance(leaf, TensorMeta)]
+            values = tuple(
+                NO_VALUES if name in _INDEX_NAMES and meta.dtype in INDICES else old
+                for name, meta, old in zip(names, call.tensors, values, strict=True)
+            )
+        return self._replace(call=call, values=values, variant=variant)
 
     def build(self, fill: int | None = None) -> list[torch.Tensor]:
         """Fresh real tensors for the call, holding its values or `fill` throughout."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fakekernels.check.calls import Call, Outcome, TensorMeta, show
+from fakekernels.registry import RULES
 
 
 class Kind(str, enum.Enum):
@@ -42,6 +43,8 @@ class Difference(NamedTuple):
 
 _NO_FAKE = ("UnsupportedOperatorException", "UnsupportedFakeTensorException")
 _NEEDS_DATA = ("DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode")
+# Torch moves refusals between these from release to release. Any other type is a rule that tripped.
+_DELIBERATE = ("RuntimeError", "NotImplementedError", "IndexError", "TypeError")
 
 
 def needs_data(call: Call, fake: Outcome) -> bool:
@@ -49,9 +52,9 @@ def needs_data(call: Call, fake: Outcome) -> bool:
     return bool(fake.error and fake.error.type in _NEEDS_DATA and torch.Tag.data_dependent_output in call.overload.tags)
 
 
-def differences(call: Call, real: Outcome, fake: Outcome, *, error_types: bool = False) -> list[Difference]:
+def differences(call: Call, real: Outcome, fake: Outcome) -> list[Difference]:
     if real.error or fake.error:
-        kind = _error_kind(call, real, fake, error_types)
+        kind = _error_kind(call, real, fake)
         return [Difference(kind, "call", str(real), str(fake))] if kind else []
     if len(real.outputs) != len(fake.outputs):
         return [Difference(Kind.SIZE, "number of outputs", str(real), str(fake))]
@@ -69,7 +72,7 @@ def differences(call: Call, real: Outcome, fake: Outcome, *, error_types: bool =
     return found
 
 
-def _error_kind(call: Call, real: Outcome, fake: Outcome, error_types: bool) -> Kind | None:
+def _error_kind(call: Call, real: Outcome, fake: Outcome) -> Kind | None:
     if fake.error is None:
         return Kind.TOO_LENIENT
     if needs_data(call, fake):
@@ -77,7 +80,9 @@ def _error_kind(call: Call, real: Outcome, fake: Outcome, error_types: bool) -> 
     declined = fake.error.type in _NO_FAKE + _NEEDS_DATA
     if real.error is None:
         return Kind.MISSING if declined else Kind.TOO_STRICT
-    return Kind.ERROR_TYPE if error_types and not declined and real.error.type != fake.error.type else None
+    if declined or real.error.type == fake.error.type or (rule := RULES.get(call.op)) is None:
+        return None  # Stock's fakes never promised eager's exception type.
+    return Kind.ERROR_TYPE if rule.exact_errors or fake.error.type not in _DELIBERATE else None
 
 
 def output_kinds(real: Any, fake: Any) -> Iterator[Kind]:

@@ -10,7 +10,6 @@ from fakekernels.check.findings import Finding, Tally
 from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
 from fakekernels.hooks.patch import is_enabled
-from fakekernels.registry import has_rule
 
 
 class Judge:
@@ -46,8 +45,7 @@ class Judge:
             fake = self.steps.run(lambda: run_fake(call, real.outcome, dynamic=self.dynamic))
         except StepLost as lost:
             return [Difference(Kind.CRASH, "call", str(real.outcome), str(lost))]
-        # Our rules promise eager's exception type; stock's fakes never did.
-        found = differences(call, real.outcome, fake, error_types=has_rule(call.op))
+        found = differences(call, real.outcome, fake)
         if needs_data(call, fake) or (found and real.outcome.error and self._data_decides(case, real.outcome)):
             self.tally.data_dependent += 1
             return []

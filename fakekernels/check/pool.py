@@ -83,7 +83,10 @@ def usable_cores() -> int:
 def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):
+        import resource
+
         os.setpgid(0, 0)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.disable()
     torch.set_num_threads(1)
     gc.freeze()  # Collections would otherwise walk, and so copy, all that was inherited.

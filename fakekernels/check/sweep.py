@@ -25,6 +25,7 @@ from fakekernels.check.pool import Steps, run_tasks, usable_cores
 from fakekernels.check.probes import PROBES
 from fakekernels.check.reach import aten_overloads
 from fakekernels.check.sources import Harvest, all_sources, harvest, seed_everything
+from fakekernels.check.undefined import is_undefined
 from fakekernels.check.variants import LAYOUTS, vary
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import disabled
@@ -151,7 +152,7 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
     def attempt(case: Case, with_out: bool) -> bool:
         """Whether the real kernel accepts the case."""
         key = repr(case.call)
-        if key in seen:
+        if key in seen or is_undefined(case.call):
             return False
         seen.add(key)
         real = judge.check(case) if selection.covers(case) else judge.run_real(case)
@@ -179,8 +180,9 @@ def check_gathered(
     selection: Selection, settings: Settings, gathered: Sequence[list[Case]], tally: Tally, progress: Progress = no_progress
 ) -> Tally:
     work = functools.partial(check_overload, selection, settings)
-    for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
-        tally.merge(part)
+    with disabled() if settings.stock else nullcontext():  # Once here, so that forked workers need not.
+        for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
+            tally.merge(part)
     return tally
 
 

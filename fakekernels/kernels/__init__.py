@@ -1,3 +1,26 @@
 """The rules, one file a family. Importing a file enters its rules in the registry."""
 
-from fakekernels.kernels import factorisations, fft, solves  # noqa: F401
+from fakekernels.kernels import (
+    activations,
+    arithmetic,
+    attention,
+    batch_norm,
+    class_losses,
+    convolution,
+    elementwise,
+    factories,
+    factorisations,
+    fft,
+    histograms,
+    indexing,
+    losses,
+    norms,
+    padding,
+    pooling,
+    quantisation,
+    rearranging,
+    resampling,
+    sampling,
+    solves,
+    views,
+)

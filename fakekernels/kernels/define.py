@@ -26,15 +26,28 @@ def _runs_a_kernel(op: str) -> bool:
 
 
 def _out_overload(packet: str, overload: str, policy: Out) -> str | None:
-    plain = ("out", "grad_input") if overload in ("default", "Tensor") else ()
+    is_main = overload == ("default" if _runs_a_kernel(f"{packet}.default") else "Tensor")
+    plain = ("out", "grad_input") if is_main else ()
     names = (policy.name,) if policy.name else (f"{overload}_out", *plain)
     return next(filter(_runs_a_kernel, (f"{packet}.{name}" for name in names)), None)
+
+
+# In-place forms that are not named after their functional ones.
+_IN_PLACE_NAMES = {
+    "aten.pow.Scalar": "",
+    "aten.pow.Tensor_Scalar": "aten.pow_.Scalar",
+    "aten.pow.Tensor_Tensor": "aten.pow_.Tensor",
+    "aten.floor_divide.default": "aten.floor_divide_.Tensor",
+    "aten.ldexp.Tensor": "aten.ldexp_.default",
+    "aten.normal_functional.default": "aten.normal_.default",
+    **{f"aten.__{side}shift__.{kind}": f"aten.__i{side}shift__.{kind}" for side in "lr" for kind in ("Tensor", "Scalar")},
+}
 
 
 def kernel(
     *ops: str,
     devices: frozenset[str] = CPU,
-    out: Out | None = Out(),  # noqa: B008
+    out: Out | None = Out(),
     in_place: bool = True,
     cacheable: bool = True,
 ) -> Callable[[Decorated], Decorated]:
@@ -50,8 +63,8 @@ def kernel(
             if _runs_a_kernel(op):
                 registry.add(Rule(op, function, devices, op, cacheable))
             if out and (form := _out_overload(packet, overload, out)):
-                registry.add(Rule(form, out_form(function, out), devices, op, cacheable))
-            if in_place and _runs_a_kernel(form := f"{packet}_.{overload}"):
+                registry.add(Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable))
+            if in_place and _runs_a_kernel(form := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
                 registry.add(Rule(form, in_place_form(function, out or Out()), devices, op, cacheable))
         return function
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA, Linalg, linalg_library
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, LAPACK, complex_form, real_part
@@ -24,11 +25,13 @@ from fakekernels.kernels.require import (
     require,
     require_dtype,
     require_kernel_for,
+    require_min_ndim,
     require_same_dtype,
     require_sizes,
     shape,
 )
 from fakekernels.kernels.spec import Spec, like, matrices, new, nothing
+from fakekernels.layouts import iterator
 from fakekernels.layouts.symbolic import all_same, equals, is_empty, same, smaller
 
 _CUSOLVER_SVD_DRIVERS = (None, "gesvd", "gesvdj", "gesvda")
@@ -66,11 +69,12 @@ def eigh(a: Tensor, triangle: str, compute_vectors: bool) -> tuple[Spec, ...]:
 @kernel("linalg_eigvals", devices=CPU_AND_CUDA, out=Out(casts=True))
 def eigenvalues(a: Tensor) -> Spec:
     require_square(a)
-    require_lapack(a)
+    require_dtype(a, INEXACT)
+    require_kernel_for(a, LAPACK)
     return new(a.shape[:-1], complex_form(a.dtype))
 
 
-@kernel("linalg_eig", devices=CPU_AND_CUDA, out=Out(casts=True))
+@kernel("linalg_eig", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0, 1)))
 def eig(a: Tensor) -> tuple[Spec, ...]:
     values = eigenvalues(a)
     return values, (matrices if a.device.type == "cpu" else new)(a.shape, values.dtype)
@@ -88,7 +92,7 @@ def qr(a: Tensor, mode: str) -> tuple[Spec, ...]:
     return orthogonal, lapack_matrices([*batch, inner, columns], a.dtype)
 
 
-@kernel("geqrf", devices=CPU_AND_CUDA, out=Out("a", casts=True))
+@kernel("geqrf", devices=CPU_AND_CUDA, out=Out("a", casts=True, restrides_empty=(0,)))
 def geqrf(a: Tensor) -> tuple[Spec, ...]:
     require_matrix(a)
     require_kernel_for(a, LAPACK)
@@ -97,21 +101,22 @@ def geqrf(a: Tensor) -> tuple[Spec, ...]:
 
 def _require_reflectors(a: Tensor, tau: Tensor) -> None:
     require_matrix(a, "input")
+    require_min_ndim(tau, 1, "tau", IndexError)
     fits = tau.ndim == a.ndim - 1 and all_same(tau.shape[:-1], a.shape[:-2])
     insist(fits, lambda: f"tau needs one dim beyond the batch dims of the input's {shape(a)}, got {shape(tau)}")
     require_same_dtype(a, tau)
 
 
-@kernel("linalg_householder_product", devices=CPU_AND_CUDA, out=Out(casts=True))
+@kernel("linalg_householder_product", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0,)))
 def householder_product(a: Tensor, tau: Tensor) -> Spec:
     _require_reflectors(a, tau)
     insist(a.shape[-2] >= a.shape[-1], lambda: f"the input needs at least as many rows as columns, got {shape(a)}")
     insist(a.shape[-1] >= tau.shape[-1], lambda: f"tau of {shape(tau)} has more reflectors than {shape(a)} holds")
-    require_lapack_to_run(a)
+    require_kernel_for(a, LAPACK)
     return matrices(a.shape, a.dtype)
 
 
-@kernel("ormqr", devices=CPU_AND_CUDA, out=Out(casts=True))
+@kernel("ormqr", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0,)))
 def ormqr(a: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) -> Spec:
     _require_reflectors(a, tau)
     require_matrix(other, "other")
@@ -160,6 +165,7 @@ def lu_unpack(packed: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: 
     require_matrix(packed, "LU_data")
     if unpack_pivots:
         require_dtype(pivots, {torch.int32}, "LU_pivots")
+    if unpack_pivots and versions.TORCH >= versions.LU_UNPACK_CHECKS_PIVOTS:
         require_sizes(pivots, [*packed.shape[:-2], smaller(*packed.shape[-2:])], "LU_pivots")
     return _lu_factors(packed, unpack_pivots, unpack_data)
 
@@ -187,7 +193,7 @@ def cholesky(a: Tensor, upper: bool) -> Spec:
     return matrices(a.shape, a.dtype)
 
 
-@kernel("cholesky_inverse", devices=CPU_AND_CUDA, out=Out(casts=True))
+@kernel("cholesky_inverse", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0,)))
 def cholesky_inverse(factor: Tensor, upper: bool) -> Spec:
     require_square(factor)
     require_kernel_for(factor, LAPACK)
@@ -222,6 +228,5 @@ def matrix_exp(a: Tensor) -> Any:
     if equals(a.shape[-1], 0):
         return like(a)
     if equals(a.shape[-1], 1):
-        from fakekernels.layouts import iterator
         return Spec(a.shape, iterator.elementwise(a.shape, [(a.shape, a.stride())]), a.dtype)
     return new(a.shape, a.dtype)

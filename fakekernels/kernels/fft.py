@@ -17,7 +17,7 @@ from fakekernels.kernels.require import require, require_dtype, shape
 from fakekernels.kernels.spec import STOCK, Spec, like, new, spec_of
 from fakekernels.layouts import dense, iterator
 from fakekernels.layouts.fft import by_falling_stride, pass_order
-from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked
+from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked, with_size
 
 _CUFFT_MAX_DIMS = 3
 _NORMALIZATIONS = (0, 1, 2)
@@ -25,10 +25,6 @@ _NORMALIZATIONS = (0, 1, 2)
 
 def _one_pass(x: Spec, dims: Sequence[int], sizes: Ints, dtype: torch.dtype) -> Spec:
     return Spec(sizes, dense.in_order(sizes, pass_order(x.strides, dims)), dtype)
-
-
-def _with_size(sizes: Ints, dim: int, size: Int) -> list[Int]:
-    return [*sizes[:dim], size, *sizes[dim + 1 :]]
 
 
 def _complex_passes(x: Spec, dims: Sequence[int], library: FFT) -> Spec:
@@ -49,7 +45,8 @@ def _check(x: Tensor, dims: Sequence[int], normalization: int, library: FFT) -> 
     require(len(dims) > 0, lambda: "needs at least one dim to transform")
     is_valid = len(set(dims)) == len(dims) and all(0 <= dim < x.ndim for dim in dims)
     require(is_valid, lambda: f"dims must be distinct and lie in [0, {x.ndim}), got {list(dims)}")
-    require(normalization in _NORMALIZATIONS, lambda: f"normalization must be 0, 1 or 2, got {normalization}")
+    if library is not FFT.MKL:
+        require(normalization in _NORMALIZATIONS, lambda: f"normalization must be 0, 1 or 2, got {normalization}")
     if library is FFT.MKL and versions.TORCH < versions.MKL_FFT_TAKES_EMPTY_BATCHES:
         require(not is_empty(x.shape), lambda: f"MKL cannot transform an empty tensor, got {shape(x)}")
 
@@ -81,7 +78,7 @@ def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided
     require_dtype(x, FULL_FLOATS | _cufft_halves() if library is FFT.CUFFT else FULL_FLOATS)
     _check(x, dims, normalization, library)
     last = dims[-1]
-    halved = _with_size(x.shape, last, x.shape[last] // 2 + 1)
+    halved = with_size(x.shape, last, x.shape[last] // 2 + 1)
     sizes, dtype = halved if onesided else x.shape, complex_form(x.dtype)
     if library is FFT.POCKETFFT or is_empty(x.shape):
         return new(sizes, dtype)
@@ -124,7 +121,7 @@ def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: 
     _check(x, dims, normalization, library)
     last = dims[-1]
     require(length >= 0, lambda: f"the output length cannot be negative, got {length}")
-    sizes, dtype = _with_size(x.shape, last, length), real_part(x.dtype)
+    sizes, dtype = with_size(x.shape, last, length), real_part(x.dtype)
     if library is FFT.POCKETFFT or is_empty(x.shape):
         return new(sizes, dtype)
     fits = (x.shape[last] == length // 2 + 1) | (x.shape[last] == length)

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from fakekernels.kernels.dtypes import can_cast
 from fakekernels.kernels.require import insist, require, require_apart, require_writable, shape
-from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, new, spec_of
-from fakekernels.layouts.symbolic import all_same, surely
+from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, WithEffects, new, spec_of
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import all_same, hints, is_empty, is_unbacked, surely
+from fakekernels.schemas import is_generated
 
 Function = Callable[..., Any]
 
@@ -22,16 +24,25 @@ class Out(NamedTuple):
     contiguous: bool = False  # A resized tensor becomes contiguous, instead of taking the kernel's own layout.
     casts: bool = False  # Its dtype may be any that the result can be cast to.
     apart: bool = False  # It may not overlap an input at all.
+    restrides_empty: tuple[int, ...] = ()  # Those that, having no elements, are laid out anew even if they fit.
+    rule: Function | None = None  # For a form that lays out its result otherwise than the functional one.
     iterates: bool = False  # TensorIterator writes it: it may be an input, but not overlap one in part.
 
 
-def into(target: Tensor, result: Spec | Tensor, policy: Out = Out()) -> Tensor | Resized:  # noqa: B008
+def into(target: Tensor, result: Spec | Tensor, policy: Out = Out(), position: int = 0) -> Tensor | Resized:
     spec = spec_of(result)
     is_allowed = can_cast(spec.dtype, target.dtype) if policy.casts else spec.dtype == target.dtype
     require(is_allowed, lambda: f"a result of dtype {spec.dtype} cannot go into an out tensor of {target.dtype}")
-    if surely(all_same(target.shape, spec.sizes)):
+    if surely(all_same(target.shape, spec.sizes)) and not (position in policy.restrides_empty and is_empty(spec.sizes)):
         return target
+    if any(map(is_unbacked, spec.sizes)) and target.ndim == len(spec.sizes) and not _is_plain(target):
+        # Resizing a tensor that has elements is deprecated, so it is taken to fit the size that data decides.
+        return Resized(target, spec._replace(strides=target.stride()))
     return Resized(target, new(spec.sizes, spec.dtype) if policy.contiguous else spec)
+
+
+def _is_plain(x: Tensor) -> bool:
+    return list(hints(x.stride())) == dense.row_major(hints(x.shape))
 
 
 def _then(result: Any, finish: Function) -> Any:
@@ -48,15 +59,25 @@ def _check_memory(target: Tensor, inputs: Sequence[Any], policy: Out) -> None:
         require_apart(target, *inputs, may_coincide=policy.iterates)
 
 
-def out_form(function: Function, policy: Out) -> Function:
+# The forms that torch generates call the functional one and copy its result.
+_GENERATED = Out(contiguous=True)
+
+
+def out_form(op: str, function: Function, declared: Out) -> Function:
     def rule(*args: Any, out: Sequence[Tensor]) -> Any:
+        policy = _GENERATED if is_generated(op) else declared
+
         def finish(result: Any) -> Any:
             if isinstance(result, (Spec, Tensor)):
                 return into(out[0], result, policy)
-            return tuple(target if spec is None else into(target, spec, policy) for target, spec in zip(out, result, strict=True))
+            if isinstance(out[0], list):
+                return WithEffects(None, [into(target, spec, policy) for target, spec in zip(out[0], result, strict=True)])
+            rows = enumerate(zip(out, result, strict=True))
+            return tuple(target if spec is None else into(target, spec, policy, at) for at, (target, spec) in rows)
 
         for target in out:
-            _check_memory(target, args, policy)
+            if isinstance(target, Tensor):
+                _check_memory(target, args, policy)
         return _then(function(*args), finish)
 
     return rule

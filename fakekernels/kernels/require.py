@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from fakekernels.kernels.spec import Spec, spec_of
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Bool, Int, Ints, all_same, equals, hint, hints, is_identical, is_unbacked
+from fakekernels.layouts.symbolic import (
+    Bool,
+    Int,
+    Ints,
+    all_same,
+    equals,
+    hint,
+    hints,
+    is_identical,
+    is_unbacked,
+    product,
+)
 
 Error = type[Exception]
 Message = Callable[[], str]
@@ -42,9 +54,9 @@ def require_sizes(x: Tensor, sizes: Ints, name: str, error: Error = RuntimeError
     check(all_same(x.shape, sizes), lambda: f"{name} needs sizes {list(sizes)}, got {shape(x)}", error)
 
 
-def require_numel(x: Tensor | None, count: Int, name: str, error: Error = RuntimeError) -> None:
-    if x is not None and not is_identical(x.numel(), count):
-        require(x.numel() == count, lambda: f"{name} needs {count} elements, got {shape(x)}", error)
+def require_numel(x: Tensor | Spec | None, count: Int, name: str, error: Error = RuntimeError) -> None:
+    if x is not None and not is_identical(actual := product(spec_of(x).sizes), count):
+        require(actual == count, lambda: f"{name} needs {count} elements, got {actual}", error)
 
 
 def require_length(values: Sequence[Any], allowed: Collection[int], name: str, error: Error = RuntimeError) -> None:
@@ -87,7 +99,7 @@ def wrap_dims(dims: Sequence[int], ndim: int) -> list[int]:
     return wrapped
 
 
-def broadcast(*all_sizes: Ints) -> list[Int]:
+def broadcast(*all_sizes: Ints, error: Error = RuntimeError) -> list[Int]:
     result = list(max(all_sizes, key=len))
     for sizes in all_sizes:
         for dim, size in enumerate(sizes, len(result) - len(sizes)):
@@ -97,7 +109,7 @@ def broadcast(*all_sizes: Ints) -> list[Int]:
             if equals(known, 1):
                 result[dim] = size
                 continue
-            insist(size == known, lambda: f"sizes {' and '.join(str(list(each)) for each in all_sizes)} do not broadcast")
+            insist(size == known, lambda: f"sizes {[list(each) for each in all_sizes]} do not broadcast", error)
             if type(size) is int or is_unbacked(known):
                 result[dim] = size
     return result
@@ -162,3 +174,21 @@ def fits(value: Any, dtype: torch.dtype) -> bool:
 
 def require_fits(value: Any, dtype: torch.dtype, name: str = "value") -> None:
     require(fits(value, dtype), lambda: f"{name} {value} cannot be converted to {dtype} without overflow")
+
+
+def require_all_fit(values: Iterable[Any], dtype: torch.dtype) -> None:
+    for value in values:
+        require_fits(value, dtype)
+
+
+def require_fill(value: Any, dtype: torch.dtype) -> None:
+    require_fits(value, dtype)
+
+
+def require_choice(value: Any, choices: Sequence[Any], name: str) -> None:
+    require(value in choices, lambda: f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def require_lengths_not_negative(sizes: Ints, *, guard: bool = False) -> None:
+    for size in sizes:
+        (insist if guard else require)(size >= 0, lambda: f"sizes cannot be negative, got {list(sizes)}")

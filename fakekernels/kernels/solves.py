@@ -11,7 +11,7 @@ from torch import Tensor
 from fakekernels.backends import CPU_AND_CUDA
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, LAPACK, real_part
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.matrix import (
     lapack_matrices,
     require_lapack_to_run,
@@ -30,9 +30,11 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, matrices, new, nothing, unbacked_size
+from fakekernels.kernels.spec import Resized, Spec, matrices, new, nothing, spec_of, unbacked_size
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, larger, product, same, smaller, surely
+from fakekernels.layouts.dense import is_column_major
+from fakekernels.layouts.iterator import expanded_strides
+from fakekernels.layouts.symbolic import Int, Ints, all_same, hints, is_empty, larger, same, smaller, surely
 
 _LSTSQ_DRIVERS = {"cpu": ("gelsy", "gels", "gelsd", "gelss"), "cuda": ("gels",)}  # The first is the default.
 
@@ -51,23 +53,37 @@ def _is_vector(a: Tensor, b: Tensor) -> bool:
 
 def _lu_solution(sizes: Ints, dtype: torch.dtype, left: bool) -> Spec:
     """XA = B is solved as its adjoint, and X is the adjoint view of that solution."""
-    if left:
+    if left and len(sizes) > 1:
         return lapack_matrices(sizes, dtype)
-    return new(sizes, dtype)._replace(conj=dtype.is_complex and not is_empty(sizes))
+    return new(sizes, dtype)._replace(conj=dtype.is_complex and not left and not is_empty(sizes))
 
 
-@kernel("linalg_lu_solve", devices=CPU_AND_CUDA)
+@kernel("linalg_lu_solve", devices=CPU_AND_CUDA, out=None)
 def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool) -> Spec:
     require_dtype(lu, INEXACT, "LU")
     require_same_dtype(lu, b)
     require_dtype(pivots, {torch.int32}, "pivots")
     sizes = _solution_sizes(lu, b.shape, left)
+    require_min_ndim(pivots, 1, "pivots", IndexError)
     require_sizes(pivots, lu.shape[:-1], "pivots", guard=True)
     require_lapack_to_run(lu, b)
     return _lu_solution(sizes, b.dtype, left)
 
 
-@kernel("_linalg_solve_ex", devices=CPU_AND_CUDA, out=Out("result"))
+@kernel("linalg_lu_solve.out", devices=CPU_AND_CUDA)
+def lu_solve_out(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool, *, out: Sequence[Tensor]) -> Any:
+    return _into_solution(out[0], lu_solve(lu, pivots, b, left, adjoint))
+
+
+def _into_solution(target: Tensor, solution: Spec) -> Any:
+    """A tensor that already lies as the kernel wants it is written to directly, and so gains the conjugate bit."""
+    result = into(target, solution)
+    if result is target and solution.conj and list(hints(target.stride())) == hints(solution.strides):
+        return Resized(target, solution)
+    return result
+
+
+@kernel("_linalg_solve_ex", devices=CPU_AND_CUDA, out=None)
 def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Spec, ...]:
     require_dtype(a, INEXACT, "A")
     require_same_dtype(a, b)
@@ -75,23 +91,42 @@ def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Spec, .
     sizes = _solution_sizes(a, [*b.shape, 1] if is_vector else b.shape, left)
     require(left or not is_vector, lambda: f"B cannot be a vector when left=False, got {shape(b)}")
     require_lapack_to_run(a)
-    solution = new(sizes[:-1], b.dtype) if is_vector else _lu_solution(sizes, b.dtype, left)
+    solution = _lu_solution(sizes[:-1] if is_vector else sizes, b.dtype, left)
     return solution, lapack_matrices(a.shape, a.dtype), new(a.shape[:-1], torch.int32), status(a.shape[:-2])
+
+
+@kernel("_linalg_solve_ex.result", devices=CPU_AND_CUDA)
+def solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    solution, *factors = solve(*args)
+    return _into_solution(out[0], solution), *map(into, out[1:], factors)
 
 
 @kernel("linalg_solve_triangular", devices=CPU_AND_CUDA)
 def solve_triangular(a: Tensor, b: Tensor, upper: bool, left: bool, unitriangular: bool) -> Spec:
     sizes = _solution_sizes(a, b.shape, left)
     require_kernel_for(a, LAPACK)
-    return matrices(sizes, a.dtype)
+    # A conjugated column-major A is used as it lies, by solving the transposed system.
+    full = [*sizes[:-2], *a.shape[-2:]]
+    is_used_in_place = a.is_conj() and is_column_major(full, expanded_strides(a.shape, a.stride(), full))
+    return (new if is_used_in_place else matrices)(sizes, a.dtype)
 
 
-@kernel("triangular_solve", devices=CPU_AND_CUDA, out=Out("X"))
+@kernel("triangular_solve", devices=CPU_AND_CUDA, out=None)
 def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unitriangular: bool) -> tuple[Spec, ...]:
     sizes = _solution_sizes(a, b.shape)
     require_same_dtype(a, b)
     require_kernel_for(a, LAPACK)
     return lapack_matrices(sizes, b.dtype), lapack_matrices([*sizes[:-2], *a.shape[-2:]], a.dtype)
+
+
+@kernel("triangular_solve.X", devices=CPU_AND_CUDA)
+def triangular_solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    """Tensors that LAPACK can work in directly are laid out anew if they have no elements."""
+    results = triangular_solve(*args)
+    laid_out = [spec_of(x) if surely(all_same(x.shape, spec.sizes)) else spec for x, spec in zip(out, results, strict=True)]
+    is_direct = all(is_column_major(spec.sizes, spec.strides) for spec in laid_out)
+    policy = Out(restrides_empty=(0,) if is_direct else ())
+    return tuple(into(x, spec, policy) for x, spec in zip(out, results, strict=True))
 
 
 @kernel("cholesky_solve", devices=CPU_AND_CUDA, out=Out(contiguous=True, casts=True))
@@ -105,6 +140,8 @@ def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Spec:
 
 @kernel("linalg_ldl_solve", devices=CPU_AND_CUDA)
 def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spec:
+    require_square(factor)
+    require_min_ndim(b, 2, "B", IndexError)
     sizes = _solution_sizes(factor, b.shape)
     require_dtype(factor, INEXACT, "LD")
     require_same_dtype(factor, b)
@@ -127,7 +164,7 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None)
     rhs = [*b.shape, 1] if is_vector else b.shape
     (rows, columns), width = a.shape[-2:], rhs[-1]
     insist(same(rows, rhs[-2]), lambda: f"B of {shape(b)} needs as many rows as A of {shape(a)}")
-    require_kernel_for(a, LAPACK)
+    require_dtype(a, LAPACK)
     batch, real = broadcast(a.shape[:-2], rhs[:-2]), real_part(a.dtype)
     # The solution is the top of the buffer that held B.
     height = larger(rows, columns)

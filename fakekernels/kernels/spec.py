@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -42,7 +42,7 @@ class WithEffects(NamedTuple):
     """A result, beside the arguments that were resized but not returned."""
 
     result: Any
-    resized: list[Resized]
+    resized: list[Any]
 
 
 class AfterStock(NamedTuple):
@@ -52,6 +52,7 @@ class AfterStock(NamedTuple):
 
 
 STOCK: Any = AfterStock(lambda result: result)  # The rule has nothing to add, or cannot decide.
+AS_FUNCTIONAL: Any = AfterStock(lambda result: result)  # The same, but other forms derive from the functional one.
 
 
 def new(sizes: Ints, dtype: torch.dtype) -> Spec:
@@ -112,8 +113,20 @@ def converted(x: Tensor | Spec, dtype: torch.dtype) -> Spec:
     return spec_of(x) if x.dtype == dtype else like(x, dtype)
 
 
-def unbacked_size(op: Any, most: int | None = None) -> Int:
+def masked(results: Sequence[Spec], wanted: Sequence[bool]) -> tuple[Spec | None, ...]:
+    """The gradients that an `output_mask` asks for."""
+    return tuple(result if is_wanted else None for result, is_wanted in zip(results, wanted, strict=True))
+
+
+def alias_of(x: Tensor) -> View:
+    return View(x, x.shape, x.stride(), x.storage_offset())
+
+
+def unbacked_size(op: Any, *, may_be_dropped: bool = False) -> Int:
     """A size that depends on data. Raises torch's own exception where the fake mode allows none."""
     # torch.library.get_ctx() reads a global that other threads overwrite.
-    mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    return torch._library.fake_impl.FakeImplCtx(mode, op).new_dynamic_size(max=most)
+    mode: Any = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+    size = torch._library.fake_impl.FakeImplCtx(mode, op).new_dynamic_size()
+    if may_be_dropped:
+        mode.shape_env.ignorable_fresh_unbacked_symbols.append(size.node.expr)
+    return size

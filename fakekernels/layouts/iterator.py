@@ -27,7 +27,7 @@ def elementwise(sizes: Ints, operands: Sequence[Operand]) -> Ints:
         if all(example == examples[0] for example in examples) and dense.is_dense(*examples[0]):
             return dense.copy_of_dense(sizes, operands[0][1])
     votes = [
-        _broadcast_strides(extents, own_sizes, strides)
+        expanded_strides(own_sizes, strides, extents)
         for (own_sizes, _), (_, strides) in zip(examples, operands, strict=True)
         if own_sizes
     ]
@@ -42,9 +42,10 @@ def preserved(sizes: Ints, strides: Ints) -> Ints:
     return dense.in_order(sizes, _order_by_vote(hints(sizes), [strides]))
 
 
-def _broadcast_strides(extents: Sequence[int], own_sizes: Sequence[int], strides: Ints) -> list[Int]:
-    missing = len(extents) - len(own_sizes)
-    own = zip(own_sizes, strides, extents[missing:], strict=True)
+def expanded_strides(sizes: Ints, strides: Ints, target: Ints) -> list[Int]:
+    """Zero for each dim that broadcasting to `target` adds or widens."""
+    missing = len(target) - len(sizes)
+    own = zip(hints(sizes), strides, hints(target[missing:]), strict=True)
     return [0] * missing + [0 if size == 1 and extent != 1 else stride for size, stride, extent in own]
 
 

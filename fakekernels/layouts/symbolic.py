@@ -127,3 +127,29 @@ def smaller(one: Int, other: Int) -> Int:
 
 def larger(one: Int, other: Int) -> Int:
     return one if is_identical(one, other) else torch.sym_max(one, other)
+
+
+def with_size(sizes: Ints, dim: int, size: Int) -> list[Int]:
+    return [*sizes[:dim], size, *sizes[dim + 1 :]]
+
+
+def swapped(values: Ints, one: int, other: int) -> list[Int]:
+    result = list(values)
+    result[one], result[other] = result[other], result[one]
+    return result
+
+
+def any_unbacked(*values: Int) -> bool:
+    return any(type(value) is not int and is_unbacked(value) for value in values)
+
+
+def cancelled(ones: Ints, others: Ints) -> tuple[list[Int], list[Int]]:
+    """Two lists of factors, without the nonzero ones that they share."""
+    left, right = list(ones), []
+    for factor in others:
+        position = next((at for at, each in enumerate(left) if is_identical(each, factor)), None)
+        if position is None or hint(factor) == 0:
+            right.append(factor)
+        else:
+            del left[position]
+    return left, right

@@ -1,0 +1,183 @@
+"""Losses over class indices. Mirrors LossNLL.cpp, LossNLL2d.cpp, LossMultiMargin.cpp and LossCTC.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, INDICES, INTS
+from fakekernels.kernels.forms import Out
+from fakekernels.kernels.losses import NONE, reduced
+from fakekernels.kernels.require import (
+    require,
+    require_dtype,
+    require_kernel_for,
+    require_ndim,
+    require_numel,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import Spec, contiguous_like, like, new, nothing, unbacked_size
+from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
+
+_Scalar = Any
+
+
+def _require_class_weights(x: Tensor, weight: Tensor | None, classes: Int) -> None:
+    require_kernel_for(x, FLOATS)
+    require_same_dtype(x, weight)
+    require_numel(weight, classes, "weight")
+
+
+def _per_sample_sizes(x: Tensor, target: Tensor, weight: Tensor | None) -> Ints:
+    require_ndim(x, (1, 2))
+    require_ndim(target, (0, 1), "target")
+    require_dtype(target, {torch.int64, torch.uint8}, "target")
+    if x.ndim == 2:
+        require_sizes(target, x.shape[:1], "target", ValueError, guard=True)
+    else:
+        require_numel(target, 1, "target", ValueError)
+    _require_class_weights(x, weight, x.shape[-1])
+    return x.shape[:-1]
+
+
+def _require_loss_gradient(grad: Tensor, x: Tensor, sizes: Ints, reduction: int) -> None:
+    require_same_dtype(x, grad)
+    if reduction == NONE and sizes:
+        require_sizes(grad, sizes, "the gradient")
+    else:
+        require_ndim(grad, (0, 1), "the gradient")
+        require_numel(grad, 1, "the gradient")
+
+
+@kernel("nll_loss_forward", out=Out("output"))
+def nll(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Int) -> tuple[Spec, ...]:
+    sizes = _per_sample_sizes(x, target, weight)
+    if weight is not None:
+        require_ndim(weight, (0, 1), "weight")
+    return reduced(new(sizes, x.dtype), reduction), new((), x.dtype)
+
+
+@kernel("nll_loss_backward")
+def nll_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
+    _require_loss_gradient(grad, x, _per_sample_sizes(x, target, weight), reduction)
+    require_numel(total, 1, "total_weight")
+    return contiguous_like(x)
+
+
+def _per_pixel_sizes(x: Tensor, target: Tensor, weight: Tensor | None) -> Ints:
+    require_ndim(x, (4,))
+    require_sizes(target, [x.shape[0], *x.shape[2:]], "target", guard=True)
+    require_dtype(target, {torch.int64}, "target")
+    _require_class_weights(x, weight, x.shape[1])
+    return target.shape
+
+
+@kernel("nll_loss2d_forward", out=Out("output"))
+def nll_2d(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: Int) -> tuple[Spec, ...]:
+    return reduced(new(_per_pixel_sizes(x, target, weight), x.dtype), reduction), new((), x.dtype)
+
+
+@kernel("nll_loss2d_backward", out=Out(rule=lambda *args: contiguous_like(args[1])))
+def nll_2d_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
+    _require_loss_gradient(grad, x, _per_pixel_sizes(x, target, weight), reduction)
+    require_numel(total, 1, "total_weight")
+    return like(x)
+
+
+def _require_scores(x: Tensor, target: Tensor) -> None:
+    require(x.ndim <= 2 and not is_empty(x.shape[-1:]), lambda: f"needs a vector or matrix of scores, got {shape(x)}")
+    if not is_empty(x.shape):
+        require_kernel_for(x, FULL_FLOATS)
+        require_dtype(target, {torch.int64}, "target")
+
+
+@kernel("multi_margin_loss")
+def multi_margin(x: Tensor, target: Tensor, power: _Scalar, margin: _Scalar, weight: Any, reduction: int) -> Spec:
+    require(1 <= power < 3, lambda: f"p must be 1 or 2, got {power}")
+    _require_scores(x, target)
+    require_ndim(target, (0, 1), "target")
+    require_numel(target, x.shape[0] if x.ndim == 2 else 1, "target")
+    if weight is not None:
+        require_ndim(weight, (0, 1), "weight")
+        _require_class_weights(x, weight, x.shape[-1] if x.ndim else 1)
+    return reduced(new(target.shape, x.dtype), reduction)
+
+
+@kernel("multi_margin_loss_backward")
+def multi_margin_backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
+    _require_loss_gradient(grad, x, multi_margin(x, *args).sizes, args[-1])
+    return contiguous_like(x)
+
+
+@kernel("multilabel_margin_loss_forward", out=Out("output"))
+def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Spec, ...]:
+    _require_scores(x, target)
+    if x.ndim == 2:
+        require_sizes(target, x.shape, "target")
+    else:
+        require_ndim(target, (0, 1), "target")
+        require_numel(target, x.numel(), "target")
+    flags = nothing(x.dtype) if is_empty(x.shape) else contiguous_like(target, x.dtype)
+    return reduced(new(x.shape[:-1], x.dtype), reduction), flags
+
+
+@kernel("multilabel_margin_loss_backward")
+def multilabel_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, flags: Tensor) -> Spec:
+    loss, _ = multilabel_margin(x, target, reduction)
+    require_sizes(flags, target.shape, "is_target")
+    if not is_empty(x.shape):
+        require_same_dtype(x, flags)
+        _require_loss_gradient(grad, x, loss.sizes, reduction)
+    return contiguous_like(x)
+
+
+def _require_sequences(scores: Tensor, targets: Tensor, lengths: Sequence[Any], blank: int) -> None:
+    require_ndim(scores, (3,), "log_probs")
+    require(not is_empty(scores.shape), lambda: f"log_probs cannot be empty, got {shape(scores)}")
+    require_kernel_for(scores, FULL_FLOATS)
+    require_ndim(targets, (1, 2), "targets")
+    require_dtype(targets, INDICES, "targets")
+    require((blank >= 0) & (blank < scores.shape[2]), lambda: f"blank {blank} is no class of {shape(scores)}")
+    for each in lengths:
+        if isinstance(each, Tensor):
+            require_dtype(each, INTS, "lengths")
+        count = each.numel() if isinstance(each, Tensor) else len(each)
+        require(same(count, scores.shape[1]), lambda: f"needs one length for each of {scores.shape[1]} sequences")
+
+
+def _ctc_results(scores: Tensor, longest_target: Int) -> tuple[Spec, ...]:
+    steps, batch, _ = scores.shape
+    return new([batch], scores.dtype), new([batch, steps, 2 * longest_target + 1], scores.dtype)
+
+
+@kernel("_ctc_loss")
+def ctc(scores: Tensor, targets: Tensor, steps: Ints, lengths: Ints, blank: int, zero_infinity: bool) -> tuple[Spec, ...]:
+    _require_sequences(scores, targets, (steps, lengths), blank)
+    require(min(*steps, *lengths) >= 0, lambda: f"lengths cannot be negative, got {steps} and {lengths}")
+    require(max(steps) <= scores.shape[0], lambda: f"input lengths {steps} exceed log_probs of {shape(scores)}")
+    fits = same(targets.shape[0], sum(lengths)) if targets.ndim == 1 else targets.shape[1] >= max(lengths)
+    require(fits, lambda: f"target lengths {lengths} do not fit targets of {shape(targets)}")
+    if targets.ndim == 2:
+        require(same(targets.shape[0], scores.shape[1]), lambda: f"needs one row of targets a sequence, got {shape(targets)}")
+    return _ctc_results(scores, max(lengths))
+
+
+@kernel("_ctc_loss.Tensor")
+def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tensor, blank: int, _: bool) -> tuple[Spec, ...]:
+    _require_sequences(scores, targets, (steps, lengths), blank)
+    # `ctc_loss` drops the second result, so Dynamo never sees where the symbol comes from.
+    return _ctc_results(scores, unbacked_size(torch.ops.aten._ctc_loss.Tensor, may_be_dropped=True))
+
+
+@kernel("_ctc_loss_backward", "_ctc_loss_backward.Tensor")
+def ctc_backward(grad: Tensor, scores: Tensor, *args: Any) -> Spec:
+    require_ndim(scores, (3,), "log_probs")
+    require_kernel_for(scores, FULL_FLOATS)
+    require_same_dtype(scores, grad)
+    return contiguous_like(scores)

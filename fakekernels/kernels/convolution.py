@@ -1,0 +1,116 @@
+"""Convolution and its backward. Mirrors Convolution.cpp and ConvUtils.h."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS, REALS
+from fakekernels.kernels.require import (
+    insist,
+    require,
+    require_kernel_for,
+    require_ndim,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import STOCK, Spec, formatted, made_contiguous, masked, new, spec_of, suggested_format
+from fakekernels.kernels.windows import per_dim, window_count, window_span
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, Ints, hint, hints, is_empty, same, times
+
+
+class _Window(NamedTuple):
+    steps: Ints
+    padding: Ints
+    dilation: Ints
+    transposed: bool
+    output_padding: Ints
+    groups: Int
+
+
+def _convolved_sizes(x: Tensor, weight: Tensor, window: _Window) -> Ints:
+    ndim, groups = weight.ndim - 2, window.groups
+    require(1 <= ndim <= 3, lambda: f"weight needs 3 to 5 dims, got {shape(weight)}")
+    require_ndim(x, [weight.ndim])
+    require(groups > 0, lambda: f"needs at least one group, got {groups}")
+    steps, padding = per_dim(window.steps, ndim, "stride", 1), per_dim(window.padding, ndim, "padding", 0)
+    dilation, extra = per_dim(window.dilation, ndim, "dilation", 1), per_dim(window.output_padding, ndim, "output_padding", 0)
+    filters, depth = weight.shape[:2]
+    is_split = (filters >= groups) & (filters % groups == 0)
+    require(is_split, lambda: f"weight of {shape(weight)} cannot be split into {groups} groups")
+    consumed, produced = (filters, times(depth, groups)) if window.transposed else (times(depth, groups), filters)
+    insist(same(x.shape[1], consumed), lambda: f"weight of {shape(weight)} needs {consumed} channels, got {shape(x)}")
+    spans = list(map(window_span, weight.shape[2:], dilation))
+    if window.transposed:
+        rows = zip(x.shape[2:], spans, steps, padding, extra, strict=True)
+        counts = [(size - 1) * step - 2 * amount + span + added for size, span, step, amount, added in rows]
+    else:
+        counts = list(map(window_count, x.shape[2:], spans, steps, padding))
+    for count in counts:
+        require(count >= 1, lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}")
+    if not is_empty(x.shape[:2]):
+        require(not is_empty([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
+        if window.transposed:
+            is_valid = all(hint(added) < max(hints(pair)) for added, *pair in zip(extra, steps, dilation, strict=True))
+            require(is_valid or _runs_on_mkldnn(x), lambda: f"output_padding {extra} must be below stride or dilation")
+    return [x.shape[0], produced, *counts]
+
+
+def _runs_on_mkldnn(x: Tensor) -> bool:
+    return False
+
+
+def _as_image(x: Tensor | Spec) -> Spec:
+    """One spatial dim is run as two, of which the first has size 1."""
+    x = spec_of(x)
+    if len(x.sizes) != 3:
+        return x
+    (batch, channels, length), strides = x.sizes, x.strides
+    return Spec([batch, channels, 1, length], [*strides[:2], times(length, strides[2]), strides[2]], x.dtype)
+
+
+def _memory_format(x: Tensor, weight: Tensor) -> torch.memory_format | None:
+    """Channels-last if either is. For volumes that depends on the library, which stock can ask for."""
+    image = _as_image(made_contiguous(x) if x.ndim == 3 else x)
+    formats = {suggested_format(image), suggested_format(_as_image(weight))}
+    if torch.channels_last_3d in formats:
+        return None
+    return torch.channels_last if torch.channels_last in formats else torch.contiguous_format
+
+
+def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
+    if len(sizes) == 3 and memory_format == torch.channels_last:
+        return Spec(sizes, dense.in_order(sizes, (0, 2, 1)), dtype)
+    return formatted(sizes, dtype, memory_format)
+
+
+@kernel("convolution", cacheable=False)
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
+    sizes = _convolved_sizes(x, weight, _Window(*options))
+    if bias is not None:
+        require_sizes(bias, sizes[1:2], "bias")
+    memory_format = _memory_format(x, weight)
+    if is_empty(x.shape):
+        return STOCK
+    require_same_dtype(x, weight, bias)
+    require_kernel_for(x, REALS)
+    return STOCK if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
+
+
+@kernel("convolution_backward", cacheable=False)
+def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
+    *window, wanted = options
+    sizes = _convolved_sizes(x, weight, _Window(*window))
+    memory_format = _memory_format(x, weight)
+    if is_empty(x.shape) or memory_format is None:
+        return STOCK
+    require_sizes(grad, sizes, "the gradient")
+    require_same_dtype(x, weight, grad)
+    require_kernel_for(x, FLOATS)
+    gradients = [_laid_out(each.shape, x.dtype, memory_format) for each in (x, weight)]
+    return masked((*gradients, new(sizes[1:2], x.dtype)), wanted)

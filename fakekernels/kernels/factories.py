@@ -1,0 +1,147 @@
+"""New tensors, copies and fills. Mirrors TensorFactories.cpp, RangeFactories.cpp and Fill.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import BOOL, INEXACT, NUMBERS, REALS, at_least_float, common_dtype, dtype_of_number
+from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.require import (
+    require,
+    require_all_fit,
+    require_fill,
+    require_kernel_for,
+    require_lengths_not_negative,
+    require_ndim,
+    shape,
+)
+from fakekernels.kernels.sampling import require_random_range
+from fakekernels.kernels.spec import STOCK, Spec, formatted, like, new
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Ints, equals, is_empty
+
+_Scalar = Any
+_Format = torch.memory_format | None
+
+
+def _like_in(x: Tensor, dtype: torch.dtype | None, memory_format: _Format) -> Spec:
+    if memory_format is None or memory_format == torch.preserve_format:
+        return like(x, dtype)
+    fits = memory_format in (torch.contiguous_format, dense.CHANNELS_LAST_FORMATS.get(x.ndim))
+    require(fits, lambda: f"{memory_format} does not fit {shape(x)}")
+    return formatted(x.shape, dtype or x.dtype, memory_format)
+
+
+@kernel("clone")
+def clone(x: Tensor, memory_format: _Format) -> Spec:
+    return _like_in(x, None, memory_format)
+
+
+@kernel("_to_copy", out=None)
+def to_copy(x: Tensor, dtype: Any, layout: Any, device: Any, pinned: bool, non_blocking: bool, memory_format: _Format) -> Spec:
+    return STOCK if pinned else _like_in(x, dtype, memory_format)
+
+
+def _register_like(name: str, check: Callable[..., None] = lambda dtype, *args: None) -> None:
+    """These end in dtype, layout, device, pin_memory and memory_format; their out= forms in memory_format alone."""
+
+    def into_given(x: Tensor, *args: Any) -> Spec:
+        check(x.dtype, *args[:-1])
+        return _like_in(x, None, args[-1])
+
+    def rule(x: Tensor, *args: Any) -> Spec:
+        *leading, dtype, _, _, pinned, memory_format = args
+        check(dtype or x.dtype, *leading)
+        return STOCK if pinned else _like_in(x, dtype, memory_format)
+
+    kernel(name, out=Out(rule=into_given))(rule)
+
+
+def _require_range(dtype: torch.dtype, *args: Any) -> None:
+    require_kernel_for(dtype, REALS | BOOL)
+    limits = [each for each in args if type(each) is int]
+    if limits:
+        low, high = limits if len(limits) == 2 else (0, *limits)
+        require_random_range(low, high, dtype)
+
+
+for _name in ("empty_like", "zeros_like", "ones_like"):
+    _register_like(_name)
+_register_like("full_like", lambda dtype, value: require_fill(value, dtype))
+for _name in ("rand_like", "randn_like", "rand_like.generator", "randn_like.generator"):
+    _register_like(_name, lambda dtype, *generator: require_kernel_for(dtype, INEXACT))
+for _name in ("default", "Tensor", "low_dtype", "generator", "Tensor_generator", "low_generator_dtype"):
+    _register_like(f"randint_like.{_name}", _require_range)
+
+
+@kernel("fill.Scalar", "fill.Tensor")
+def fill(x: Tensor, value: Any) -> Spec:
+    if isinstance(value, Tensor):
+        require_ndim(value, [0], "value")
+    elif not is_empty(x.shape):
+        require_fill(value, x.dtype)
+    return like(x)
+
+
+@kernel("zero")
+def zero(x: Tensor) -> Spec:
+    return like(x)
+
+
+def _sized(sizes: Ints, dtype: torch.dtype, pinned: bool | None) -> Spec:
+    require_lengths_not_negative(sizes, guard=True)
+    return STOCK if pinned else new(sizes, dtype)
+
+
+@kernel("full", out=None)
+def full(sizes: Ints, value: _Scalar, dtype: Any, layout: Any, device: Any, pinned: bool | None) -> Spec:
+    dtype = dtype or dtype_of_number(value)
+    if not is_empty(sizes):
+        require_fill(value, dtype)
+    return _sized(sizes, dtype, pinned)
+
+
+@kernel("full.out")
+def full_out(sizes: Ints, value: _Scalar, *, out: Sequence[Tensor]) -> Any:
+    return into(out[0], full(sizes, value, out[0].dtype, None, None, None))
+
+
+@kernel("new_full", out=Out(rule=lambda x, sizes, value: full(sizes, value, x.dtype, None, None, None)))
+def new_full(x: Tensor, sizes: Ints, value: _Scalar, dtype: Any, *options: Any) -> Spec:
+    return full(sizes, value, dtype or x.dtype, *options)
+
+
+@kernel("new_empty.out", "new_zeros.out", "new_ones.out", "new_empty_strided.out")
+def new_out(x: Tensor, sizes: Ints, *strides: Ints, out: Sequence[Tensor]) -> Any:
+    return into(out[0], _sized(sizes, x.dtype, None))
+
+
+@kernel("scalar_tensor", out=None)
+def scalar_tensor(value: _Scalar, dtype: Any, layout: Any, device: Any, pinned: bool | None) -> Spec:
+    require_fill(value, dtype or torch.get_default_dtype())
+    return STOCK  # The fake mode keeps the value, as a constant.
+
+
+@kernel("linspace", out=None)
+def linspace(start: _Scalar, end: _Scalar, steps: int, dtype: Any, layout: Any, device: Any, pinned: Any) -> Spec:
+    require(steps >= 0, lambda: f"steps cannot be negative, got {steps}")
+    natural = at_least_float(common_dtype((start, end)))
+    dtype = dtype or natural
+    require(dtype.is_complex or not natural.is_complex, lambda: f"complex ends cannot go into {dtype}")
+    if steps == 1:
+        require_fill(start, dtype)
+    elif steps:
+        require_kernel_for(dtype, NUMBERS)
+        require_all_fit((start, end), dtype)
+    return _sized([steps], dtype, pinned)
+
+
+@kernel("linspace.out")
+def linspace_out(start: _Scalar, end: _Scalar, steps: int, *, out: Sequence[Tensor]) -> Any:
+    result = linspace(start, end, steps, out[0].dtype, None, None, None)
+    return out[0] if equals(out[0].numel(), steps) else into(out[0], result)

@@ -1,0 +1,94 @@
+"""Histograms. Their sizes follow from the bins, never from the data. Mirrors Histogram.cpp."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS
+from fakekernels.kernels.require import (
+    require,
+    require_kernel_for,
+    require_length,
+    require_min_ndim,
+    require_ndim,
+    require_numel,
+    require_same_dtype,
+    require_sizes,
+)
+from fakekernels.kernels.spec import Spec, new
+from fakekernels.layouts.symbolic import Int, Ints, same
+
+_Range = Sequence[float] | None
+
+
+def _require_range(low: Any, high: Any) -> None:
+    if type(low) in (int, float) and type(high) in (int, float):
+        is_valid = math.isfinite(low) and math.isfinite(high) and low <= high
+        require(is_valid, lambda: f"the range must be finite and rise, got [{low}, {high}]")
+
+
+def _require_points(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, weight_sizes: Ints | None) -> None:
+    require_kernel_for(x, FLOATS)
+    require_same_dtype(x, weight)
+    for count in counts:
+        require(count > 0, lambda: f"needs at least one bin in each dim, got {list(counts)}")
+    if limits is not None:
+        require_length(limits, [2 * len(counts)], "range")
+        for low, high in zip(limits[::2], limits[1::2], strict=True):
+            _require_range(low, high)
+    if weight_sizes is None:
+        require_numel(weight, x.numel(), "weight")
+    elif weight is not None:
+        require_sizes(weight, weight_sizes, "weight")
+
+
+def _bin_count(x: Tensor, edges: Tensor) -> Int:
+    require_ndim(edges, [1], "bins")
+    require_same_dtype(x, edges)
+    return edges.shape[0] - 1
+
+
+@kernel("histc")
+def histc(x: Tensor, count: int, low: Any, high: Any) -> Spec:
+    _require_points(x, [count], None if low == high else (low, high), None, None)
+    return new([count], x.dtype)
+
+
+@kernel("histogram.bin_ct")
+def histogram(x: Tensor, count: Int, limits: _Range, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
+    _require_points(x, [count], limits, weight, None)
+    return new([count], x.dtype), new([count + 1], x.dtype)
+
+
+@kernel("histogram.bins_tensor")
+def histogram_between(x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
+    return histogram(x, _bin_count(x, edges), None, weight, density)
+
+
+def _require_coordinates(x: Tensor, counts: Ints) -> None:
+    require_min_ndim(x, 2)
+    require(same(x.shape[-1], len(counts)), lambda: f"needs bins for each of {x.shape[-1]} coordinates, got {len(counts)}")
+
+
+@kernel("_histogramdd_from_bin_cts")
+def grid_histogram(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> Spec:
+    _require_coordinates(x, counts)
+    _require_points(x, counts, limits, weight, x.shape[:-1])
+    return new(counts, x.dtype)
+
+
+@kernel("_histogramdd_from_bin_tensors")
+def grid_histogram_between(x: Tensor, edges: Sequence[Tensor], weight: Tensor | None, density: bool) -> Spec:
+    return grid_histogram(x, [_bin_count(x, each) for each in edges], None, weight, density)
+
+
+@kernel("_histogramdd_bin_edges")
+def grid_edges(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> list[Spec]:
+    _require_coordinates(x, counts)
+    _require_points(x, [count + 2 for count in counts], limits, None, None)
+    return [new([count + 1], x.dtype) for count in counts]

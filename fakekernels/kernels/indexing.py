@@ -1,0 +1,240 @@
+"""Reading and writing by index tensors and masks. Mirrors TensorAdvancedIndexing.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import BOOL, INDICES, REALS, DTypes
+from fakekernels.kernels.forms import Out
+from fakekernels.kernels.pointwise import iterate
+from fakekernels.kernels.require import (
+    broadcast,
+    require,
+    require_choice,
+    require_dtype,
+    require_expandable,
+    require_fits,
+    require_kernel_for,
+    require_ndim,
+    require_numel,
+    require_same_dtype,
+    require_sizes,
+    shape,
+    wrap_dim,
+)
+from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, contiguous_like, converted, like, new, spec_of
+from fakekernels.layouts.iterator import expanded_strides
+from fakekernels.layouts.symbolic import Int, any_unbacked, is_empty, is_identical, with_size
+from fakekernels.layouts.view import view_strides
+
+_Indices = Sequence[Tensor | None]
+_MASKS = frozenset({torch.bool, torch.uint8})
+
+
+class _Selection(NamedTuple):
+    """What advanced indexing takes from a tensor: the dims before, those the indices give, and the dims after."""
+
+    before: list[int]
+    indices: list[Spec]
+    sizes: list[Int]
+    after: list[int]
+
+    def result_sizes(self, x: Tensor) -> list[Int]:
+        return [*(x.shape[dim] for dim in self.before), *self.sizes, *(x.shape[dim] for dim in self.after)]
+
+
+def _select(x: Tensor, indices: _Indices, mask_count: Int) -> _Selection:
+    """A mask stands for one index for each of its dims, all of length `mask_count`."""
+    by_dim: list[Spec | None] = []
+    for index in indices:
+        if index is None or index.dtype not in _MASKS:
+            if index is not None:
+                require_dtype(index, INDICES | _MASKS, "an index", IndexError)
+            by_dim.append(None if index is None else spec_of(index))
+        else:
+            require_sizes(index, x.shape[len(by_dim) : len(by_dim) + index.ndim], "the mask", IndexError)
+            by_dim += [new([mask_count], torch.int64)] * index.ndim
+    require(len(by_dim) <= x.ndim, lambda: f"{len(by_dim)} indices are too many for {shape(x)}", IndexError)
+    indexed = [dim for dim, index in enumerate(by_dim) if index is not None]
+    given = [index for index in by_dim if index is not None]
+    require(bool(given), lambda: "needs at least one index")
+    sizes = broadcast(*(index.sizes for index in given), error=IndexError)
+    if not is_empty(sizes) and not is_identical(mask_count, 1):
+        require(not is_empty([x.shape[dim] for dim in indexed]), lambda: f"cannot index into {shape(x)}", IndexError)
+    others = [dim for dim in range(x.ndim) if dim not in indexed]
+    split = indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0  # Scattered dims move to the front.
+    return _Selection(others[:split], given, sizes, others[split:])
+
+
+def _has_mask(indices: _Indices) -> bool:
+    return any(index is not None and index.dtype in _MASKS for index in indices)
+
+
+@kernel("index.Tensor", out=Out(apart=True))
+def index(x: Tensor, indices: _Indices) -> Spec:
+    if _has_mask(indices):
+        return AS_FUNCTIONAL
+    selection = _select(x, indices, 0)
+    before, given, middle, after = selection
+    strides = [*(x.stride(dim) for dim in before), *[0] * len(middle), *(x.stride(dim) for dim in after)]
+    operands = [Spec(selection.result_sizes(x), strides, x.dtype)]
+    padded = [*[1] * len(before), *middle, *[1] * len(after)]
+    for each in given:
+        expanded = converted(Spec(middle, expanded_strides(each.sizes, each.strides, middle), each.dtype), torch.int64)
+        reshaped = None if any_unbacked(*middle) else view_strides(middle, expanded.strides, padded)
+        operands.append(Spec(padded, reshaped or [*[0] * len(before), *expanded.strides, *[0] * len(after)], torch.int64))
+    return iterate(operands, x.dtype)
+
+
+@kernel("index_put", "_index_put_impl", "_unsafe_index_put")
+def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spec:
+    if not _has_mask(indices):
+        require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
+    elif not any(index is not None and index.ndim == 0 and index.dtype in _MASKS for index in indices):
+        selection = _select(x, indices, 1)
+        if not selection.before and len(selection.sizes) == 1 and values.ndim <= len(selection.after):
+            require_expandable(values.shape, selection.result_sizes(x), "values")
+    require_same_dtype(x, values)
+    return like(x)
+
+
+def _fill_with(value: Any, dtype: torch.dtype) -> None:
+    if isinstance(value, Tensor):
+        require_ndim(value, [0], "value")
+    else:
+        require_fits(value, dtype)
+
+
+def _require_index_vector(index: Tensor, allowed: DTypes = INDICES) -> None:
+    require_ndim(index, (0, 1), "index", IndexError)
+    require_dtype(index, allowed, "index")
+
+
+@kernel("index_fill.int_Scalar", "index_fill.int_Tensor")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
+    wrap_dim(dim, x.ndim)
+    _require_index_vector(index, frozenset({torch.int64}))
+    _fill_with(value, x.dtype)
+    return like(x)
+
+
+@kernel("masked_fill.Scalar", "masked_fill.Tensor")
+def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    _fill_with(value, x.dtype)
+    return new(broadcast(x.shape, mask.shape), x.dtype)
+
+
+@kernel("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    require_same_dtype(x, source)
+    return new(broadcast(x.shape, mask.shape), x.dtype)
+
+
+def _size_along(x: Tensor, dim: int) -> Int:
+    return x.shape[dim] if x.ndim else 1
+
+
+@kernel("index_select", out=Out(apart=True))
+def index_select(x: Tensor, dim: int, index: Tensor) -> Spec:
+    dim = wrap_dim(dim, x.ndim)
+    _require_index_vector(index)
+    if x.ndim == 0:
+        require_numel(index, 1, "an index into a scalar", IndexError)
+        return new((), x.dtype)
+    require(is_empty(index.shape) or not is_empty([x.shape[dim]]), lambda: f"dim {dim} of {shape(x)} is empty")
+    return new(with_size(x.shape, dim, index.numel()), x.dtype)
+
+
+def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed: DTypes = INDICES) -> None:
+    dim = wrap_dim(dim, x.ndim)
+    _require_index_vector(index, allowed)
+    require_same_dtype(x, source)
+    require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
+    require_numel(index, _size_along(source, dim), "index", IndexError)
+
+
+@kernel("index_add", out=Out(apart=True))
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Spec:
+    _require_slices(x, dim, index, source)
+    require_fits(alpha, x.dtype, "alpha")
+    return contiguous_like(x)
+
+
+@kernel("index_reduce", out=Out(apart=True))
+def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
+    require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
+    _require_slices(x, dim, index, source)
+    require_kernel_for(x, REALS)
+    return contiguous_like(x)
+
+
+def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:
+    """An index with elements has as many dims as `x`, and is nowhere larger but in the skipped dim."""
+    require(max(index.ndim, 1) == max(x.ndim, 1), lambda: f"index of {shape(index)} needs as many dims as {name}")
+    for dim in range(max(x.ndim, 1)):
+        if dim != skipped and not is_identical(size := _size_along(index, dim), limit := _size_along(x, dim)):
+            require(size <= limit, lambda: f"index of {shape(index)} is larger than {name} of {shape(x)}")
+
+
+@kernel("gather", out=Out(apart=True))
+def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
+    dim = wrap_dim(dim, x.ndim)
+    if not is_empty(index.shape):
+        require_dtype(index, INDICES, "index")
+        _require_within(index, x, "the input", dim)
+        require(not is_empty(x.shape), lambda: f"cannot gather from {shape(x)}")
+    return contiguous_like(index, x.dtype)
+
+
+@kernel("scatter.src", "scatter.value", "scatter_add", out=Out(apart=True))
+def scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Spec:
+    dim = wrap_dim(dim, x.ndim)
+    if isinstance(source, Tensor):
+        require_same_dtype(x, source)
+    if not is_empty(index.shape):
+        require_dtype(index, INDICES, "index")
+        _require_within(index, x, "the input", dim)
+        require(not is_empty(x.shape), lambda: f"cannot scatter into {shape(x)}")
+        if isinstance(source, Tensor):
+            _require_within(index, source, "src")
+        else:
+            require_fits(source, x.dtype)
+    return contiguous_like(x)
+
+
+@kernel("scatter.reduce", "scatter.value_reduce", out=Out(apart=True))
+def scatter_combining(x: Tensor, dim: int, index: Tensor, source: Any, reduction: str) -> Spec:
+    require_choice(reduction, ("add", "multiply"), "reduce")
+    return scatter(x, dim, index, source)
+
+
+@kernel("scatter_reduce.two", out=Out(apart=True))
+def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
+    require_choice(reduction, ("sum", "prod", "mean", "amax", "amin", "max", "min"), "reduce")
+    return scatter(x, dim, index, source)
+
+
+def _require_flat_index(x: Tensor, index: Tensor) -> None:
+    require_dtype(index, {torch.int64}, "index")
+    require(is_empty(index.shape) or not is_empty(x.shape), lambda: f"cannot index into {shape(x)}", IndexError)
+
+
+@kernel("take", out=Out(apart=True))
+def take(x: Tensor, index: Tensor) -> Spec:
+    _require_flat_index(x, index)
+    return contiguous_like(index, x.dtype)
+
+
+@kernel("put", out=Out(apart=True))
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Spec:
+    _require_flat_index(x, index)
+    require_same_dtype(x, source)
+    require_numel(source, index.numel(), "source", IndexError)
+    return like(x)

@@ -1,0 +1,150 @@
+"""Layer, group and weight norm, and softmax. Mirrors layer_norm.cpp, group_norm.cpp, WeightNorm.cpp and SoftMax.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fakekernels import versions
+from fakekernels.kernels.batch_norm import Maybe, parameter_dtype
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS, accumulator
+from fakekernels.kernels.require import (
+    insist,
+    require,
+    require_dtype,
+    require_kernel_for,
+    require_length,
+    require_numel,
+    require_same_dtype,
+    require_sizes,
+    shape,
+    wrap_dim,
+)
+from fakekernels.kernels.spec import (
+    STOCK,
+    Spec,
+    contiguous_like,
+    is_contiguous,
+    masked,
+    new,
+    suggested_format,
+    suggested_like,
+)
+from fakekernels.layouts.symbolic import Int, Ints, all_same, is_empty, times
+
+
+def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
+    count = x.ndim - len(normalized)
+    fits = len(normalized) > 0 and count >= 0 and all_same(x.shape[count:], normalized)
+    insist(fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}")
+    for name, parameter in (("weight", weight), ("bias", bias)):
+        if parameter is not None:
+            require_sizes(parameter, normalized, name, guard=True)
+    return x.shape[:count]
+
+
+@kernel("native_layer_norm")
+def layer_norm(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, eps: float) -> tuple[Spec, ...]:
+    leading = _leading_sizes(x, normalized, weight, bias)
+    statistic = new([*leading, *[1] * len(normalized)], parameter_dtype(x, weight, bias))
+    return contiguous_like(x), statistic, statistic
+
+
+@kernel("native_layer_norm_backward")
+def layer_norm_backward(
+    grad: Tensor, x: Tensor, normalized: Ints, mean: Tensor, rstd: Tensor, weight: Maybe, bias: Maybe, wanted: Sequence[bool]
+) -> tuple[Spec | None, ...]:
+    _leading_sizes(x, normalized, weight, bias)
+    require_kernel_for(x, FLOATS)
+    require_same_dtype(x, grad)
+    require_length(wanted, [3], "output_mask")
+    sources = [each if is_wanted else None for each, is_wanted in zip((x, weight, bias), wanted, strict=True)]
+    is_given = sum(each is not None for each in sources) == sum(wanted)
+    require(is_given, lambda: "cannot give the gradient of a weight or bias that is None")
+    return tuple(None if each is None else contiguous_like(each) for each in sources)
+
+
+def _require_groups(x: Tensor, weight: Maybe, batch: Int, channels: Int, area: Int, groups: int) -> None:
+    require(groups > 0, lambda: f"needs at least one group, got {groups}")
+    insist(channels % groups == 0, lambda: f"{channels} channels cannot be split into {groups} groups")
+    require_numel(x, times(times(batch, channels), area), "the input")
+    require_numel(weight, channels, "weight")
+
+
+@kernel("native_group_norm")
+def group_norm(
+    x: Tensor, weight: Maybe, bias: Maybe, batch: Int, channels: Int, area: Int, groups: int, eps: float
+) -> tuple[Spec, ...]:
+    _require_groups(x, weight, batch, channels, area, groups)
+    for parameter in (weight, bias):
+        if parameter is not None:
+            require_sizes(parameter, [channels], "a per-channel tensor")
+    if versions.TORCH >= versions.GROUP_NORM_REFUSES_EMPTY_EXTENTS:
+        require(not is_empty([channels, area]), lambda: f"needs channels and a spatial extent, got {shape(x)}")
+    if versions.TORCH < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
+        require(is_contiguous(x, suggested_format(x)), lambda: f"needs a dense input, got strides {x.stride()}")
+    statistic = new([batch, groups], parameter_dtype(x, weight, bias))
+    return suggested_like(x), statistic, statistic
+
+
+@kernel("native_group_norm_backward")
+def group_norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Maybe,
+    batch: Int,
+    channels: Int,
+    area: Int,
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Spec | None, ...]:
+    _require_groups(x, weight, batch, channels, area, groups)
+    require_same_dtype(x, grad)
+    require_numel(grad, x.numel(), "the gradient")
+    for statistic in (mean, rstd):
+        require_numel(statistic, times(batch, groups), "a statistic")
+    dtype = parameter_dtype(x, mean, rstd, weight)
+    if weight is None and any(wanted[1:]):
+        return STOCK
+    per_channel = new([channels] if weight is None else weight.shape, dtype)
+    return masked((suggested_like(x), per_channel, per_channel), wanted)
+
+
+@kernel("_weight_norm_interface")
+def weight_norm(direction: Tensor, gain: Tensor, dim: int) -> tuple[Spec, ...]:
+    require(dim in (0, direction.ndim - 1), lambda: f"dim must be the first or the last, got {dim}")
+    require_kernel_for(direction, FLOATS)
+    require_same_dtype(direction, gain)
+    return contiguous_like(direction), Spec(gain.shape, gain.stride(), accumulator(gain.dtype))
+
+
+@kernel("_weight_norm_interface_backward")
+def weight_norm_backward(grad: Tensor, direction: Tensor, gain: Tensor, norms: Tensor, dim: int) -> tuple[Spec, ...]:
+    require(all(map(is_contiguous, (direction, gain, norms))), lambda: "the saved tensors must be contiguous")
+    weight_norm(direction, gain, dim)
+    require_same_dtype(direction, grad)
+    require_dtype(norms, {accumulator(gain.dtype)}, "saved_norms")
+    return contiguous_like(direction), contiguous_like(gain)
+
+
+@kernel("_softmax", "_log_softmax")
+def softmax(x: Tensor, dim: int, half_to_float: bool) -> Spec:
+    wrap_dim(dim, x.ndim)
+    require(not half_to_float, lambda: "half_to_float is not supported on CPU")
+    if x.dtype not in FLOATS and not is_empty(x.shape):
+        require_kernel_for(x, FLOATS)
+    return contiguous_like(x)
+
+
+@kernel("_softmax_backward_data", "_log_softmax_backward_data")
+def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
+    if input_dtype == torch.float16 and grad.dtype == torch.float32:
+        return STOCK
+    if not is_empty(output.shape):
+        require_same_dtype(grad, output)
+    return softmax(grad, dim, False)

@@ -1,0 +1,90 @@
+"""Padding and its backwards. Mirrors PadNd.cpp, ReflectionPad.cpp and ReplicationPadding.cpp."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import INEXACT, NUMBERS
+from fakekernels.kernels.require import (
+    insist,
+    require,
+    require_fill,
+    require_kernel_for,
+    require_length,
+    require_ndim,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, formatted, like, suggested_format, suggested_like
+from fakekernels.kernels.windows import require_batch_of
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked, surely
+
+
+def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
+    """The padding lists the last dim first."""
+    sizes = list(x.shape)
+    for position in range(len(padding) // 2):
+        sizes[-1 - position] = sizes[-1 - position] + (padding[2 * position] + padding[2 * position + 1])
+    return sizes
+
+
+@kernel("constant_pad_nd")
+def constant_pad(x: Tensor, padding: Ints, value: Any) -> Spec:
+    fits = len(padding) % 2 == 0 and len(padding) <= 2 * x.ndim
+    require(fits, lambda: f"needs a pair of paddings for at most {x.ndim} dims, got {list(padding)}")
+    if any(map(is_unbacked, padding)):
+        return STOCK
+    cropped = _padded_sizes(x, [amount if surely(amount < 0) else 0 for amount in padding])
+    for position in range(len(padding) // 2):
+        require(cropped[-1 - position] >= 0, lambda: f"padding {list(padding)} crops more than {shape(x)} holds")
+    remainder = Spec(cropped, x.stride(), x.dtype)
+    if not any(surely(amount > 0) for amount in padding):
+        return like(remainder)
+    require_fill(value, x.dtype)
+    return formatted(_padded_sizes(x, padding), x.dtype, suggested_format(x))
+
+
+def _edge_padded(x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[Int]:
+    require_length(padding, [2 * ndim], "padding")
+    require_batch_of(x, ndim)
+    sizes = _padded_sizes(x, padding)
+    for position, amount in enumerate(padding if reflects else ()):
+        insist(amount < x.shape[-1 - position // 2], lambda: f"cannot reflect {list(padding)} within {shape(x)}")
+    is_left = any(hint(size) >= 1 for size in sizes[-ndim:]) and all(hint(size) >= 0 for size in sizes[-ndim:])
+    require(is_left, lambda: f"padding {list(padding)} leaves nothing of {shape(x)}")
+    return sizes
+
+
+def _register(mode: str, ndim: int) -> None:
+    reflects = mode == "reflection"
+
+    def layout(x: Tensor, sizes: Ints) -> Spec:
+        return contiguous_like(x)._replace(sizes=sizes, strides=dense.row_major(sizes)) if ndim == 1 else suggested_like(x, sizes)
+
+    def forward(x: Tensor, padding: Ints) -> Spec:
+        sizes = _edge_padded(x, padding, ndim, reflects)
+        if not is_empty(x.shape):
+            require_kernel_for(x, NUMBERS)
+        return layout(x, sizes)
+
+    def backward(grad: Tensor, x: Tensor, padding: Ints) -> Spec:
+        require_length(padding, [2 * ndim], "padding")
+        require_ndim(x, (ndim + 1, ndim + 2))
+        require_sizes(grad, _padded_sizes(x, padding), "the gradient")
+        if not is_empty(x.shape):
+            require_kernel_for(x, INEXACT)
+            require_same_dtype(x, grad)
+        return layout(x, x.shape)
+
+    kernel(f"{mode}_pad{ndim}d")(forward)
+    kernel(f"{mode}_pad{ndim}d_backward")(backward)
+
+
+for _mode in ("reflection", "replication"):
+    for _ndim in (1, 2, 3):
+        _register(_mode, _ndim)

@@ -1,0 +1,170 @@
+"""Pooling and unpooling. Mirrors Pool.h, DilatedMaxPool*.cpp, Adaptive*.cpp, Fractional*.cpp and MaxUnpooling.cpp."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS, REALS
+from fakekernels.kernels.forms import Out
+from fakekernels.kernels.require import (
+    require,
+    require_dtype,
+    require_kernel_for,
+    require_length,
+    require_lengths_not_negative,
+    require_ndim,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import Spec, contiguous_like, formatted, new, suggested_format, suggested_like
+from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
+from fakekernels.layouts.symbolic import Ints, all_same, is_empty
+
+_POOLED = FLOATS | {torch.int64}
+
+
+def _pooled_sizes(x: Tensor, ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints, ceil: bool) -> Ints:
+    require_batch_of(x, ndim)
+    widths = per_dim(widths, ndim, "kernel_size", 1)
+    steps, padding = per_dim(steps or widths, ndim, "stride", 1), per_dim(padding, ndim, "padding", 0)
+    spans = list(map(window_span, widths, per_dim(dilation, ndim, "dilation", 1)))
+    for amount, width in zip(padding, widths, strict=True):
+        require(amount <= width // 2, lambda: f"padding {padding} may be at most half of kernel_size {widths}")
+    counts = [window_count(*each, ceil) for each in zip(x.shape[-ndim:], spans, steps, padding, strict=True)]
+    require_windows(counts, x)
+    return [*x.shape[:-ndim], *counts]
+
+
+def _image_format(x: Tensor, ndim: int) -> torch.memory_format:
+    """The suggested format; but four dims that are one volume cannot be channels-last images."""
+    memory_format = suggested_format(x)
+    is_misread = ndim == 3 and memory_format == torch.channels_last
+    require(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
+    return memory_format
+
+
+def _with_indices(values: Spec) -> tuple[Spec, Spec]:
+    return values, values._replace(dtype=torch.int64)
+
+
+def _require_gradient(grad: Tensor, x: Tensor, sizes: Ints, indices: Tensor | None = None) -> None:
+    require_same_dtype(x, grad)
+    require_sizes(grad, sizes, "the gradient")
+    if indices is not None:
+        require_sizes(indices, sizes, "indices")
+        require_dtype(indices, {torch.int64}, "indices")
+
+
+def _register_max_pool(ndim: int) -> None:
+    @kernel(f"max_pool{ndim}d_with_indices")
+    def forward(x: Tensor, *window: Any) -> tuple[Spec, Spec]:
+        require_kernel_for(x, REALS)
+        return _with_indices(formatted(_pooled_sizes(x, ndim, *window), x.dtype, _image_format(x, ndim)))
+
+    @kernel(f"max_pool{ndim}d_with_indices_backward")
+    def backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
+        *window, indices = args
+        require_kernel_for(x, FLOATS)
+        _require_gradient(grad, x, _pooled_sizes(x, ndim, *window), indices)
+        return formatted(x.shape, x.dtype, _image_format(x, ndim))
+
+
+def _adapted_sizes(x: Tensor, sizes: Ints, ndim: int) -> Ints:
+    require_ndim(x, (ndim + 1, ndim + 2))
+    require_length(sizes, [ndim], "output_size")
+    checked = x.shape[-2:] if ndim == 2 else x.shape[1:]
+    require(not is_empty(checked), lambda: f"cannot pool the empty images of {shape(x)}")
+    require_lengths_not_negative(sizes)
+    return [*x.shape[:-ndim], *sizes]
+
+
+@kernel("_adaptive_avg_pool2d")
+def adaptive_average_2d(x: Tensor, sizes: Ints) -> Spec:
+    result = suggested_like(x, _adapted_sizes(x, sizes, 2))
+    if not is_empty(result.sizes):
+        require_kernel_for(x, FLOATS)
+    return result
+
+
+@kernel("_adaptive_avg_pool3d")
+def adaptive_average_3d(x: Tensor, sizes: Ints) -> Spec:
+    require_kernel_for(x, FLOATS)
+    return new(_adapted_sizes(x, sizes, 3), x.dtype)
+
+
+@kernel("adaptive_max_pool2d")
+def adaptive_max_2d(x: Tensor, sizes: Ints) -> tuple[Spec, Spec]:
+    require_batch_of(x, 2)
+    require_kernel_for(x, FLOATS)
+    return _with_indices(suggested_like(x, _adapted_sizes(x, sizes, 2)))
+
+
+@kernel("adaptive_max_pool2d_backward")
+def adaptive_max_2d_backward(grad: Tensor, x: Tensor, indices: Tensor) -> Spec:
+    require_batch_of(grad, 2, "the gradient")
+    require_kernel_for(x, FLOATS)
+    _require_gradient(grad, x, [*x.shape[:-2], *grad.shape[-2:]], indices)
+    return suggested_like(x)
+
+
+def _register_fractional_pool(ndim: int) -> None:
+    def pooled_sizes(x: Tensor, widths: Ints, counts: Ints) -> Ints:
+        require_length(widths, [ndim], "kernel_size")
+        require_length(counts, [ndim], "output_size")
+        require_batch_of(x, ndim)
+        require_kernel_for(x, FLOATS)
+        return [*x.shape[:-ndim], *counts]
+
+    @kernel(f"fractional_max_pool{ndim}d", out=Out("output"))
+    def forward(x: Tensor, widths: Ints, counts: Ints, samples: Tensor) -> tuple[Spec, Spec]:
+        sizes = pooled_sizes(x, widths, counts)
+        require_lengths_not_negative(counts)
+        for size, width, count in zip(x.shape[-ndim:], per_dim(widths, ndim, "kernel_size", 1), counts, strict=True):
+            needed = count + width - (1 if ndim == 2 else 0)
+            require(needed <= size, lambda: f"{counts} windows of {widths} do not fit {shape(x)}")
+        require_same_dtype(x, samples)
+        require_ndim(samples, [3], "random_samples")
+        batch = x.shape[0] if x.ndim == ndim + 2 else 1
+        fits = (samples.shape[0] >= batch) & all_same(samples.shape[1:], [x.shape[-ndim - 1], ndim])
+        require(fits, lambda: f"random_samples of {shape(samples)} do not fit {shape(x)}")
+        return _with_indices(new(sizes, x.dtype))
+
+    @kernel(f"fractional_max_pool{ndim}d_backward")
+    def backward(grad: Tensor, x: Tensor, widths: Ints, counts: Ints, indices: Tensor) -> Spec:
+        _require_gradient(grad, x, pooled_sizes(x, widths, counts), indices)
+        return contiguous_like(x)
+
+
+for _ndim in (2, 3):
+    _register_max_pool(_ndim)
+    _register_fractional_pool(_ndim)
+
+
+def _unpooled_sizes(x: Tensor, indices: Tensor, sizes: Ints, ndim: int) -> Ints:
+    require_dtype(indices, {torch.int64}, "indices")
+    require_length(sizes, [ndim], "output_size")
+    require_batch_of(x, ndim)
+    require_sizes(indices, x.shape, "indices")
+    require_lengths_not_negative(sizes)
+    result = [*x.shape[:-ndim], *sizes]
+    if not is_empty(result):
+        require_kernel_for(x, FLOATS)
+    return result
+
+
+@kernel("max_unpool2d")
+def unpool_2d(x: Tensor, indices: Tensor, sizes: Ints) -> Spec:
+    return suggested_like(x, _unpooled_sizes(x, indices, sizes, 2))
+
+
+@kernel("max_unpool3d")
+def unpool_3d(x: Tensor, indices: Tensor, sizes: Ints, steps: Ints, padding: Ints) -> Spec:
+    require_length(steps, [3], "stride")
+    require_length(padding, [3], "padding")
+    per_dim(steps, 3, "stride", 1)
+    return new(_unpooled_sizes(x, indices, sizes, 3), x.dtype)

@@ -1,0 +1,100 @@
+"""Fake quantisation. Mirrors FakeQuantPerTensorAffine.cpp, FakeQuantPerChannelAffine.cpp and fused_obs_fake_quant.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS
+from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.require import (
+    require,
+    require_dtype,
+    require_kernel_for,
+    require_min_ndim,
+    require_numel,
+    require_sizes,
+)
+from fakekernels.kernels.spec import Resized, Spec, WithEffects, like, new
+from fakekernels.layouts.symbolic import Int, is_empty
+
+
+def _rounded(x: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
+    require(least <= most, lambda: f"quant_min {least} exceeds quant_max {most}")
+    require_kernel_for(x, FLOATS)
+    return like(x), like(x, torch.bool)
+
+
+@kernel("fake_quantize_per_tensor_affine_cachemask")
+def per_tensor(x: Tensor, scale: float, zero_point: int, least: int, most: int) -> tuple[Spec, Spec]:
+    require(least <= zero_point <= most, lambda: f"zero_point {zero_point} must lie in [{least}, {most}]")
+    return _rounded(x, least, most)
+
+
+@kernel("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
+def per_tensor_switched(x: Tensor, scale: Tensor, zero_point: Tensor, on: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
+    for each in (scale, zero_point, on):
+        require_numel(each, 1, "a per-tensor parameter")
+    return _rounded(x, least, most)
+
+
+def _require_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> None:
+    require(0 <= axis < x.ndim, lambda: f"axis must lie in [0, {x.ndim}), got {axis}")
+    require_sizes(scale, [x.shape[axis]], "scale")
+    require_sizes(zero_point, [x.shape[axis]], "zero_point")
+
+
+@kernel("fake_quantize_per_channel_affine_cachemask")
+def per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int) -> tuple[Spec, Spec]:
+    require_dtype(scale, {torch.float32, torch.bfloat16}, "scale")
+    require_dtype(zero_point, {torch.int32, torch.float32, torch.float16}, "zero_point")
+    _require_per_channel(x, scale, zero_point, axis)
+    return _rounded(x, least, most)
+
+
+@kernel("_fake_quantize_learnable_per_tensor_affine")
+def learnable_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, least: int, most: int, factor: float) -> Spec:
+    for each in (scale, zero_point):
+        require_min_ndim(each, 1, "a parameter", IndexError)
+    return _rounded(x, least, most)[0]
+
+
+@kernel("_fake_quantize_learnable_per_channel_affine")
+def learnable_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int, _: float) -> Spec:
+    require_dtype(scale, {torch.float32, torch.bfloat16}, "scale")
+    _require_per_channel(x, scale, zero_point, axis)
+    return _rounded(x, least, most)[0]
+
+
+def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int | None:
+    """The number of channels, if this is the first per-channel step, which gives the statistics that size."""
+    require(axis < x.ndim, lambda: f"ch_axis must be below {x.ndim}, got {axis}")
+    return x.shape[axis] if per_row and is_empty(low.shape) else None
+
+
+@kernel("_fused_moving_avg_obs_fq_helper", cacheable=False, out=None)
+def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> Any:
+    *statistics, _, least, most, axis, per_row, _ = args
+    channels, result = _observed_channels(x, statistics[0], axis, per_row), _rounded(x, least, most)
+    if channels is None:
+        return result
+    return WithEffects(result, [Resized(each, new([channels], each.dtype)) for each in statistics])
+
+
+@kernel("_fused_moving_avg_obs_fq_helper_functional")
+def observe_and_round_functional(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> tuple[Spec, ...]:
+    *statistics, _, least, most, axis, per_row, _ = args
+    channels = _observed_channels(x, statistics[0], axis, per_row)
+    updated = (like(each) if channels is None else new([channels], each.dtype) for each in statistics)
+    return *_rounded(x, least, most), *updated
+
+
+@kernel("_fused_moving_avg_obs_fq_helper.out", cacheable=False)
+def observe_and_round_out(*args: Any, out: Sequence[Tensor]) -> Any:
+    result = observe_and_round(*args)
+    specs, resized = result if isinstance(result, WithEffects) else (result, [])
+    return WithEffects(tuple(into(x, spec, Out(contiguous=True)) for x, spec in zip(out, specs, strict=True)), resized)

@@ -1,0 +1,143 @@
+"""Upsampling, shuffling, grid sampling and folding. Mirrors UpSample*.cpp, *Shuffle.cpp, GridSampler.cpp, Col2Im.cpp."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
+from fakekernels.kernels.require import (
+    insist,
+    require,
+    require_kernel_for,
+    require_length,
+    require_min_ndim,
+    require_ndim,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import Spec, View, alias_of, contiguous_like, new, suggested_format, suggested_like
+from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
+from fakekernels.layouts.symbolic import Int, Ints, is_empty, product, same
+
+_UPSAMPLERS = {
+    1: "upsample_nearest1d _upsample_nearest_exact1d upsample_linear1d",
+    2: "upsample_nearest2d _upsample_nearest_exact2d upsample_bilinear2d upsample_bicubic2d"
+    " _upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa",
+    3: "upsample_nearest3d _upsample_nearest_exact3d upsample_trilinear3d",
+}
+
+
+def _upsampled_sizes(sizes: Ints, new_sizes: Ints, ndim: int) -> Ints:
+    require_length(new_sizes, [ndim], "output_size")
+    require_length(sizes, [ndim + 2], "the input's sizes")
+    for size in (*sizes[2:], *new_sizes):
+        require(size > 0, lambda: f"cannot resample {list(sizes[2:])} to {list(new_sizes)}: all must be positive")
+    return [*sizes[:2], *new_sizes]
+
+
+def _register_upsampler(name: str, ndim: int) -> None:
+    takes_bytes = "nearest" in name or ndim == 2
+
+    @kernel(name)
+    def forward(x: Tensor, new_sizes: Ints, *options: Any) -> Spec:
+        sizes = _upsampled_sizes(x.shape, new_sizes, ndim)
+        require(not is_empty(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
+        built_for = FULL_FLOATS if name.endswith("_aa") else FLOATS
+        require_kernel_for(x, built_for | {torch.uint8} if takes_bytes else built_for)
+        return suggested_like(x, sizes)
+
+    @kernel(f"{name}_backward")
+    def backward(grad: Tensor, new_sizes: Ints, sizes: Ints, *options: Any) -> Spec:
+        require_sizes(grad, _upsampled_sizes(sizes, new_sizes, ndim), "the gradient")
+        require_kernel_for(grad, FULL_FLOATS if name.endswith("_aa") else FLOATS)
+        follows_gradient = ndim > 1 and "cubic" not in name and "lanczos" not in name
+        return suggested_like(grad, sizes) if follows_gradient else new(sizes, grad.dtype)
+
+
+for _ndim, _names in _UPSAMPLERS.items():
+    for _name in _names.split():
+        _register_upsampler(_name, _ndim)
+
+
+@kernel("channel_shuffle", "native_channel_shuffle")
+def channel_shuffle(x: Tensor, groups: Int) -> Spec | View:
+    require_min_ndim(x, 3)
+    require(groups > 0, lambda: f"needs at least one group, got {groups}")
+    insist(x.shape[1] % groups == 0, lambda: f"the channels of {shape(x)} cannot be split into {groups} groups")
+    return alias_of(x) if is_empty(x.shape) else suggested_like(x)
+
+
+def _require_factor(x: Tensor, factor: int) -> None:
+    require_min_ndim(x, 3)
+    require(factor > 0, lambda: f"the factor must be positive, got {factor}")
+
+
+@kernel("pixel_shuffle")
+def pixel_shuffle(x: Tensor, factor: int) -> Spec:
+    _require_factor(x, factor)
+    *batch, channels, height, width = x.shape
+    insist(channels % factor**2 == 0, lambda: f"the channels of {shape(x)} are no multiple of {factor} squared")
+    return _as_images(x, [*batch, channels // factor**2, height * factor, width * factor])
+
+
+@kernel("pixel_unshuffle")
+def pixel_unshuffle(x: Tensor, factor: int) -> Spec:
+    _require_factor(x, factor)
+    *batch, channels, height, width = x.shape
+    insist((height % factor == 0) & (width % factor == 0), lambda: f"{shape(x)} are no multiple of {factor}")
+    return _as_images(x, [*batch, channels * factor**2, height // factor, width // factor])
+
+
+def _as_images(x: Tensor, sizes: Ints) -> Spec:
+    is_supported = suggested_format(x) != torch.channels_last_3d
+    require(is_supported, lambda: f"the input cannot be channels_last_3d, got strides {x.stride()}")
+    return suggested_like(x, sizes)
+
+
+def _register_grid_sampler(ndim: int) -> None:
+    @kernel(f"grid_sampler_{ndim}d")
+    def forward(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Spec:
+        require_ndim(x, [ndim + 2])
+        require_ndim(grid, [ndim + 2], "grid")
+        fits = same(grid.shape[0], x.shape[0]) & same(grid.shape[-1], ndim)
+        insist(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(x)}")
+        require(not is_empty(x.shape[2:]), lambda: f"cannot sample the empty images of {shape(x)}")
+        require(ndim == 2 or interpolation != _BICUBIC, lambda: "bicubic sampling needs 4 dims")
+        result = new([*x.shape[:2], *grid.shape[1:-1]], x.dtype)
+        if not is_empty(result.sizes):
+            require_kernel_for(x, FLOATS)
+            require_same_dtype(x, grid)
+        return result
+
+    @kernel(f"grid_sampler_{ndim}d_backward")
+    def backward(grad: Tensor, x: Tensor, grid: Tensor, *options: Any) -> tuple[Spec | None, ...]:
+        *sampling, wanted = options
+        require_sizes(grad, forward(x, grid, *sampling).sizes, "the gradient")
+        require_same_dtype(x, grad)
+        return contiguous_like(x) if wanted[0] else None, contiguous_like(grid)
+
+
+_BICUBIC = 2
+_register_grid_sampler(2)
+_register_grid_sampler(3)
+
+
+@kernel("col2im")
+def fold(x: Tensor, sizes: Ints, widths: Ints, dilation: Ints, padding: Ints, steps: Ints) -> Spec:
+    limits = (sizes, "output_size", 0), (widths, "kernel_size", 1), (dilation, "dilation", 1)
+    for values, name, least in (*limits, (padding, "padding", 0), (steps, "stride", 1)):
+        require_length(values, [2], name)
+        per_dim(values, 2, name, least)
+    require_batch_of(x, 1)
+    require_kernel_for(x, INEXACT | BOOL)
+    area = product(widths)
+    insist(x.shape[-2] % area == 0, lambda: f"the channels of {shape(x)} are no multiple of the window's {area}")
+    counts = list(map(window_count, sizes, map(window_span, widths, dilation), steps, padding))
+    require_windows(counts, x)
+    insist(same(x.shape[-1], product(counts)), lambda: f"{counts} windows do not fit the input's {shape(x)}")
+    return new([*x.shape[:-2], x.shape[-2] // area, *sizes], x.dtype)
