@@ -73,7 +73,8 @@ class Tally:
     accepted: Counter[str] = field(default_factory=Counter)  # Those that the real kernel ran.
     wrong: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)  # "same", "misread" and "uninformative".
-    data_dependent: int = 0
+    data_dependent: int = 0  # Calls whose outcome only data decides.
+    unchecked: int = 0  # Inconsistent probes that the real kernel ran without looking, and the fake refused.
     mishaps: list[str] = field(default_factory=list)  # Real kernels that crashed or hung, and broken samples.
     not_plain: set[str] = field(default_factory=set)
     _findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
@@ -97,6 +98,7 @@ class Tally:
         self.wrong += other.wrong
         self.values += other.values
         self.data_dependent += other.data_dependent
+        self.unchecked += other.unchecked
         self.mishaps += other.mishaps
         self.not_plain |= other.not_plain
         for finding in other.findings:

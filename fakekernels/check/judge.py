@@ -9,6 +9,7 @@ from fakekernels.check.fake import run_fake
 from fakekernels.check.findings import Finding, Tally
 from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
+from fakekernels.check.undefined import takes_probe_on_trust
 from fakekernels.hooks.patch import is_enabled
 
 
@@ -48,6 +49,9 @@ class Judge:
         found = differences(call, real.outcome, fake)
         if needs_data(call, fake) or (found and real.outcome.error and self._data_decides(case, real.outcome)):
             self.tally.data_dependent += 1
+            return []
+        if found and found[0].kind is Kind.TOO_STRICT and takes_probe_on_trust(case):
+            self.tally.unchecked += 1
             return []
         if not (real.outcome.error or fake.error):
             found += self._misreads(real, fake)

@@ -29,10 +29,11 @@ def run_real(case: Case, fill: int | None = None) -> RealRun:
 
 
 def data_decides(case: Case, refusal: Outcome) -> bool:
-    """Whether other data would pass. No fake can foresee such a refusal."""
+    """Whether other data would pass, or be refused in other words. No fake can foresee such a refusal."""
     if refusal.error and refusal.error.type == torch.linalg.LinAlgError.__name__:
         return True
-    return any(run_real(case, fill).outcome.error is None for fill in (0, 1))
+    errors = {run_real(case, fill).outcome.error for fill in (0, 1)}
+    return None in errors or len(errors) > 1
 
 
 def is_informative(output: Any) -> bool:

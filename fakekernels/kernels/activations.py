@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from fakekernels import versions
 from fakekernels.kernels.arithmetic import clamp
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, INTS, REALS, accumulator
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import (
     ITERATES,
     ITERATES_UNCAST,
@@ -30,13 +31,14 @@ from fakekernels.kernels.require import (
     require_fits,
     require_kernel_for,
     require_min_ndim,
+    require_ndim,
     require_same_dtype,
     require_sizes,
     shape,
     wrap_dim,
 )
-from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, like
-from fakekernels.layouts.symbolic import with_size
+from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, like
+from fakekernels.layouts.symbolic import hint, with_size
 
 _Scalar = Any
 
@@ -79,6 +81,8 @@ def gelu(x: Tensor, approximate: str) -> Spec:
 @kernel("gelu_backward", out=ITERATES)
 def gelu_backward(grad: Tensor, x: Tensor, approximate: str) -> Spec:
     _require_approximation(approximate)
+    if approximate == "none" and x.dtype == torch.float32 and hint(x.numel()) > 1 and is_contiguous(x):
+        require_ndim(grad, [x.ndim], "the gradient")  # oneDNN serves these, and does not broadcast.
     return promoted(grad, x, built_for=FLOATS) if grad.dtype == x.dtype else STOCK
 
 
@@ -135,10 +139,16 @@ def mish_backward(grad: Tensor, x: Tensor) -> Spec:
     return into_dtype(result, x.dtype)
 
 
-@kernel("log_sigmoid_forward", out=Out("output"))
+@kernel("log_sigmoid_forward", out=None)
 def log_sigmoid(x: Tensor) -> tuple[Spec, Spec]:
     require_kernel_for(x, FLOATS)
     return contiguous_like(x), contiguous_like(x)
+
+
+@kernel("log_sigmoid_forward.output")
+def log_sigmoid_out(x: Tensor, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    result, buffer = log_sigmoid(x)
+    return into(out[0], result), into(out[1], buffer, Out(restrides=True))
 
 
 def _log_sigmoid_gradient(grad: Tensor, x: Tensor, buffer: Tensor) -> Spec:
@@ -169,10 +179,16 @@ def _randomly_leaky(x: Tensor, noise: Tensor, lower: _Scalar, upper: _Scalar, tr
     return contiguous_like(x) if training else iterate([x], x.dtype)
 
 
-@kernel("rrelu_with_noise", out=Out(rule=_randomly_leaky))
+@kernel("rrelu_with_noise", out=None)
 def rrelu(x: Tensor, *args: Any) -> Spec:
     _randomly_leaky(x, *args)
     return contiguous_like(x)
+
+
+@kernel("rrelu_with_noise.out")
+def rrelu_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
+    result, training = _randomly_leaky(x, *args), args[3]
+    return out[0] if training else into(out[0], result)  # In training the kernel does not resize.
 
 
 @kernel("rrelu_with_noise_functional")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import (
     BOOL,
@@ -41,7 +42,7 @@ from fakekernels.kernels.require import (
     require_kernel_for,
     require_same_dtype,
 )
-from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, converted, like
+from fakekernels.kernels.spec import Spec, contiguous_like, converted, like
 from fakekernels.layouts.symbolic import all_same, hint, hints, is_empty
 
 _Scalar = Any
@@ -174,10 +175,17 @@ def heaviside(x: Tensor, values: Tensor) -> Spec:
     return uniform(x, values, built_for=REALS | BOOL)
 
 
-@kernel("complex", "polar", out=ITERATES_UNCAST)
+@kernel("complex", out=ITERATES_UNCAST)
 def complex_from_parts(one: Tensor, other: Tensor) -> Spec:
     require_dtype(one, FULL_FLOATS | {torch.float16})
-    return STOCK if one.dtype == torch.float16 else uniform(one, other)._replace(dtype=complex_form(one.dtype))
+    return uniform(one, other)._replace(dtype=complex_form(one.dtype))
+
+
+@kernel("polar", out=ITERATES_UNCAST)
+def polar(magnitude: Tensor, phase: Tensor) -> Spec:
+    if versions.TORCH < versions.POLAR_TAKES_HALF:
+        require_kernel_for(magnitude, FULL_FLOATS)
+    return complex_from_parts(magnitude, phase)
 
 
 def _absolute_into(x: Tensor) -> Spec:
@@ -252,6 +260,7 @@ def frexp(x: Tensor) -> tuple[Spec, Spec]:
 @kernel("ldexp.Tensor", out=ITERATES)
 def ldexp(x: Tensor, exponent: Tensor) -> Spec:
     if x.dtype in FLOATS and exponent.dtype in INTS | BOOL:
+        require_kernel_for(exponent, INTS)
         return like(x) if all_same(hints(x.shape), hints(broadcast(x.shape, exponent.shape))) else iterate([x, exponent], x.dtype)
     return promoted(x, power_of_number(2.0, exponent))
 

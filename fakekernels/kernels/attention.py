@@ -50,8 +50,12 @@ def _heads_inside_steps(sizes: Ints, dtype: torch.dtype) -> Spec:
 
 @kernel("_scaled_dot_product_flash_attention_for_cpu_backward")
 def flash_attention_backward(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Spec, ...]:
-    _require_heads(query, key, value, 0.0, None)
-    require_same_dtype(query, grad)
+    output, sums, _, _, mask, _ = args
+    _require_heads(query, key, value, 0.0, mask)
+    require_same_dtype(query, grad, output)
+    require_dtype(sums, {accumulator(query.dtype)}, "logsumexp")
+    for name, each, ndim in (("grad_out", grad, 4), ("out", output, 4), ("logsumexp", sums, 3)):
+        require_ndim(each, [ndim], name)
     return tuple(_heads_inside_steps(each.shape, query.dtype) for each in (query, key, value))
 
 

@@ -16,6 +16,7 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_kernel_for,
     require_min_ndim,
+    require_ndim,
     require_numel,
     require_same_dtype,
     require_sizes,
@@ -118,6 +119,9 @@ def batch_norm_backward(
 ) -> tuple[Spec | None, ...]:
     used = (saved_mean, saved_spread) if training else (mean, variance)
     channels = _channels(x, weight, *used)
+    for each in (weight, mean, variance, saved_mean, saved_spread):
+        if each is not None:
+            require_ndim(each, [1], "a per-channel tensor")
     dtype = parameter_dtype(x, weight, mean, variance, saved_mean, saved_spread)
     require_same_dtype(x, grad)
     require_sizes(grad, x.shape, "the gradient")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, INDICES, INTS
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.losses import NONE, reduced
 from fakekernels.kernels.require import (
     require,
@@ -22,7 +22,7 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, like, new, nothing, unbacked_size
+from fakekernels.kernels.spec import Spec, contiguous_like, like, new, unbacked_size
 from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
 
 _Scalar = Any
@@ -39,9 +39,9 @@ def _per_sample_sizes(x: Tensor, target: Tensor, weight: Tensor | None) -> Ints:
     require_ndim(target, (0, 1), "target")
     require_dtype(target, {torch.int64, torch.uint8}, "target")
     if x.ndim == 2:
-        require_sizes(target, x.shape[:1], "target", ValueError, guard=True)
+        require_sizes(target, x.shape[:1], "target", guard=True)
     else:
-        require_numel(target, 1, "target", ValueError)
+        require_numel(target, 1, "target")
     _require_class_weights(x, weight, x.shape[-1])
     return x.shape[:-1]
 
@@ -109,13 +109,13 @@ def multi_margin(x: Tensor, target: Tensor, power: _Scalar, margin: _Scalar, wei
     return reduced(new(target.shape, x.dtype), reduction)
 
 
-@kernel("multi_margin_loss_backward")
+@kernel("multi_margin_loss_backward", out=Out(must_be_contiguous=True))
 def multi_margin_backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
     _require_loss_gradient(grad, x, multi_margin(x, *args).sizes, args[-1])
     return contiguous_like(x)
 
 
-@kernel("multilabel_margin_loss_forward", out=Out("output"))
+@kernel("multilabel_margin_loss_forward", out=None)
 def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Spec, ...]:
     _require_scores(x, target)
     if x.ndim == 2:
@@ -123,11 +123,16 @@ def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Spec, 
     else:
         require_ndim(target, (0, 1), "target")
         require_numel(target, x.numel(), "target")
-    flags = nothing(x.dtype) if is_empty(x.shape) else contiguous_like(target, x.dtype)
-    return reduced(new(x.shape[:-1], x.dtype), reduction), flags
+    return reduced(new(x.shape[:-1], x.dtype), reduction), contiguous_like(target, x.dtype)
 
 
-@kernel("multilabel_margin_loss_backward")
+@kernel("multilabel_margin_loss_forward.output")
+def multilabel_margin_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    loss, flags = multilabel_margin(*args)
+    return into(out[0], loss), into(out[1], flags, Out(must_be_contiguous=True))
+
+
+@kernel("multilabel_margin_loss_backward", out=Out(must_be_contiguous=True))
 def multilabel_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, flags: Tensor) -> Spec:
     loss, _ = multilabel_margin(x, target, reduction)
     require_sizes(flags, target.shape, "is_target")
@@ -151,9 +156,9 @@ def _require_sequences(scores: Tensor, targets: Tensor, lengths: Sequence[Any], 
         require(same(count, scores.shape[1]), lambda: f"needs one length for each of {scores.shape[1]} sequences")
 
 
-def _ctc_results(scores: Tensor, longest_target: Int) -> tuple[Spec, ...]:
+def _ctc_results(scores: Tensor, states: Int) -> tuple[Spec, ...]:
     steps, batch, _ = scores.shape
-    return new([batch], scores.dtype), new([batch, steps, 2 * longest_target + 1], scores.dtype)
+    return new([batch], scores.dtype), new([batch, steps, states], scores.dtype)
 
 
 @kernel("_ctc_loss")
@@ -165,7 +170,7 @@ def ctc(scores: Tensor, targets: Tensor, steps: Ints, lengths: Ints, blank: int,
     require(fits, lambda: f"target lengths {lengths} do not fit targets of {shape(targets)}")
     if targets.ndim == 2:
         require(same(targets.shape[0], scores.shape[1]), lambda: f"needs one row of targets a sequence, got {shape(targets)}")
-    return _ctc_results(scores, max(lengths))
+    return _ctc_results(scores, 2 * max(lengths) + 1)
 
 
 @kernel("_ctc_loss.Tensor")
@@ -176,8 +181,12 @@ def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tens
 
 
 @kernel("_ctc_loss_backward", "_ctc_loss_backward.Tensor")
-def ctc_backward(grad: Tensor, scores: Tensor, *args: Any) -> Spec:
-    require_ndim(scores, (3,), "log_probs")
-    require_kernel_for(scores, FULL_FLOATS)
-    require_same_dtype(scores, grad)
+def ctc_backward(
+    grad: Tensor, scores: Tensor, targets: Tensor, steps: Any, lengths: Any, loss: Tensor, paths: Tensor, blank: int, _: bool
+) -> Spec:
+    _require_sequences(scores, targets, (steps, lengths), blank)
+    require_same_dtype(scores, grad, loss, paths)
+    for each in (grad, loss):
+        require_ndim(each, [1], "the loss and its gradient")
+    require_ndim(paths, [3], "log_alpha")
     return contiguous_like(scores)

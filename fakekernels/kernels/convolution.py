@@ -18,7 +18,17 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import STOCK, Spec, formatted, made_contiguous, masked, new, spec_of, suggested_format
+from fakekernels.kernels.spec import (
+    STOCK,
+    Spec,
+    formatted,
+    like,
+    made_contiguous,
+    masked,
+    new,
+    spec_of,
+    suggested_format,
+)
 from fakekernels.kernels.windows import per_dim, window_count, window_span
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, Ints, hint, hints, is_empty, same, times
@@ -57,12 +67,8 @@ def _convolved_sizes(x: Tensor, weight: Tensor, window: _Window) -> Ints:
         require(not is_empty([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
         if window.transposed:
             is_valid = all(hint(added) < max(hints(pair)) for added, *pair in zip(extra, steps, dilation, strict=True))
-            require(is_valid or _runs_on_mkldnn(x), lambda: f"output_padding {extra} must be below stride or dilation")
+            require(is_valid, lambda: f"output_padding {extra} must be below stride or dilation")
     return [x.shape[0], produced, *counts]
-
-
-def _runs_on_mkldnn(x: Tensor) -> bool:
-    return False
 
 
 def _as_image(x: Tensor | Spec) -> Spec:
@@ -98,7 +104,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     if is_empty(x.shape):
         return STOCK
     require_same_dtype(x, weight, bias)
-    require_kernel_for(x, REALS)
+    is_general = options[3] or any(hint(each) != 1 for each in options[2])
+    require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)
     return STOCK if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
 
 
@@ -107,7 +114,9 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
     *window, wanted = options
     sizes = _convolved_sizes(x, weight, _Window(*window))
     memory_format = _memory_format(x, weight)
-    if is_empty(x.shape) or memory_format is None:
+    if is_empty(x.shape):
+        return masked((like(x), like(weight), new(sizes[1:2], weight.dtype)), wanted)
+    if memory_format is None:
         return STOCK
     require_sizes(grad, sizes, "the gradient")
     require_same_dtype(x, weight, grad)

@@ -47,22 +47,21 @@ def to_copy(x: Tensor, dtype: Any, layout: Any, device: Any, pinned: bool, non_b
     return STOCK if pinned else _like_in(x, dtype, memory_format)
 
 
-def _register_like(name: str, check: Callable[..., None] = lambda dtype, *args: None) -> None:
+def _register_like(name: str, check: Callable[..., None] = lambda *args: None) -> None:
     """These end in dtype, layout, device, pin_memory and memory_format; their out= forms in memory_format alone."""
 
     def into_given(x: Tensor, *args: Any) -> Spec:
-        check(x.dtype, *args[:-1])
         return _like_in(x, None, args[-1])
 
     def rule(x: Tensor, *args: Any) -> Spec:
         *leading, dtype, _, _, pinned, memory_format = args
-        check(dtype or x.dtype, *leading)
+        check(x, dtype or x.dtype, *leading)
         return STOCK if pinned else _like_in(x, dtype, memory_format)
 
-    kernel(name, out=Out(rule=into_given))(rule)
+    kernel(name, out=Out(rule=into_given, sets_dtype=True))(rule)
 
 
-def _require_range(dtype: torch.dtype, *args: Any) -> None:
+def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
     require_kernel_for(dtype, REALS | BOOL)
     limits = [each for each in args if type(each) is int]
     if limits:
@@ -72,9 +71,9 @@ def _require_range(dtype: torch.dtype, *args: Any) -> None:
 
 for _name in ("empty_like", "zeros_like", "ones_like"):
     _register_like(_name)
-_register_like("full_like", lambda dtype, value: require_fill(value, dtype))
+_register_like("full_like", lambda x, dtype, value: require_fill(value, dtype))
 for _name in ("rand_like", "randn_like", "rand_like.generator", "randn_like.generator"):
-    _register_like(_name, lambda dtype, *generator: require_kernel_for(dtype, INEXACT))
+    _register_like(_name, lambda x, dtype, *generator: None if is_empty(x.shape) else require_kernel_for(dtype, INEXACT))
 for _name in ("default", "Tensor", "low_dtype", "generator", "Tensor_generator", "low_generator_dtype"):
     _register_like(f"randint_like.{_name}", _require_range)
 
@@ -83,7 +82,7 @@ for _name in ("default", "Tensor", "low_dtype", "generator", "Tensor_generator",
 def fill(x: Tensor, value: Any) -> Spec:
     if isinstance(value, Tensor):
         require_ndim(value, [0], "value")
-    elif not is_empty(x.shape):
+    else:
         require_fill(value, x.dtype)
     return like(x)
 
@@ -101,8 +100,7 @@ def _sized(sizes: Ints, dtype: torch.dtype, pinned: bool | None) -> Spec:
 @kernel("full", out=None)
 def full(sizes: Ints, value: _Scalar, dtype: Any, layout: Any, device: Any, pinned: bool | None) -> Spec:
     dtype = dtype or dtype_of_number(value)
-    if not is_empty(sizes):
-        require_fill(value, dtype)
+    require_fill(value, dtype)
     return _sized(sizes, dtype, pinned)
 
 
@@ -111,14 +109,20 @@ def full_out(sizes: Ints, value: _Scalar, *, out: Sequence[Tensor]) -> Any:
     return into(out[0], full(sizes, value, out[0].dtype, None, None, None))
 
 
-@kernel("new_full", out=Out(rule=lambda x, sizes, value: full(sizes, value, x.dtype, None, None, None)))
+@kernel("new_full", out=None)
 def new_full(x: Tensor, sizes: Ints, value: _Scalar, dtype: Any, *options: Any) -> Spec:
+    require_fill(value, dtype or x.dtype)
     return full(sizes, value, dtype or x.dtype, *options)
+
+
+@kernel("new_full.out")
+def new_full_out(x: Tensor, sizes: Ints, value: _Scalar, *, out: Sequence[Tensor]) -> Any:
+    return full_out(sizes, value, out=out)
 
 
 @kernel("new_empty.out", "new_zeros.out", "new_ones.out", "new_empty_strided.out")
 def new_out(x: Tensor, sizes: Ints, *strides: Ints, out: Sequence[Tensor]) -> Any:
-    return into(out[0], _sized(sizes, x.dtype, None))
+    return into(out[0], _sized(sizes, out[0].dtype, None))
 
 
 @kernel("scalar_tensor", out=None)

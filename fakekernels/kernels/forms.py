@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fakekernels.kernels.dtypes import can_cast
 from fakekernels.kernels.require import insist, require, require_apart, require_writable, shape
-from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, WithEffects, new, spec_of
+from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, View, WithEffects, is_contiguous, new, spec_of
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import all_same, hints, is_empty, is_unbacked, surely
 from fakekernels.schemas import is_generated
@@ -24,16 +24,22 @@ class Out(NamedTuple):
     contiguous: bool = False  # A resized tensor becomes contiguous, instead of taking the kernel's own layout.
     casts: bool = False  # Its dtype may be any that the result can be cast to.
     apart: bool = False  # It may not overlap an input at all.
+    restrides: bool = False  # It is laid out anew even if its sizes fit.
+    must_be_contiguous: bool = False
+    sets_dtype: bool = False  # The result takes the out tensor's dtype, whatever that is.
     restrides_empty: tuple[int, ...] = ()  # Those that, having no elements, are laid out anew even if they fit.
     rule: Function | None = None  # For a form that lays out its result otherwise than the functional one.
     iterates: bool = False  # TensorIterator writes it: it may be an input, but not overlap one in part.
 
 
-def into(target: Tensor, result: Spec | Tensor, policy: Out = Out(), position: int = 0) -> Tensor | Resized:
-    spec = spec_of(result)
-    is_allowed = can_cast(spec.dtype, target.dtype) if policy.casts else spec.dtype == target.dtype
+def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), position: int = 0) -> Tensor | Resized:
+    spec = Spec(result.sizes, result.strides, result.base.dtype) if isinstance(result, View) else spec_of(result)
+    is_allowed = policy.sets_dtype or (can_cast(spec.dtype, target.dtype) if policy.casts else spec.dtype == target.dtype)
     require(is_allowed, lambda: f"a result of dtype {spec.dtype} cannot go into an out tensor of {target.dtype}")
-    if surely(all_same(target.shape, spec.sizes)) and not (position in policy.restrides_empty and is_empty(spec.sizes)):
+    restrides = policy.restrides or (position in policy.restrides_empty and is_empty(spec.sizes))
+    if not restrides and surely(all_same(target.shape, spec.sizes)):
+        is_usable = not policy.must_be_contiguous or is_contiguous(target)
+        require(is_usable, lambda: f"the out tensor must be contiguous, got strides {target.stride()}")
         return target
     if any(map(is_unbacked, spec.sizes)) and target.ndim == len(spec.sizes) and not _is_plain(target):
         # Resizing a tensor that has elements is deprecated, so it is taken to fit the size that data decides.
@@ -59,16 +65,13 @@ def _check_memory(target: Tensor, inputs: Sequence[Any], policy: Out) -> None:
         require_apart(target, *inputs, may_coincide=policy.iterates)
 
 
-# The forms that torch generates call the functional one and copy its result.
-_GENERATED = Out(contiguous=True)
-
-
 def out_form(op: str, function: Function, declared: Out) -> Function:
     def rule(*args: Any, out: Sequence[Tensor]) -> Any:
-        policy = _GENERATED if is_generated(op) else declared
+        # The forms that torch generates call the functional one and copy its result.
+        policy = Out(contiguous=True, sets_dtype=declared.sets_dtype) if is_generated(op) else declared
 
         def finish(result: Any) -> Any:
-            if isinstance(result, (Spec, Tensor)):
+            if isinstance(result, (Spec, View, Tensor)):
                 return into(out[0], result, policy)
             if isinstance(out[0], list):
                 return WithEffects(None, [into(target, spec, policy) for target, spec in zip(out[0], result, strict=True)])

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import FLOATS
+from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS
 from fakekernels.kernels.require import (
     require,
     require_kernel_for,
@@ -21,9 +21,10 @@ from fakekernels.kernels.require import (
     require_sizes,
 )
 from fakekernels.kernels.spec import Spec, new
-from fakekernels.layouts.symbolic import Int, Ints, same
+from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
 
 _Range = Sequence[float] | None
+_GIVEN = (0.0, 1.0)  # Stands for the range of explicit edges.
 
 
 def _require_range(low: Any, high: Any) -> None:
@@ -33,7 +34,6 @@ def _require_range(low: Any, high: Any) -> None:
 
 
 def _require_points(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, weight_sizes: Ints | None) -> None:
-    require_kernel_for(x, FLOATS)
     require_same_dtype(x, weight)
     for count in counts:
         require(count > 0, lambda: f"needs at least one bin in each dim, got {list(counts)}")
@@ -47,6 +47,12 @@ def _require_points(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | No
         require_sizes(weight, weight_sizes, "weight")
 
 
+def _require_measurable(x: Tensor, limits: _Range) -> None:
+    """Without a range the kernel finds the extremes, which it can in fewer dtypes than it can count in."""
+    if limits is None and not is_empty(x.shape):
+        require_kernel_for(x, FULL_FLOATS)
+
+
 def _bin_count(x: Tensor, edges: Tensor) -> Int:
     require_ndim(edges, [1], "bins")
     require_same_dtype(x, edges)
@@ -55,19 +61,22 @@ def _bin_count(x: Tensor, edges: Tensor) -> Int:
 
 @kernel("histc")
 def histc(x: Tensor, count: int, low: Any, high: Any) -> Spec:
+    require_kernel_for(x, FLOATS)
     _require_points(x, [count], None if low == high else (low, high), None, None)
     return new([count], x.dtype)
 
 
 @kernel("histogram.bin_ct")
 def histogram(x: Tensor, count: Int, limits: _Range, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
+    _require_measurable(x, limits)
+    require_kernel_for(x, FLOATS)
     _require_points(x, [count], limits, weight, None)
     return new([count], x.dtype), new([count + 1], x.dtype)
 
 
 @kernel("histogram.bins_tensor")
 def histogram_between(x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
-    return histogram(x, _bin_count(x, edges), None, weight, density)
+    return histogram(x, _bin_count(x, edges), _GIVEN, weight, density)
 
 
 def _require_coordinates(x: Tensor, counts: Ints) -> None:
@@ -78,17 +87,20 @@ def _require_coordinates(x: Tensor, counts: Ints) -> None:
 @kernel("_histogramdd_from_bin_cts")
 def grid_histogram(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> Spec:
     _require_coordinates(x, counts)
+    _require_measurable(x, limits)
+    require_kernel_for(x, FLOATS)
     _require_points(x, counts, limits, weight, x.shape[:-1])
     return new(counts, x.dtype)
 
 
 @kernel("_histogramdd_from_bin_tensors")
 def grid_histogram_between(x: Tensor, edges: Sequence[Tensor], weight: Tensor | None, density: bool) -> Spec:
-    return grid_histogram(x, [_bin_count(x, each) for each in edges], None, weight, density)
+    return grid_histogram(x, [_bin_count(x, each) for each in edges], _GIVEN * len(edges), weight, density)
 
 
 @kernel("_histogramdd_bin_edges")
 def grid_edges(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> list[Spec]:
     _require_coordinates(x, counts)
+    _require_measurable(x, limits)
     _require_points(x, [count + 2 for count in counts], limits, None, None)
     return [new([count + 1], x.dtype) for count in counts]

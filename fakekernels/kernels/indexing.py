@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, INDICES, REALS, DTypes
+from fakekernels.kernels.dtypes import BOOL, INDICES, MODELLED, NUMBERS, REALS, DTypes, common_dtype
 from fakekernels.kernels.forms import Out
 from fakekernels.kernels.pointwise import iterate
 from fakekernels.kernels.require import (
@@ -78,6 +78,7 @@ def _has_mask(indices: _Indices) -> bool:
 @kernel("index.Tensor", out=Out(apart=True))
 def index(x: Tensor, indices: _Indices) -> Spec:
     if _has_mask(indices):
+        _select(x, indices, 1)
         return AS_FUNCTIONAL
     selection = _select(x, indices, 0)
     before, given, middle, after = selection
@@ -97,8 +98,10 @@ def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spe
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
     elif not any(index is not None and index.ndim == 0 and index.dtype in _MASKS for index in indices):
         selection = _select(x, indices, 1)
-        if not selection.before and len(selection.sizes) == 1 and values.ndim <= len(selection.after):
-            require_expandable(values.shape, selection.result_sizes(x), "values")
+        sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
+        if values.ndim >= -counted and is_identical(sizes[counted], 1):  # Data decides how many the mask selects.
+            sizes[counted] = values.shape[counted]
+        require_expandable(values.shape, sizes, "values")
     require_same_dtype(x, values)
     return like(x)
 
@@ -119,6 +122,7 @@ def _require_index_vector(index: Tensor, allowed: DTypes = INDICES) -> None:
 def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
     wrap_dim(dim, x.ndim)
     _require_index_vector(index, frozenset({torch.int64}))
+    require(x.is_complex() or not common_dtype([value]).is_complex, lambda: f"a complex value cannot fill {x.dtype}")
     _fill_with(value, x.dtype)
     return like(x)
 
@@ -158,6 +162,7 @@ def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed:
     require_same_dtype(x, source)
     require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
     require_numel(index, _size_along(source, dim), "index", IndexError)
+    require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
 
 
 @kernel("index_add", out=Out(apart=True))
@@ -218,6 +223,8 @@ def scatter_combining(x: Tensor, dim: int, index: Tensor, source: Any, reduction
 @kernel("scatter_reduce.two", out=Out(apart=True))
 def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
     require_choice(reduction, ("sum", "prod", "mean", "amax", "amin", "max", "min"), "reduce")
+    if not is_empty(index.shape):
+        require_kernel_for(x, {"sum": MODELLED, "prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL))
     return scatter(x, dim, index, source)
 
 

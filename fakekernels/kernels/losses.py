@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import COMPLEX, FLOATS, INEXACT, NUMBERS
+from fakekernels.kernels.dtypes import FLOATS, INEXACT, NUMBERS, REALS
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import (
     ITERATES,
@@ -38,6 +38,10 @@ def reduced(loss: Spec, reduction: int) -> Spec:
     return loss if reduction == NONE else new((), loss.dtype)
 
 
+def _reduced_if_known(loss: Spec, reduction: int) -> Spec:
+    return reduced(loss, reduction) if reduction in _REDUCTIONS else loss
+
+
 @kernel("mse_loss", out=Out(casts=True))
 def squared_error(x: Tensor, target: Tensor, reduction: int) -> Spec:
     require_choice(reduction, _REDUCTIONS, "reduction")
@@ -57,25 +61,21 @@ def _huber_into(x: Tensor, target: Tensor, reduction: int, delta: float) -> Spec
 
 @kernel("huber_loss", out=Out(casts=True, rule=_huber_into))
 def huber(x: Tensor, target: Tensor, reduction: int, delta: float) -> Spec:
-    return reduced(written_over(like(x), into_dtype(_huber_into(x, target, NONE, delta), x.dtype)), reduction)
+    return _reduced_if_known(written_over(like(x), into_dtype(_huber_into(x, target, NONE, delta), x.dtype)), reduction)
 
 
 def _gradient_into(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return uniform(x, target, grad, built_for=FLOATS)
+    return promoted(x, target, grad, built_for=REALS)
 
 
-@kernel("mse_loss_backward", "huber_loss_backward", out=ITERATES_UNCAST._replace(rule=_gradient_into))
+@kernel("mse_loss_backward", "smooth_l1_loss_backward", out=ITERATES._replace(rule=_gradient_into))
 def loss_backward(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return written_over(contiguous_like(x), _gradient_into(grad, x, target))
+    return written_over(contiguous_like(x), into_dtype(_gradient_into(grad, x, target), x.dtype))
 
 
-def _promoted_gradient_into(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return promoted(x, target, grad, built_for=NUMBERS - COMPLEX)
-
-
-@kernel("smooth_l1_loss_backward", out=ITERATES._replace(rule=_promoted_gradient_into))
-def smooth_l1_backward(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return written_over(contiguous_like(x), into_dtype(_promoted_gradient_into(grad, x, target), x.dtype))
+@kernel("huber_loss_backward", out=ITERATES_UNCAST._replace(rule=_gradient_into))
+def huber_backward(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
+    return written_over(contiguous_like(x), uniform(x, target, grad, built_for=FLOATS))
 
 
 @kernel("soft_margin_loss")
@@ -83,7 +83,7 @@ def soft_margin(x: Tensor, target: Tensor, reduction: int) -> Spec:
     require_dtype(x, INEXACT)
     require_expandable(target.shape, x.shape, "the target")
     into_dtype(promoted(x, target), x.dtype)
-    return reduced(iterate([x], x.dtype), reduction)
+    return _reduced_if_known(iterate([x], x.dtype), reduction)
 
 
 @kernel("soft_margin_loss_backward", out=Out(casts=True))
@@ -112,7 +112,7 @@ def _squeezed(x: Tensor) -> Ints:
 @kernel("binary_cross_entropy", out=None)
 def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Spec:
     _require_probabilities(x, weight, target)
-    return reduced(like(x), reduction)
+    return _reduced_if_known(like(x), reduction)
 
 
 @kernel("binary_cross_entropy_backward", out=None)

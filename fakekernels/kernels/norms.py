@@ -16,7 +16,6 @@ from fakekernels.kernels.require import (
     require,
     require_dtype,
     require_kernel_for,
-    require_length,
     require_numel,
     require_same_dtype,
     require_sizes,
@@ -58,9 +57,9 @@ def layer_norm_backward(
     grad: Tensor, x: Tensor, normalized: Ints, mean: Tensor, rstd: Tensor, weight: Maybe, bias: Maybe, wanted: Sequence[bool]
 ) -> tuple[Spec | None, ...]:
     _leading_sizes(x, normalized, weight, bias)
-    require_kernel_for(x, FLOATS)
-    require_same_dtype(x, grad)
-    require_length(wanted, [3], "output_mask")
+    if not is_empty(x.shape):
+        require_same_dtype(x, grad)
+        parameter_dtype(x, mean, rstd, weight, bias if wanted[2] else None)
     sources = [each if is_wanted else None for each, is_wanted in zip((x, weight, bias), wanted, strict=True)]
     is_given = sum(each is not None for each in sources) == sum(wanted)
     require(is_given, lambda: "cannot give the gradient of a weight or bias that is None")
@@ -141,10 +140,16 @@ def softmax(x: Tensor, dim: int, half_to_float: bool) -> Spec:
     return contiguous_like(x)
 
 
-@kernel("_softmax_backward_data", "_log_softmax_backward_data")
-def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
+@kernel("_log_softmax_backward_data")
+def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
     if input_dtype == torch.float16 and grad.dtype == torch.float32:
         return STOCK
     if not is_empty(output.shape):
         require_same_dtype(grad, output)
     return softmax(grad, dim, False)
+
+
+@kernel("_softmax_backward_data")
+def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
+    require_sizes(grad, output.shape, "the gradient")
+    return log_softmax_backward(grad, output, dim, input_dtype)

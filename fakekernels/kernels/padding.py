@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, NUMBERS
+from fakekernels.kernels.forms import Out
 from fakekernels.kernels.require import (
     insist,
     require,
@@ -19,9 +20,16 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, formatted, like, suggested_format, suggested_like
+from fakekernels.kernels.spec import (
+    STOCK,
+    Spec,
+    formatted,
+    like,
+    new,
+    suggested_format,
+    suggested_like,
+)
 from fakekernels.kernels.windows import require_batch_of
-from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked, surely
 
 
@@ -64,25 +72,24 @@ def _register(mode: str, ndim: int) -> None:
     reflects = mode == "reflection"
 
     def layout(x: Tensor, sizes: Ints) -> Spec:
-        return contiguous_like(x)._replace(sizes=sizes, strides=dense.row_major(sizes)) if ndim == 1 else suggested_like(x, sizes)
+        return new(sizes, x.dtype) if ndim == 1 else suggested_like(x, sizes)
 
+    @kernel(f"{mode}_pad{ndim}d", out=Out(restrides=ndim > 1))
     def forward(x: Tensor, padding: Ints) -> Spec:
         sizes = _edge_padded(x, padding, ndim, reflects)
-        if not is_empty(x.shape):
+        if not (reflects and ndim == 3 and is_empty(x.shape)):
             require_kernel_for(x, NUMBERS)
         return layout(x, sizes)
 
+    @kernel(f"{mode}_pad{ndim}d_backward", out=Out(restrides=ndim > 1))
     def backward(grad: Tensor, x: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
         require_ndim(x, (ndim + 1, ndim + 2))
         require_sizes(grad, _padded_sizes(x, padding), "the gradient")
+        require_same_dtype(x, grad)
         if not is_empty(x.shape):
             require_kernel_for(x, INEXACT)
-            require_same_dtype(x, grad)
         return layout(x, x.shape)
-
-    kernel(f"{mode}_pad{ndim}d")(forward)
-    kernel(f"{mode}_pad{ndim}d_backward")(backward)
 
 
 for _mode in ("reflection", "replication"):

@@ -157,12 +157,12 @@ def _unpooled_sizes(x: Tensor, indices: Tensor, sizes: Ints, ndim: int) -> Ints:
     return result
 
 
-@kernel("max_unpool2d")
+@kernel("max_unpool2d", out=Out(restrides=True))
 def unpool_2d(x: Tensor, indices: Tensor, sizes: Ints) -> Spec:
     return suggested_like(x, _unpooled_sizes(x, indices, sizes, 2))
 
 
-@kernel("max_unpool3d")
+@kernel("max_unpool3d", out=Out(must_be_contiguous=True))
 def unpool_3d(x: Tensor, indices: Tensor, sizes: Ints, steps: Ints, padding: Ints) -> Spec:
     require_length(steps, [3], "stride")
     require_length(padding, [3], "padding")

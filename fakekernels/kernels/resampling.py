@@ -20,7 +20,7 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, View, alias_of, contiguous_like, new, suggested_format, suggested_like
+from fakekernels.kernels.spec import Spec, View, alias_of, contiguous_like, like, new, suggested_format, suggested_like
 from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
 from fakekernels.layouts.symbolic import Int, Ints, is_empty, product, same
 
@@ -55,7 +55,7 @@ def _register_upsampler(name: str, ndim: int) -> None:
     def backward(grad: Tensor, new_sizes: Ints, sizes: Ints, *options: Any) -> Spec:
         require_sizes(grad, _upsampled_sizes(sizes, new_sizes, ndim), "the gradient")
         require_kernel_for(grad, FULL_FLOATS if name.endswith("_aa") else FLOATS)
-        follows_gradient = ndim > 1 and "cubic" not in name and "lanczos" not in name
+        follows_gradient = ndim > 1 and not any(part in name for part in ("cubic", "lanczos", "nearest3d", "exact3d"))
         return suggested_like(grad, sizes) if follows_gradient else new(sizes, grad.dtype)
 
 
@@ -90,6 +90,8 @@ def pixel_unshuffle(x: Tensor, factor: int) -> Spec:
     _require_factor(x, factor)
     *batch, channels, height, width = x.shape
     insist((height % factor == 0) & (width % factor == 0), lambda: f"{shape(x)} are no multiple of {factor}")
+    if is_empty(x.shape):
+        return like(x)
     return _as_images(x, [*batch, channels * factor**2, height // factor, width // factor])
 
 

@@ -51,7 +51,7 @@ def view(x: Tensor, sizes: Ints) -> View:
     sizes = _inferred(x, sizes)
     new_strides = view_strides(old_sizes, strides, sizes)
     if new_strides is None:
-        return STOCK  # Callers expect its very error.
+        raise RuntimeError(f"cannot view {shape(x)} with strides {strides} as {list(sizes)}; use reshape, which copies")
     return View(x, sizes, new_strides, x.storage_offset())
 
 

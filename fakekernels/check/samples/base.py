@@ -19,6 +19,16 @@ def sample(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Sample:
     return Sample(function, args, kwargs)
 
 
+def probe(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Sample:
+    """A sample that eager may accept or refuse."""
+    return Sample(function, args, kwargs, refused=None)
+
+
+def operators(names: str) -> list[Any]:
+    """Those of these aten operators that this torch has."""
+    return [getattr(torch.ops.aten, name) for name in names.split() if hasattr(torch.ops.aten, name)]
+
+
 class Maker:
     """Makes random tensors of the dtype and on the device under test."""
 
@@ -41,7 +51,8 @@ class Maker:
         return torch.tensor(values, dtype=dtype, device=self.device)
 
 
-FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+FLOAT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+EVERY_DTYPE = None
 LAPACK_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 OWN_SOURCES: dict[str, Callable[[str, torch.dtype], Iterator[Sample]]] = {}
 Generator = Callable[[Maker], Iterator[Sample]]
@@ -55,7 +66,9 @@ def source(
     def register(generate: Generator) -> Generator:
         def samples(device: str, dtype: torch.dtype) -> Iterator[Sample]:
             if (dtypes is None or dtype in dtypes) and (device == "cpu" or not cpu_only):
-                yield from generate(Maker(device, dtype))
+                # What eager is expected to do is stated for float32; in other dtypes it may lack a kernel.
+                for each in generate(Maker(device, dtype)):
+                    yield each if dtype == torch.float32 else each._replace(refused=None)
 
         OWN_SOURCES[name] = samples
         return generate
