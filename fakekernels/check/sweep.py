@@ -25,8 +25,8 @@ from fakekernels.check.pool import Steps, run_tasks, usable_cores
 from fakekernels.check.probes import PROBES
 from fakekernels.check.reach import aten_overloads
 from fakekernels.check.sources import Harvest, all_sources, harvest, seed_everything
-from fakekernels.check.undefined import is_undefined
-from fakekernels.check.variants import LAYOUTS, vary
+from fakekernels.check.undefined import is_rigid, is_undefined
+from fakekernels.check.variants import LAYOUTS, SHRUNK_TO, vary
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import disabled
 from fakekernels.registry import has_rule, matches_overload
@@ -133,10 +133,12 @@ def variants_of(cases: Sequence[Case], settings: Settings, rng: Random) -> Itera
     groups = [group for rank, group in by_rank.items() for _ in range(1 if rank < 2 else 3)]
     if not groups:
         return
-    for _, variant in itertools.product(range(settings.rounds), LAYOUTS):
+    op = cases[0].call.op
+    layouts = [name for name in LAYOUTS if not (name in SHRUNK_TO and is_rigid(op))]
+    for _, variant in itertools.product(range(settings.rounds), layouts):
         case = rng.choice(rng.choice(groups))
         yield case.varied(variant, vary(case.call, variant, rng))
-    if has_rule(cases[0].call.op):
+    if has_rule(op) and not is_rigid(op):
         for _, (name, probe) in itertools.product(range(settings.rounds), PROBES.items()):
             case = rng.choice(rng.choice(groups))
             yield case.varied(name, probe(case.call, rng))

@@ -16,6 +16,7 @@ from fakekernels.hooks.edits import replace_item
 from fakekernels.hooks.serve import Server
 from fakekernels.hooks.stock import stand_in
 from fakekernels.registry import Rule, dotted, qualified
+from fakekernels.schemas import find_overload
 
 
 class _FakesOnlyLibrary(torch.library.Library):
@@ -42,7 +43,9 @@ def register_rules(rules: Mapping[str, Rule], undo: ExitStack) -> None:
 
 def outrank_decompositions(rules: Mapping[str, Rule], undo: ExitStack) -> None:
     """The fake mode prefers a decomposition to a registered kernel, unless the operator is in `meta_table`."""
-    for op in list(decomposition_table):
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    composites = [find_overload(op) for op in rules if has_kernel(qualified(op), "CompositeImplicitAutograd")]
+    for op in [*decomposition_table, *composites]:
         if isinstance(op, OpOverload) and dotted(op._name) in rules and op not in meta_table:
             replace_item(meta_table, op, stand_in, undo)
             if hasattr(torch._C, "_fake_dispatch_register_meta"):  # The C++ fake mode keeps a copy of the keys.

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from fakekernels.hooks.allocate import realise
 from fakekernels.hooks.stock import FAKE_KEY, OurKernel, run_stock
 from fakekernels.kernels.dtypes import MODELLED
-from fakekernels.kernels.spec import STOCK, AfterStock
+from fakekernels.kernels.spec import STOCK, AfterStock, WithEffects
 from fakekernels.registry import Rule
 from fakekernels.schemas import find_overload
 
@@ -50,6 +51,8 @@ class Server(OurKernel):
         if type(result) is AfterStock:
             inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
             result = result.correct(stock(mode, find_overload(self.rule.base), args, inputs))
+        if type(result) is WithEffects and result.breaks_graph and _is_being_compiled():
+            raise UnsupportedOperatorException(self.op)
         return realise(mode, device, result)
 
     def _apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -64,6 +67,10 @@ class Server(OurKernel):
             if type(error) in _REFUSALS:
                 error.args = (f"{self.rule.op}: {error}",)
             raise
+
+
+def _is_being_compiled() -> bool:
+    return torch._guards.CompileContext.try_get() is not None
 
 
 def _default(parameter: torch.Argument) -> Any:

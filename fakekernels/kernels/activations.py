@@ -31,7 +31,6 @@ from fakekernels.kernels.require import (
     require_fits,
     require_kernel_for,
     require_min_ndim,
-    require_ndim,
     require_same_dtype,
     require_sizes,
     shape,
@@ -82,7 +81,7 @@ def gelu(x: Tensor, approximate: str) -> Spec:
 def gelu_backward(grad: Tensor, x: Tensor, approximate: str) -> Spec:
     _require_approximation(approximate)
     if approximate == "none" and x.dtype == torch.float32 and hint(x.numel()) > 1 and is_contiguous(x):
-        require_ndim(grad, [x.ndim], "the gradient")  # oneDNN serves these, and does not broadcast.
+        require_sizes(grad, x.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
     return promoted(grad, x, built_for=FLOATS) if grad.dtype == x.dtype else STOCK
 
 
@@ -193,7 +192,8 @@ def rrelu_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
 
 @kernel("rrelu_with_noise_functional")
 def rrelu_functional(x: Tensor, noise: Tensor, *args: Any) -> tuple[Spec, Spec]:
-    return rrelu(x, noise, *args), like(noise)
+    rrelu(x, noise, *args)
+    return like(x), like(noise)
 
 
 @kernel("rrelu_with_noise_backward")
@@ -221,3 +221,23 @@ def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Spec:
     require_same_dtype(x, grad)
     require_expandable(grad.shape, _half(x, dim).sizes, "the gradient")
     return contiguous_like(x)
+
+
+@kernel("glu_jvp")
+def glu_tangent(result: Tensor, x: Tensor, tangent: Tensor, dim: int) -> Spec:
+    require_same_dtype(result, x, tangent)
+    require_kernel_for(x, FULL_FLOATS)
+    return iterate([result, _half(x, dim), _half(tangent, dim)], x.dtype)
+
+
+@kernel("glu_backward_jvp")
+def glu_backward_tangent(
+    grad_x: Tensor, grad: Tensor, x: Tensor, grad_tangent: Tensor, tangent: Tensor, dim: int
+) -> Tensor:
+    """The kernel is a formula over public operators. Only the order of their operands decides the layout."""
+    (first, second), (first_tangent, second_tangent) = x.chunk(2, dim), tangent.chunk(2, dim)
+    gate, first_grad = second.sigmoid(), grad_x.narrow(dim, 0, grad.shape[dim])
+    gated, negated = first * gate, second_tangent - second_tangent * gate
+    first_result = grad_tangent * gate + first_grad * negated
+    second_result = first_result * (first - gated) + first_grad * (first_tangent - first_tangent * gate - gated * negated)
+    return torch.cat([first_result, second_result], dim)

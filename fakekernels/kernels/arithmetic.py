@@ -32,9 +32,8 @@ from fakekernels.kernels.dtypes import (
     real_part,
 )
 from fakekernels.kernels.forms import Out, into
-from fakekernels.kernels.pointwise import ITERATES, ITERATES_UNCAST, iterate, promoted, uniform
+from fakekernels.kernels.pointwise import ITERATES, ITERATES_UNCAST, iterate, promoted, uniform, written_over
 from fakekernels.kernels.require import (
-    broadcast,
     require,
     require_all_fit,
     require_dtype,
@@ -43,7 +42,7 @@ from fakekernels.kernels.require import (
     require_same_dtype,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, converted, like
-from fakekernels.layouts.symbolic import all_same, hint, hints, is_empty
+from fakekernels.layouts.symbolic import hint, is_empty
 
 _Scalar = Any
 
@@ -257,12 +256,21 @@ def frexp(x: Tensor) -> tuple[Spec, Spec]:
     return like(x), like(x, torch.int32)
 
 
-@kernel("ldexp.Tensor", out=ITERATES)
-def ldexp(x: Tensor, exponent: Tensor) -> Spec:
-    if x.dtype in FLOATS and exponent.dtype in INTS | BOOL:
+def _shifts_bits(x: Tensor, exponent: Tensor) -> bool:
+    return x.dtype in FLOATS and exponent.dtype in INTS | BOOL
+
+
+def _ldexp_into(x: Tensor, exponent: Tensor) -> Spec:
+    if _shifts_bits(x, exponent):
         require_kernel_for(exponent, INTS)
-        return like(x) if all_same(hints(x.shape), hints(broadcast(x.shape, exponent.shape))) else iterate([x, exponent], x.dtype)
+        return iterate([x, exponent], x.dtype)
     return promoted(x, power_of_number(2.0, exponent))
+
+
+@kernel("ldexp.Tensor", out=ITERATES._replace(rule=_ldexp_into))
+def ldexp(x: Tensor, exponent: Tensor) -> Spec:
+    result = _ldexp_into(x, exponent)
+    return written_over(like(x), result) if _shifts_bits(x, exponent) else result
 
 
 @kernel("isnan")

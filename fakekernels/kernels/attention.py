@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels.kernels.batch_norm import parameter_dtype
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, accumulator
 from fakekernels.kernels.require import (
     require,
     require_dtype,
+    require_expandable,
     require_kernel_for,
     require_ndim,
     require_same_dtype,
@@ -91,6 +93,7 @@ def multi_head_attention(
         require_sizes(each, query.shape, name)
     require_ndim(projection, [2], "proj_weight")
     require(same(projection.shape[1], width), lambda: f"proj_weight of {shape(projection)} does not fit {width}")
+    require_expandable(projection_bias.shape, projection.shape[:1], "proj_bias")
     if is_empty(query.shape):
         return like(query), None
     batch, length, _ = query.shape
@@ -103,4 +106,25 @@ def encoder_layer(x: Tensor, width: int, heads: int, packed: Tensor, packed_bias
     if is_empty(x.shape):
         return like(x)
     _require_projections(x, width, heads, packed, packed_bias)
+    projection, projection_bias, _, _, _, *norms, widening, widening_bias, narrowing, narrowing_bias, _, _ = args
+    for each in norms:
+        require_sizes(each, [width], "a layer norm's parameter")
+    require_ndim(widening, [2], "ffn_weight_1")
+    hidden = widening.shape[0]
+    layers = (projection, projection_bias, width, width), (widening, widening_bias, hidden, width)
+    for weight, bias, outputs, inputs in (*layers, (narrowing, narrowing_bias, width, hidden)):
+        require_sizes(weight, [outputs, inputs], "a weight")
+        require_expandable(bias.shape, [outputs], "a bias")
+        require_same_dtype(x, weight, bias)
+    parameter_dtype(x, *norms)
     return contiguous_like(x)
+
+
+@kernel("_transform_bias_rescale_qkv")
+def split_heads(packed: Tensor, bias: Tensor, heads: int) -> tuple[Tensor, ...]:
+    """Query, key and value share one buffer."""
+    require_ndim(packed, [3])
+    require_kernel_for(packed, FLOATS)
+    batch, length, width = packed.shape
+    require(heads > 0 and width % (3 * heads) == 0, lambda: f"{shape(packed)} cannot be split among {heads} heads")
+    return packed.new_empty(3, batch, heads, length, width // (3 * heads)).unbind()

@@ -16,13 +16,22 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_kernel_for,
     require_min_ndim,
-    require_ndim,
     require_numel,
     require_same_dtype,
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, formatted, is_contiguous, like, masked, new, nothing, suggested_format
+from fakekernels.kernels.spec import (
+    Spec,
+    formatted,
+    is_contiguous,
+    like,
+    masked,
+    new,
+    nothing,
+    spec_of,
+    suggested_format,
+)
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, is_empty
 
@@ -46,8 +55,14 @@ def _dense_format(x: Tensor) -> torch.memory_format | None:
     return dense.CHANNELS_LAST_FORMATS[x.ndim] if dense.is_channels_last(x.shape, x.stride()) else None
 
 
+def _require_vectors(*parameters: Maybe | Spec) -> None:
+    is_met = all(each is None or len(spec_of(each).sizes) == 1 for each in parameters)
+    require(is_met, lambda: "per-channel tensors need one dim")
+
+
 def _channels(x: Tensor, *parameters: Maybe) -> Int:
     require_min_ndim(x, 2, error=IndexError)
+    _require_vectors(*parameters)
     for parameter in parameters:
         require_numel(parameter, x.shape[1], "a per-channel tensor")
     return x.shape[1]
@@ -119,9 +134,7 @@ def batch_norm_backward(
 ) -> tuple[Spec | None, ...]:
     used = (saved_mean, saved_spread) if training else (mean, variance)
     channels = _channels(x, weight, *used)
-    for each in (weight, mean, variance, saved_mean, saved_spread):
-        if each is not None:
-            require_ndim(each, [1], "a per-channel tensor")
+    _require_vectors(mean, variance, saved_mean, saved_spread)
     dtype = parameter_dtype(x, weight, mean, variance, saved_mean, saved_spread)
     require_same_dtype(x, grad)
     require_sizes(grad, x.shape, "the gradient")

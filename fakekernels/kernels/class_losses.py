@@ -67,6 +67,8 @@ def nll(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore
 def nll_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
     _require_loss_gradient(grad, x, _per_sample_sizes(x, target, weight), reduction)
     require_numel(total, 1, "total_weight")
+    if reduction != NONE or x.ndim == 1:
+        require_same_dtype(x, total)
     return contiguous_like(x)
 
 
@@ -83,7 +85,7 @@ def nll_2d(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ign
     return reduced(new(_per_pixel_sizes(x, target, weight), x.dtype), reduction), new((), x.dtype)
 
 
-@kernel("nll_loss2d_backward", out=Out(rule=lambda *args: contiguous_like(args[1])))
+@kernel("nll_loss2d_backward", out=Out(contiguous=True, must_be_contiguous=True))
 def nll_2d_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
     _require_loss_gradient(grad, x, _per_pixel_sizes(x, target, weight), reduction)
     require_numel(total, 1, "total_weight")
@@ -184,7 +186,7 @@ def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tens
 def ctc_backward(
     grad: Tensor, scores: Tensor, targets: Tensor, steps: Any, lengths: Any, loss: Tensor, paths: Tensor, blank: int, _: bool
 ) -> Spec:
-    _require_sequences(scores, targets, (steps, lengths), blank)
+    _require_sequences(scores, targets, (), blank)
     require_same_dtype(scores, grad, loss, paths)
     for each in (grad, loss):
         require_ndim(each, [1], "the loss and its gradient")

@@ -34,7 +34,7 @@ from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, Ints, hint, hints, is_empty, same, times
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     steps: Ints
     padding: Ints
     dilation: Ints
@@ -43,7 +43,7 @@ class _Window(NamedTuple):
     groups: Int
 
 
-def _convolved_sizes(x: Tensor, weight: Tensor, window: _Window) -> Ints:
+def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
     ndim, groups = weight.ndim - 2, window.groups
     require(1 <= ndim <= 3, lambda: f"weight needs 3 to 5 dims, got {shape(weight)}")
     require_ndim(x, [weight.ndim])
@@ -97,7 +97,7 @@ def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_forma
 
 @kernel("convolution", cacheable=False)
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
-    sizes = _convolved_sizes(x, weight, _Window(*options))
+    sizes = convolved_sizes(x, weight, Window(*options))
     if bias is not None:
         require_sizes(bias, sizes[1:2], "bias")
     memory_format = _memory_format(x, weight)
@@ -111,8 +111,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
 
 @kernel("convolution_backward", cacheable=False)
 def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
-    *window, wanted = options
-    sizes = _convolved_sizes(x, weight, _Window(*window))
+    window, wanted = Window(*options[:-1]), options[-1]
+    sizes = convolved_sizes(x, weight, window)
+    require(window.transposed or not any(window.output_padding), lambda: "output_padding needs a transposed convolution")
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
         return masked((like(x), like(weight), new(sizes[1:2], weight.dtype)), wanted)

@@ -49,6 +49,7 @@ def kernel(
     devices: frozenset[str] = CPU,
     out: Out | None = Out(),
     in_place: bool = True,
+    functional: bool = True,
     cacheable: bool = True,
 ) -> Callable[[Decorated], Decorated]:
     """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
@@ -60,7 +61,7 @@ def kernel(
         for name in ops:
             op = registry.dotted(name if "::" in name else f"aten::{name}")
             packet, _, overload = op.rpartition(".")
-            if _runs_a_kernel(op):
+            if functional and _runs_a_kernel(op):
                 registry.add(Rule(op, function, devices, op, cacheable))
             if out and (form := _out_overload(packet, overload, out)):
                 registry.add(Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable))

@@ -23,7 +23,7 @@ from fakekernels.kernels.require import (
 from fakekernels.kernels.sampling import require_random_range
 from fakekernels.kernels.spec import STOCK, Spec, formatted, like, new
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, equals, is_empty
+from fakekernels.layouts.symbolic import Ints, all_same, equals, is_empty, surely
 
 _Scalar = Any
 _Format = torch.memory_format | None
@@ -63,6 +63,8 @@ def _register_like(name: str, check: Callable[..., None] = lambda *args: None) -
 
 def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
     require_kernel_for(dtype, REALS | BOOL)
+    if isinstance(args[0], Tensor):
+        require_ndim(args[0], [0], "high")
     limits = [each for each in args if type(each) is int]
     if limits:
         low, high = limits if len(limits) == 2 else (0, *limits)
@@ -149,3 +151,10 @@ def linspace(start: _Scalar, end: _Scalar, steps: int, dtype: Any, layout: Any, 
 def linspace_out(start: _Scalar, end: _Scalar, steps: int, *, out: Sequence[Tensor]) -> Any:
     result = linspace(start, end, steps, out[0].dtype, None, None, None)
     return out[0] if equals(out[0].numel(), steps) else into(out[0], result)
+
+
+@kernel("resize_as", in_place=False)
+def resize_as(x: Tensor, template: Tensor, memory_format: _Format) -> Spec:
+    if memory_format is not None:
+        return STOCK
+    return like(x) if surely(all_same(x.shape, template.shape)) else new(template.shape, x.dtype)

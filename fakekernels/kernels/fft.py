@@ -124,7 +124,7 @@ def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: 
     sizes, dtype = with_size(x.shape, last, length), real_part(x.dtype)
     if library is FFT.POCKETFFT or is_empty(x.shape):
         return new(sizes, dtype)
-    fits = (x.shape[last] == length // 2 + 1) | (x.shape[last] == length)
+    fits = x.shape[last] >= length // 2 + 1
     require(fits & (length > 0), lambda: f"an output length of {length} does not fit dim {last} of {shape(x)}")
     if library is FFT.CUFFT and _cufft_goes_direct(dims):
         return _one_pass(new(x.shape, x.dtype), dims, sizes, dtype)

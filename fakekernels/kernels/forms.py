@@ -73,8 +73,10 @@ def out_form(op: str, function: Function, declared: Out) -> Function:
         def finish(result: Any) -> Any:
             if isinstance(result, (Spec, View, Tensor)):
                 return into(out[0], result, policy)
-            if isinstance(out[0], list):
-                return WithEffects(None, [into(target, spec, policy) for target, spec in zip(out[0], result, strict=True)])
+            if isinstance(out[0], list):  # These forms return nothing. The rule gives one list or several.
+                lists = [result] if len(out) == 1 and isinstance(result, list) else result
+                pairs = (pair for both in zip(out, lists, strict=False) for pair in zip(*both, strict=True))
+                return WithEffects(None, [into(target, spec, policy) for target, spec in pairs])
             rows = enumerate(zip(out, result, strict=True))
             return tuple(target if spec is None else into(target, spec, policy, at) for at, (target, spec) in rows)
 

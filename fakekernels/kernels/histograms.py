@@ -12,6 +12,7 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS
 from fakekernels.kernels.require import (
     require,
+    require_all_fit,
     require_kernel_for,
     require_length,
     require_min_ndim,
@@ -62,6 +63,7 @@ def _bin_count(x: Tensor, edges: Tensor) -> Int:
 @kernel("histc")
 def histc(x: Tensor, count: int, low: Any, high: Any) -> Spec:
     require_kernel_for(x, FLOATS)
+    require_all_fit((low, high), x.dtype)
     _require_points(x, [count], None if low == high else (low, high), None, None)
     return new([count], x.dtype)
 

@@ -79,8 +79,13 @@ def _has_mask(indices: _Indices) -> bool:
 def index(x: Tensor, indices: _Indices) -> Spec:
     if _has_mask(indices):
         _select(x, indices, 1)
+        if any(each is not None and each.dtype in _MASKS and is_empty(each.shape) for each in indices):
+            return _indexed(x, _select(x, indices, 0))
         return AS_FUNCTIONAL
-    selection = _select(x, indices, 0)
+    return _indexed(x, _select(x, indices, 0))
+
+
+def _indexed(x: Tensor, selection: _Selection) -> Spec:
     before, given, middle, after = selection
     strides = [*(x.stride(dim) for dim in before), *[0] * len(middle), *(x.stride(dim) for dim in after)]
     operands = [Spec(selection.result_sizes(x), strides, x.dtype)]
@@ -124,6 +129,7 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
     _require_index_vector(index, frozenset({torch.int64}))
     require(x.is_complex() or not common_dtype([value]).is_complex, lambda: f"a complex value cannot fill {x.dtype}")
     _fill_with(value, x.dtype)
+    require(is_empty(index.shape) or x.ndim != 1 or not is_empty(x.shape), lambda: "cannot index into an empty vector")
     return like(x)
 
 
@@ -162,7 +168,7 @@ def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed:
     require_same_dtype(x, source)
     require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
     require_numel(index, _size_along(source, dim), "index", IndexError)
-    require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
+    require(is_empty(source.shape) or not is_empty(x.shape), lambda: f"dim {dim} of {shape(x)} is empty")
 
 
 @kernel("index_add", out=Out(apart=True))
@@ -176,8 +182,32 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) ->
 def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
     require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
     _require_slices(x, dim, index, source)
-    require_kernel_for(x, REALS)
+    require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
+    if x.ndim <= 1 or reduction == "mean":
+        require_kernel_for(x, REALS)
     return contiguous_like(x)
+
+
+@kernel("index_copy", out=Out(apart=True))
+def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
+    if x.ndim and source.ndim:
+        _require_slices(x, dim, index, source, frozenset({torch.int64}))
+        return contiguous_like(x)
+    return AS_FUNCTIONAL
+
+
+@kernel("isin.Tensor_Scalar")
+def is_in(x: Tensor, value: Any, unique: bool, invert: bool) -> Spec:
+    require_dtype(x, REALS)
+    return contiguous_like(x, torch.bool)
+
+
+@kernel("bucketize.Tensor")
+def bucketize(x: Tensor, boundaries: Tensor, as_int32: bool, right: bool) -> Spec:
+    require_ndim(boundaries, [1], "boundaries")
+    if not is_empty(x.shape):
+        require_kernel_for(common_dtype((x, boundaries)), REALS)
+    return contiguous_like(x, torch.int32 if as_int32 else torch.int64)
 
 
 def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import FLOATS, INEXACT, NUMBERS, REALS
+from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, INEXACT, NUMBERS, REALS
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import (
     ITERATES,
@@ -20,15 +20,18 @@ from fakekernels.kernels.pointwise import (
     written_over,
 )
 from fakekernels.kernels.require import (
+    broadcast,
     require,
     require_choice,
     require_dtype,
     require_expandable,
     require_kernel_for,
+    require_min_ndim,
     require_same_dtype,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, like, new
-from fakekernels.layouts.symbolic import Ints, hint
+from fakekernels.kernels.spec import Spec, contiguous_like, like, made_contiguous, new
+from fakekernels.layouts.iterator import expanded_strides
+from fakekernels.layouts.symbolic import Ints, hint, hints, is_empty
 
 NONE = 0
 _REDUCTIONS = (NONE, 1, 2)
@@ -140,3 +143,28 @@ def binary_cross_entropy_out(x: Tensor, target: Tensor, weight: Any, reduction: 
 def binary_cross_entropy_backward_out(grad: Tensor, x: Tensor, target: Tensor, *options: Any, out: Sequence[Tensor]) -> Any:
     binary_cross_entropy_backward(grad, x, target, *options)
     return _through_squeezed_view(out[0], x, options[0])
+
+
+@kernel("binary_cross_entropy_with_logits")
+def cross_entropy_of_logits(x: Tensor, target: Tensor, weight: Any, positive_weight: Any, reduction: int) -> Spec:
+    require_kernel_for(x, FLOATS)
+    loss = promoted(1, target, built_for=NUMBERS)
+    for factor in (x, weight, positive_weight):
+        if factor is not None:
+            require_expandable(factor.shape, (x if factor is positive_weight else target).shape, "a factor")
+            into_dtype(promoted(loss, factor), loss.dtype)
+    return _reduced_if_known(loss, reduction)
+
+
+@kernel("_cdist_backward")
+def distance_backward(grad: Tensor, points: Tensor, others: Tensor, power: float, distances: Tensor) -> Spec:
+    for each in (points, others):
+        require_min_ndim(each, 2, error=IndexError)
+    batch = broadcast(points.shape[:-2], others.shape[:-2])
+    if is_empty([*batch, *points.shape[-2:], others.shape[-2]]):
+        sizes = [*batch, *points.shape[-2:]]
+        expanded = Spec(sizes, expanded_strides(points.shape, points.stride(), sizes), points.dtype)
+        return like(made_contiguous(expanded if hints(sizes) != hints(points.shape) else points))
+    require_kernel_for(points, FULL_FLOATS)
+    require_same_dtype(points, grad, others, distances)
+    return new([*batch, *points.shape[-2:]], points.dtype)

@@ -10,12 +10,14 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.batch_norm import Maybe, parameter_dtype
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import FLOATS, accumulator
+from fakekernels.kernels.dtypes import BOOL, FLOATS, accumulator
 from fakekernels.kernels.require import (
     insist,
     require,
+    require_choice,
     require_dtype,
     require_kernel_for,
+    require_min_ndim,
     require_numel,
     require_same_dtype,
     require_sizes,
@@ -27,6 +29,8 @@ from fakekernels.kernels.spec import (
     Spec,
     contiguous_like,
     is_contiguous,
+    like,
+    made_contiguous,
     masked,
     new,
     suggested_format,
@@ -116,6 +120,7 @@ def group_norm_backward(
 
 @kernel("_weight_norm_interface")
 def weight_norm(direction: Tensor, gain: Tensor, dim: int) -> tuple[Spec, ...]:
+    require_min_ndim(direction, 1, error=IndexError)
     require(dim in (0, direction.ndim - 1), lambda: f"dim must be the first or the last, got {dim}")
     require_kernel_for(direction, FLOATS)
     require_same_dtype(direction, gain)
@@ -153,3 +158,21 @@ def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: to
 def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
     require_sizes(grad, output.shape, "the gradient")
     return log_softmax_backward(grad, output, dim, input_dtype)
+
+
+@kernel("_masked_softmax")
+def masked_softmax(x: Tensor, mask: Tensor, dim: int | None, mask_type: int | None) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    require_choice(mask_type, (0, 1, 2), "mask_type")
+    if mask_type == 2 or x.ndim != 4 or mask.ndim != 2:
+        require_sizes(mask, x.shape, "mask")
+    wrap_dim(dim or 0, x.ndim)
+    require_kernel_for(x, FLOATS)
+    return like(x)
+
+
+@kernel("_masked_softmax_backward")
+def masked_softmax_backward(grad: Tensor, output: Tensor, mask: Tensor, dim: int | None) -> Spec:
+    masked_softmax(grad, mask, dim, 2)
+    require_same_dtype(grad, output)
+    return like(made_contiguous(grad) if grad.ndim else new([1], grad.dtype))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, NUMBERS
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     insist,
     require,
@@ -74,20 +75,27 @@ def _register(mode: str, ndim: int) -> None:
     def layout(x: Tensor, sizes: Ints) -> Spec:
         return new(sizes, x.dtype) if ndim == 1 else suggested_like(x, sizes)
 
-    @kernel(f"{mode}_pad{ndim}d", out=Out(restrides=ndim > 1))
+    @kernel(f"{mode}_pad{ndim}d", out=None)
     def forward(x: Tensor, padding: Ints) -> Spec:
         sizes = _edge_padded(x, padding, ndim, reflects)
         if not (reflects and ndim == 3 and is_empty(x.shape)):
             require_kernel_for(x, NUMBERS)
         return layout(x, sizes)
 
+    @kernel(f"{mode}_pad{ndim}d.out")
+    def forward_out(x: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Any:
+        keeps_strides = ndim == 1 or (reflects and x.ndim == 3) or (reflects and ndim == 3 and is_empty(x.shape))
+        return into(out[0], forward(x, padding), Out(restrides=not keeps_strides))
+
     @kernel(f"{mode}_pad{ndim}d_backward", out=Out(restrides=ndim > 1))
     def backward(grad: Tensor, x: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
         require_ndim(x, (ndim + 1, ndim + 2))
+        if ndim == 3 and not reflects:
+            require_batch_of(x, ndim)
         require_sizes(grad, _padded_sizes(x, padding), "the gradient")
         require_same_dtype(x, grad)
-        if not is_empty(x.shape):
+        if (reflects and ndim == 2) or not is_empty(x.shape):
             require_kernel_for(x, INEXACT)
         return layout(x, x.shape)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, REALS
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     require,
     require_dtype,
@@ -21,31 +23,48 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, formatted, new, suggested_format, suggested_like
+from fakekernels.kernels.spec import (
+    Spec,
+    contiguous_like,
+    is_contiguous,
+    new,
+    spec_of,
+    suggested_format,
+    suggested_like,
+)
 from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
+from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Ints, all_same, is_empty
 
-_POOLED = FLOATS | {torch.int64}
+
+def _window(ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints) -> tuple[Ints, Ints, Ints]:
+    """Its span, step and padding in each dim."""
+    widths, padding = per_dim(widths, ndim, "kernel_size", 1), per_dim(padding, ndim, "padding", 0)
+    for amount, width in zip(padding, widths, strict=True):
+        require(amount <= width // 2, lambda: f"padding {padding} may be at most half of kernel_size {widths}")
+    spans = list(map(window_span, widths, per_dim(dilation, ndim, "dilation", 1)))
+    return spans, per_dim(steps or widths, ndim, "stride", 1), padding
 
 
 def _pooled_sizes(x: Tensor, ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints, ceil: bool) -> Ints:
     require_batch_of(x, ndim)
-    widths = per_dim(widths, ndim, "kernel_size", 1)
-    steps, padding = per_dim(steps or widths, ndim, "stride", 1), per_dim(padding, ndim, "padding", 0)
-    spans = list(map(window_span, widths, per_dim(dilation, ndim, "dilation", 1)))
-    for amount, width in zip(padding, widths, strict=True):
-        require(amount <= width // 2, lambda: f"padding {padding} may be at most half of kernel_size {widths}")
+    spans, steps, padding = _window(ndim, widths, steps, padding, dilation)
     counts = [window_count(*each, ceil) for each in zip(x.shape[-ndim:], spans, steps, padding, strict=True)]
     require_windows(counts, x)
     return [*x.shape[:-ndim], *counts]
 
 
-def _image_format(x: Tensor, ndim: int) -> torch.memory_format:
-    """The suggested format; but four dims that are one volume cannot be channels-last images."""
-    memory_format = suggested_format(x)
-    is_misread = ndim == 3 and memory_format == torch.channels_last
+def _has_channels_innermost(x: Tensor) -> bool:
+    """Whether an unbatched volume would be channels_last_3d, given a batch dim."""
+    return x.ndim == 4 and not is_contiguous(x) and dense.is_channels_last([1, *x.shape], [1, *x.stride()])
+
+
+def _pooled_like(x: Tensor, sizes: Ints, ndim: int) -> Spec:
+    if ndim == 3 and _has_channels_innermost(x):
+        return Spec(sizes, dense.in_order(sizes, (1, 2, 3, 0), zero_counts=True), x.dtype)
+    is_misread = ndim == 3 and suggested_format(x) == torch.channels_last
     require(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
-    return memory_format
+    return suggested_like(x, sizes)
 
 
 def _with_indices(values: Spec) -> tuple[Spec, Spec]:
@@ -60,18 +79,43 @@ def _require_gradient(grad: Tensor, x: Tensor, sizes: Ints, indices: Tensor | No
         require_dtype(indices, {torch.int64}, "indices")
 
 
-def _register_max_pool(ndim: int) -> None:
-    @kernel(f"max_pool{ndim}d_with_indices")
-    def forward(x: Tensor, *window: Any) -> tuple[Spec, Spec]:
-        require_kernel_for(x, REALS)
-        return _with_indices(formatted(_pooled_sizes(x, ndim, *window), x.dtype, _image_format(x, ndim)))
+def _max_pool(ndim: int, x: Tensor, *window: Any) -> tuple[Spec, Spec]:
+    require_kernel_for(x, REALS)
+    return _with_indices(_pooled_like(x, _pooled_sizes(x, ndim, *window), ndim))
 
-    @kernel(f"max_pool{ndim}d_with_indices_backward")
-    def backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
-        *window, indices = args
-        require_kernel_for(x, FLOATS)
-        _require_gradient(grad, x, _pooled_sizes(x, ndim, *window), indices)
-        return formatted(x.shape, x.dtype, _image_format(x, ndim))
+
+kernel("max_pool2d_with_indices")(functools.partial(_max_pool, 2))
+kernel("max_pool3d_with_indices", out=None)(functools.partial(_max_pool, 3))
+
+
+@kernel("max_pool3d_with_indices.out")
+def max_pool_3d_out(x: Tensor, *window: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    policy = Out(restrides=x.ndim == 5 or _has_channels_innermost(x))
+    return tuple(into(target, spec, policy) for target, spec in zip(out, _max_pool(3, x, *window), strict=True))
+
+
+@kernel("max_pool2d_with_indices_backward")
+def max_pool_2d_backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
+    *window, indices = args
+    require_kernel_for(x, FLOATS)
+    _require_gradient(grad, x, _pooled_sizes(x, 2, *window), indices)
+    return suggested_like(x)
+
+
+@kernel("max_pool3d_with_indices_backward", out=Out(restrides=True))
+def max_pool_3d_backward(
+    grad: Tensor, x: Tensor, widths: Ints, steps: Ints, padding: Ints, dilation: Ints, ceil: bool, indices: Tensor
+) -> Spec:
+    """The kernel takes the number of windows from the gradient."""
+    require_batch_of(x, 3)
+    _window(3, widths, steps, padding, dilation)
+    require_kernel_for(x, FLOATS)
+    require_batch_of(grad, 3, "the gradient")
+    _require_gradient(grad, x, [*x.shape[:-3], *grad.shape[-3:]], indices)
+    if _has_channels_innermost(grad):
+        return _pooled_like(grad, x.shape, 3)
+    _pooled_like(grad, grad.shape, 3)
+    return suggested_like(x)
 
 
 def _adapted_sizes(x: Tensor, sizes: Ints, ndim: int) -> Ints:
@@ -97,6 +141,21 @@ def adaptive_average_3d(x: Tensor, sizes: Ints) -> Spec:
     return new(_adapted_sizes(x, sizes, 3), x.dtype)
 
 
+@kernel("adaptive_avg_pool2d.out")
+def adaptive_average_2d_out(x: Tensor, sizes: Ints, *, out: Sequence[Tensor]) -> Any:
+    return into(out[0], adaptive_average_2d(x, sizes), Out(restrides=x.ndim == 4))
+
+
+@kernel("adaptive_avg_pool3d.out")
+def adaptive_average_3d_out(x: Tensor, sizes: Ints, *, out: Sequence[Tensor]) -> Any:
+    return into(out[0], adaptive_average_3d(x, sizes))
+
+
+@kernel("adaptive_avg_pool3d_backward.grad_input")
+def adaptive_average_3d_backward_out(grad: Tensor, x: Tensor, *, out: Sequence[Tensor]) -> Any:
+    return into(out[0], spec_of(torch.ops.aten._adaptive_avg_pool3d_backward(grad, x)), Out(contiguous=True))
+
+
 @kernel("adaptive_max_pool2d")
 def adaptive_max_2d(x: Tensor, sizes: Ints) -> tuple[Spec, Spec]:
     require_batch_of(x, 2)
@@ -106,7 +165,8 @@ def adaptive_max_2d(x: Tensor, sizes: Ints) -> tuple[Spec, Spec]:
 
 @kernel("adaptive_max_pool2d_backward")
 def adaptive_max_2d_backward(grad: Tensor, x: Tensor, indices: Tensor) -> Spec:
-    require_batch_of(grad, 2, "the gradient")
+    require_ndim(grad, (3, 4), "the gradient")
+    require(not is_empty(grad.shape[1:]), lambda: f"only the first dim of the gradient may be empty, got {shape(grad)}")
     require_kernel_for(x, FLOATS)
     _require_gradient(grad, x, [*x.shape[:-2], *grad.shape[-2:]], indices)
     return suggested_like(x)
@@ -116,13 +176,14 @@ def _register_fractional_pool(ndim: int) -> None:
     def pooled_sizes(x: Tensor, widths: Ints, counts: Ints) -> Ints:
         require_length(widths, [ndim], "kernel_size")
         require_length(counts, [ndim], "output_size")
-        require_batch_of(x, ndim)
+        require_ndim(x, (ndim + 1, ndim + 2))
         require_kernel_for(x, FLOATS)
         return [*x.shape[:-ndim], *counts]
 
     @kernel(f"fractional_max_pool{ndim}d", out=Out("output"))
     def forward(x: Tensor, widths: Ints, counts: Ints, samples: Tensor) -> tuple[Spec, Spec]:
         sizes = pooled_sizes(x, widths, counts)
+        require_batch_of(x, ndim)
         require_lengths_not_negative(counts)
         for size, width, count in zip(x.shape[-ndim:], per_dim(widths, ndim, "kernel_size", 1), counts, strict=True):
             needed = count + width - (1 if ndim == 2 else 0)
@@ -141,7 +202,6 @@ def _register_fractional_pool(ndim: int) -> None:
 
 
 for _ndim in (2, 3):
-    _register_max_pool(_ndim)
     _register_fractional_pool(_ndim)
 
 

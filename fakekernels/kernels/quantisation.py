@@ -14,6 +14,7 @@ from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     require,
     require_dtype,
+    require_expandable,
     require_kernel_for,
     require_min_ndim,
     require_numel,
@@ -65,7 +66,7 @@ def learnable_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, least: in
 
 @kernel("_fake_quantize_learnable_per_channel_affine")
 def learnable_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int, _: float) -> Spec:
-    require_dtype(scale, {torch.float32, torch.bfloat16}, "scale")
+    require_dtype(scale, {torch.float32}, "scale")
     _require_per_channel(x, scale, zero_point, axis)
     return _rounded(x, least, most)[0]
 
@@ -73,28 +74,49 @@ def learnable_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: in
 def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int | None:
     """The number of channels, if this is the first per-channel step, which gives the statistics that size."""
     require(axis < x.ndim, lambda: f"ch_axis must be below {x.ndim}, got {axis}")
+    if per_row:
+        require_min_ndim(x, 2, error=IndexError)
     return x.shape[axis] if per_row and is_empty(low.shape) else None
 
 
 @kernel("_fused_moving_avg_obs_fq_helper", cacheable=False, out=None)
 def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> Any:
     *statistics, _, least, most, axis, per_row, _ = args
+    for switch in (observing, rounding):
+        require_numel(switch, 1, "a switch")
     channels, result = _observed_channels(x, statistics[0], axis, per_row), _rounded(x, least, most)
     if channels is None:
         return result
-    return WithEffects(result, [Resized(each, new([channels], each.dtype)) for each in statistics])
+    return WithEffects(result, [Resized(each, new([channels], each.dtype)) for each in statistics], breaks_graph=True)
 
 
 @kernel("_fused_moving_avg_obs_fq_helper_functional")
-def observe_and_round_functional(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> tuple[Spec, ...]:
-    *statistics, _, least, most, axis, per_row, _ = args
-    channels = _observed_channels(x, statistics[0], axis, per_row)
-    updated = (like(each) if channels is None else new([channels], each.dtype) for each in statistics)
-    return *_rounded(x, least, most), *updated
-
-
-@kernel("_fused_moving_avg_obs_fq_helper.out", cacheable=False)
-def observe_and_round_out(*args: Any, out: Sequence[Tensor]) -> Any:
+def observe_and_round_functional(*args: Any) -> tuple[Spec, ...]:
     result = observe_and_round(*args)
-    specs, resized = result if isinstance(result, WithEffects) else (result, [])
-    return WithEffects(tuple(into(x, spec, Out(contiguous=True)) for x, spec in zip(out, specs, strict=True)), resized)
+    if isinstance(result, WithEffects):
+        return *result.result, *(each.spec for each in result.resized)
+    return *result, *map(like, args[3:7])
+
+
+@kernel("_fused_moving_avg_obs_fq_helper.out")
+def observe_and_round_out(*args: Any, out: Sequence[Tensor]) -> Any:
+    """It copies the updated statistics back, without resizing them."""
+    results = observe_and_round_functional(*args)
+    for old, updated in zip(args[3:7], results[2:], strict=True):
+        require_expandable(updated.sizes, old.shape, "the statistics")
+    return tuple(into(x, spec, Out(contiguous=True)) for x, spec in zip(out, results, strict=False))
+
+
+@kernel("_fake_quantize_learnable_per_tensor_affine_backward", "_fake_quantize_learnable_per_channel_affine_backward")
+def learnable_backward(grad: Tensor, x: Tensor, scale: Tensor, zero_point: Tensor, *options: Any) -> tuple[Any, ...]:
+    *axis, least, most, _ = options
+    require(least <= 0 <= most, lambda: f"the range [{least}, {most}] must include 0")
+    for each in (grad, x, scale, zero_point):
+        require_dtype(each, {torch.float32, torch.bfloat16})
+    require_sizes(grad, x.shape, "the gradient")
+    if axis:
+        _require_per_channel(x, scale, zero_point, *axis)
+    if is_empty(x.shape):
+        return x, scale, zero_point
+    per_parameter = new(scale.shape if axis else [1], torch.float32)
+    return like(x, torch.float32), per_parameter, per_parameter

@@ -115,14 +115,14 @@ def broadcast(*all_sizes: Ints, error: Error = RuntimeError) -> list[Int]:
     return result
 
 
-def require_expandable(sizes: Ints, target: Ints, name: str) -> None:
+def require_expandable(sizes: Ints, target: Ints, name: str, *, guard: bool = False) -> None:
     def message() -> str:
         return f"{name} of sizes {list(sizes)} cannot be broadcast to {list(target)}"
 
     require(len(sizes) <= len(target), message)
     for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
         if not is_identical(size, wanted) and hint(size) != 1 and not is_unbacked(size):
-            require(size == wanted, message)
+            (insist if guard else require)(size == wanted, message)
 
 
 def require_writable(x: Tensor) -> None:
@@ -137,6 +137,7 @@ def require_apart(written: Tensor, *inputs: Any, may_coincide: bool = False) -> 
     for other in inputs:
         if not isinstance(other, Tensor) or (other is written and may_coincide):
             continue
+        require(other is not written, lambda: "the tensor written to is also an input; clone it")
         if not torch._C._is_alias_of(written, other) or not (spans := _dense_spans(written, other)):
             continue
         (start, end), (other_start, other_end) = spans

@@ -133,8 +133,8 @@ def triangular_solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
 @kernel("_cholesky_solve_helper", devices=CPU_AND_CUDA, out=Out(contiguous=True))
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Spec:
     sizes = _solution_sizes(factor, b.shape)
-    require_same_dtype(factor, b)
     require_kernel_for(b, LAPACK)
+    require_same_dtype(factor, b)
     return matrices(sizes, b.dtype)
 
 

@@ -43,6 +43,7 @@ class WithEffects(NamedTuple):
 
     result: Any
     resized: list[Any]
+    breaks_graph: bool = False  # Compiled code cannot resize its inputs, so the call must run eagerly there.
 
 
 class AfterStock(NamedTuple):
@@ -122,11 +123,11 @@ def alias_of(x: Tensor) -> View:
     return View(x, x.shape, x.stride(), x.storage_offset())
 
 
-def unbacked_size(op: Any, *, may_be_dropped: bool = False) -> Int:
+def unbacked_size(op: Any, *, most: Int = None, may_be_dropped: bool = False) -> Int:
     """A size that depends on data. Raises torch's own exception where the fake mode allows none."""
     # torch.library.get_ctx() reads a global that other threads overwrite.
     mode: Any = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    size = torch._library.fake_impl.FakeImplCtx(mode, op).new_dynamic_size()
+    size = torch._library.fake_impl.FakeImplCtx(mode, op).new_dynamic_size(max=most if type(most) is int else None)
     if may_be_dropped:
         mode.shape_env.ignorable_fresh_unbacked_symbols.append(size.node.expr)
     return size

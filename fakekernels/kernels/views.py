@@ -82,3 +82,8 @@ def expand(x: Tensor, target: Ints, implicit: bool) -> View:
         insist(same(size, sizes[dim]), message)
         strides[dim] = old_strides[dim - added] if dim >= added else times(sizes[dim + 1], strides[dim + 1])
     return View(x, sizes, strides, x.storage_offset())
+
+
+@kernel("_reshape_alias")
+def reshape_alias(x: Tensor, sizes: Ints, strides: Ints) -> View:
+    return View(x, sizes, strides, x.storage_offset())

@@ -93,7 +93,7 @@ def recurrent(make: Maker) -> Iterator[Sample]:
 
 @source("own.embeddings", FLOAT_DTYPES)
 def embeddings(make: Maker) -> Iterator[Sample]:
-    indices, offsets = make.indices(3, 6), make.exactly([0, 2, 5])
+    indices, offsets = make.indices(3, 6), make.exactly([0, 2, 6])
     for mode, with_last in itertools.product(range(3), (True, False)):
         yield sample(aten._embedding_bag_forward_only.default, make(5, 4), indices, offsets, False, mode, False, None, with_last)
         bags = torch.zeros_like(indices), torch.ones_like(offsets), make.indices(3, 3, 4)

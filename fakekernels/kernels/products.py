@@ -1,0 +1,165 @@
+"""Matrix products. Mirrors LinearAlgebra.cpp and Blas.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import FLOATS, HALVES, INEXACT, NUMBERS, REALS, accumulator
+from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.pointwise import ITERATES, promoted
+from fakekernels.kernels.require import (
+    insist,
+    require,
+    require_all_fit,
+    require_dtype,
+    require_expandable,
+    require_fits,
+    require_kernel_for,
+    require_min_ndim,
+    require_ndim,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
+from fakekernels.layouts.iterator import expanded_strides
+from fakekernels.layouts.symbolic import Int, all_same, hint, hints, is_empty
+from fakekernels.layouts.view import view_strides
+
+_Scalar = Any
+_ROW_ALIGNMENT = 16  # Bytes.
+
+
+def _product_sizes(one: Tensor, other: Tensor, ndim: int = 2) -> list[Int]:
+    require_ndim(one, [ndim], "the first matrix")
+    require_ndim(other, [ndim], "the second matrix")
+    fits = all_same([*one.shape[:-2], one.shape[-1]], other.shape[:-1])
+    insist(fits, lambda: f"matrices of {shape(one)} and {shape(other)} cannot be multiplied")
+    return [*one.shape[:-1], other.shape[-1]]
+
+
+@kernel("mm")
+def matrix_product(one: Tensor, other: Tensor, ndim: int = 2) -> Spec:
+    sizes = _product_sizes(one, other, ndim)
+    require_same_dtype(one, other)
+    if one.dtype == torch.bool and not is_empty([*one.shape, *other.shape]):
+        require_kernel_for(one, NUMBERS)
+    return new(sizes, one.dtype)
+
+
+@kernel("addmm", "_addmm_activation")
+def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar, *gelu: bool) -> Spec:
+    result = matrix_product(one, other)
+    require_same_dtype(one, x)
+    require_expandable(x.shape, result.sizes, "the addend", guard=True)
+    if not is_empty([*one.shape, *other.shape]):
+        require_all_fit((beta, alpha), accumulator(result.dtype))
+        if gelu:
+            require_kernel_for(result, FLOATS if gelu[0] else REALS)
+    return result
+
+
+@kernel("addmv")
+def add_vector_product(x: Tensor, matrix: Tensor, vector: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+    require_ndim(matrix, [2], "mat")
+    require_sizes(vector, matrix.shape[1:], "vec", guard=True)
+    require_expandable(x.shape, matrix.shape[:1], "the addend", guard=True)
+    require_same_dtype(x, matrix, vector)
+    if is_empty(matrix.shape):  # The addend is scaled into the result, which shrinks to its sizes.
+        return contiguous_like(x) if beta != 0 else new(matrix.shape[:1], x.dtype)
+    require_kernel_for(x, NUMBERS)
+    require_all_fit((beta, alpha), x.dtype)
+    return new(matrix.shape[:1], x.dtype)
+
+
+@kernel("addr", out=ITERATES)
+def add_outer_product(x: Tensor, column: Tensor, row: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+    require_ndim(column, [1], "vec1")
+    require_ndim(row, [1], "vec2")
+    sizes = [*column.shape, *row.shape]
+    require_expandable(x.shape, sizes, "the addend", guard=True)
+    addend = Spec(sizes, expanded_strides(x.shape, x.stride(), sizes), x.dtype)
+    upright = Spec([sizes[0], 1], view_strides(column.shape, column.stride(), [sizes[0], 1]) or (), column.dtype)
+    result = promoted(addend, upright, row)
+    for factor in (beta, alpha):
+        is_allowed = result.dtype == torch.bool if isinstance(factor, bool) else type(factor) is int or result.dtype in INEXACT
+        require(is_allowed, lambda: f"beta {beta} and alpha {alpha} do not suit a result of {result.dtype}")
+        require_fits(factor, result.dtype)
+    return result
+
+
+@kernel("addbmm_")
+def add_batch_products_in_place(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Any:
+    """Unlike other in-place forms, this one grows its target."""
+    result = matrix_product(one, other, 3)
+    require_expandable(x.shape, result.sizes[1:], "the addend")
+    return into(x, new(result.sizes[1:], result.dtype))
+
+
+@kernel("_int_mm.out")
+def integer_product_into(one: Tensor, other: Tensor, *, out: Sequence[Tensor]) -> Any:
+    require_sizes(out[0], _product_sizes(one, other), "out")
+    return into(out[0], torch.ops.aten._int_mm(one, other), Out(must_be_contiguous=True))
+
+
+@kernel("_compute_linear_combination", out=None)
+def linear_combination(x: Tensor, coefficients: Tensor) -> Spec:
+    require(x.ndim > 0 and not is_empty(x.shape), lambda: f"cannot combine the slices of {shape(x)}")
+    require_min_ndim(coefficients, 2, "coefficients", IndexError)
+    require_kernel_for(x, NUMBERS)
+    return new([coefficients.shape[0], *x.shape[1:]], x.dtype)
+
+
+@kernel("_compute_linear_combination.out")
+def linear_combination_into(x: Tensor, coefficients: Tensor, *, out: Sequence[Tensor]) -> Tensor:
+    linear_combination(x, coefficients)
+    return out[0]  # It accumulates, and never resizes.
+
+
+def _is_aligned(x: Tensor) -> bool:
+    """Row-major or column-major, with each line starting on a boundary."""
+    (rows, columns), (down, across) = hints(x.shape[-2:]), hints(x.stride()[-2:])
+    alignment = _ROW_ALIGNMENT // x.itemsize
+    if down == 1 and across >= max(rows, 1):
+        line = across
+    elif across == 1 and down >= max(columns, 1):
+        line = down
+    else:
+        return False
+    return line % alignment == 0 and (x.ndim == 2 or hint(x.stride(0)) % alignment == 0)
+
+
+@kernel("_grouped_mm")
+def grouped_product(one: Tensor, other: Tensor, offsets: Any, bias: Any, dtype: torch.dtype | None) -> Spec:
+    if one.ndim != 3 or other.ndim != 3 or offsets is not None or bias is not None or dtype not in (None, one.dtype):
+        return STOCK
+    require_dtype(one, HALVES | {torch.float32})
+    require(_is_aligned(one) and _is_aligned(other), lambda: f"rows or columns must be {_ROW_ALIGNMENT}-byte aligned")
+    batch, rows, columns = matrix_product(one, other, 3).sizes
+    alignment = _ROW_ALIGNMENT // one.itemsize
+    line = (columns + alignment - 1) // alignment * alignment
+    return Spec([batch, rows, columns], [rows * line, line, 1], one.dtype)
+
+
+@kernel("_weight_int8pack_mm")
+def product_with_bytes(x: Tensor, weight: Tensor, scales: Tensor) -> Spec:
+    require_ndim(x, [2])
+    require_ndim(weight, [2], "the weight")
+    require(hint(x.stride(1)) == 1 and is_contiguous(weight), lambda: "the input's rows and the weight must be contiguous")
+    require_sizes(weight, [weight.shape[0], x.shape[1]], "the weight")
+    require_sizes(scales, weight.shape[:1], "scales")
+    require_dtype(x, HALVES | {torch.float32})
+    require_dtype(weight, {torch.int8}, "the weight")
+    require_same_dtype(x, scales)
+    return new([x.shape[0], weight.shape[0]], x.dtype)
+
+
+@kernel("_weight_int4pack_mm_for_cpu")
+def product_with_nibbles(x: Tensor, weight: Tensor, group_size: int, scales: Tensor) -> Spec:
+    require(is_contiguous(x) and is_contiguous(weight), lambda: "the input and the weight must be contiguous")
+    return STOCK

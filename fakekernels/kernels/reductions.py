@@ -1,0 +1,150 @@
+"""Reductions. Their results are contiguous. Mirrors ReduceOps.cpp, TensorCompare.cpp and Sorting.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import BOOL, INEXACT, NUMBERS, REALS, real_part
+from fakekernels.kernels.forms import Out
+from fakekernels.kernels.require import (
+    require,
+    require_dtype,
+    require_kernel_for,
+    require_same_dtype,
+    require_writable,
+    shape,
+    wrap_dim,
+    wrap_dims,
+)
+from fakekernels.kernels.spec import Spec, contiguous_like, new
+from fakekernels.layouts.symbolic import Int, is_empty
+
+_Dims = Sequence[int] | None
+_SETS_DTYPE = Out(sets_dtype=True)
+
+
+def _reduced_sizes(x: Tensor, dims: _Dims, keep: bool, needs_elements: bool = False) -> list[Int]:
+    """No dims at all stands for every dim."""
+    chosen = wrap_dims(dims, x.ndim) if dims else range(x.ndim)
+    if needs_elements and x.ndim:
+        is_possible = not is_empty([x.shape[dim] for dim in chosen])
+        require(is_possible, lambda: f"cannot reduce an empty dim of {shape(x)}", IndexError if dims else RuntimeError)
+    return [1 if dim in chosen else size for dim, size in enumerate(x.shape) if keep or dim not in chosen]
+
+
+def _summed_dtype(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
+    return dtype or (x.dtype if x.dtype in INEXACT else torch.int64)
+
+
+@kernel("sum.dim_IntList", out=_SETS_DTYPE._replace(name="IntList_out"))
+def total(x: Tensor, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
+    return new(_reduced_sizes(x, dims, keep), _summed_dtype(x, dtype))
+
+
+@kernel("nansum", out=_SETS_DTYPE)
+def total_of_numbers(x: Tensor, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
+    require_dtype(x, REALS | BOOL)
+    return total(x, dims, keep, dtype)
+
+
+@kernel("prod.dim_int", out=_SETS_DTYPE._replace(name="int_out"))
+def product_along(x: Tensor, dim: int, keep: bool, dtype: torch.dtype | None) -> Spec:
+    return total(x, [dim], keep, dtype)
+
+
+@kernel("mean.dim", out=_SETS_DTYPE._replace(name="out"))
+def mean(x: Tensor, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
+    require_dtype(dtype or x.dtype, INEXACT)
+    return total(x, dims, keep, dtype)
+
+
+@kernel("var.correction", "std.correction", out=_SETS_DTYPE)
+def spread(x: Tensor, dims: _Dims, correction: Any, keep: bool) -> Spec:
+    require_dtype(x, INEXACT)
+    return new(_reduced_sizes(x, dims, keep), real_part(x.dtype))
+
+
+@kernel("var_mean.correction", "std_mean.correction")
+def spread_and_mean(x: Tensor, *options: Any) -> tuple[Spec, Spec]:
+    result = spread(x, *options)
+    return result, result._replace(dtype=x.dtype)
+
+
+@kernel("linalg__powsum")
+def sum_of_powers(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
+    require_dtype(dtype or x.dtype, INEXACT)
+    return new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
+
+
+@kernel("amax", "amin")
+def extreme(x: Tensor, dims: _Dims = None, keep: bool = False) -> Spec:
+    result = new(_reduced_sizes(x, dims, keep, needs_elements=True), x.dtype)
+    if not is_empty(result.sizes):
+        require_kernel_for(x, REALS | BOOL)
+    return result
+
+
+kernel("max", "min", out=Out("unary_out"))(extreme)
+
+
+@kernel("aminmax")
+def extremes(x: Tensor, dim: int | None = None, keep: bool = False) -> tuple[Spec, Spec]:
+    require_kernel_for(x, REALS | BOOL)
+    result = extreme(x, None if dim is None else [dim], keep)
+    return result, result
+
+
+kernel("_aminmax", "_aminmax.dim")(extremes)
+
+
+@kernel("max.dim", out=Out("dim_max"))
+@kernel("min.dim", out=Out("dim_min"))
+@kernel("mode", out=Out("values"))
+def chosen_with_index(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+    values = extreme(x, [dim], keep)
+    return values, values._replace(dtype=torch.int64)
+
+
+@kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
+def median(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+    results = chosen_with_index(x, dim, keep)
+    if not is_empty(x.shape):
+        require_kernel_for(x, REALS)
+    return results
+
+
+@kernel("kthvalue", out=Out("values", apart=True))
+def kth_value(x: Tensor, rank: Int, dim: int, keep: bool) -> tuple[Spec, Spec]:
+    results, length = median(x, dim, keep), x.shape[dim] if x.ndim else 1
+    require((rank >= 1) & (rank <= length), lambda: f"k must lie in [1, {length}], got {rank}")
+    return results
+
+
+@kernel("cumsum_", "cumprod_")
+def accumulate_in_place(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
+    wrap_dim(dim, x.ndim)
+    require(dtype in (None, x.dtype), lambda: f"cannot accumulate as {dtype} within a tensor of {x.dtype}")
+    if x.ndim and not is_empty(x.shape):
+        require_kernel_for(x, NUMBERS)
+        require_writable(x)
+    return x
+
+
+@kernel("_logcumsumexp")
+def log_accumulate(x: Tensor, dim: int) -> Spec:
+    wrap_dim(dim, x.ndim)
+    if x.ndim and not is_empty(x.shape):
+        require_kernel_for(x, INEXACT)
+    return contiguous_like(x)
+
+
+@kernel("_cummax_helper", "_cummin_helper")
+def running_extreme(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+    require_kernel_for(x, REALS | BOOL)
+    require_same_dtype(x, values)
+    require_dtype(indices, {torch.int64}, "indices")

@@ -1,0 +1,91 @@
+"""Operators that write into a slice of a copy. Mirrors TensorShape.cpp.
+
+Stock lays these out rightly, but its decompositions do not look whether the source fits the slice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.require import (
+    require,
+    require_apart,
+    require_expandable,
+    require_length,
+    require_lengths_not_negative,
+    require_sizes,
+    require_writable,
+    wrap_dim,
+)
+from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, new
+from fakekernels.kernels.windows import window_count
+from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, with_size
+from fakekernels.schemas import find_overload
+
+aten = torch.ops.aten
+
+
+def _scatter_into(take: str) -> None:
+    def sizes_taken(x: Tensor, *where: Any) -> Ints:
+        return find_overload(f"aten.{take}")(x, *where).shape
+
+    name = take.partition(".")[0]
+
+    @kernel(f"{name}_scatter")
+    def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
+        if not any_unbacked(*x.shape, *where):
+            require_sizes(source, sizes_taken(x, *where), "src")
+        return AS_FUNCTIONAL
+
+    @kernel(f"{name}_backward")
+    def backward(grad: Tensor, sizes: Ints, *where: Any) -> Spec:
+        require_lengths_not_negative(sizes)
+        if not any_unbacked(*sizes, *where):
+            require_expandable(grad.shape, sizes_taken(grad.new_empty(sizes), *where), "the gradient")
+        return new(sizes, grad.dtype)
+
+
+for _take in ("select.int", "slice.Tensor", "diagonal.default"):
+    _scatter_into(_take)
+
+
+@kernel("as_strided_scatter")
+def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offset: Int | None) -> Any:
+    require_sizes(source, sizes, "src")
+    require_length(strides, [len(sizes)], "stride")
+    if not any_unbacked(*x.shape, *sizes, *strides, offset) and not is_empty(sizes):
+        reach = sum((size - 1) * stride for size, stride in zip(hints(sizes), hints(strides), strict=True))
+        last = reach + hint(x.storage_offset() if offset is None else offset)
+        capacity = hint(x.untyped_storage().nbytes()) // x.itemsize
+        require(last < capacity, lambda: f"the slice reaches element {last} of a storage of {capacity}")
+    return AS_FUNCTIONAL
+
+
+@kernel("unfold_backward")
+def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) -> Spec:
+    require(step > 0, lambda: f"step must be positive, got {step}")
+    require_lengths_not_negative(sizes)
+    dim = wrap_dim(dim, len(sizes))
+    if sizes and step >= width:  # The kernel copies into the windows.
+        require((width >= 0) & (width <= sizes[dim]), lambda: f"no window of {width} fits dim {dim} of {list(sizes)}")
+        windows = [*with_size(sizes, dim, window_count(sizes[dim], width, step, 0)), width]
+        require_expandable(grad.shape, windows, "the gradient")
+    return new(sizes, grad.dtype)
+
+
+@kernel("cat.out")
+def concatenate_into(tensors: Sequence[Tensor], dim: int, *, out: Sequence[Tensor]) -> Any:
+    require_writable(out[0])
+    require_apart(out[0], *tensors)
+    return into(out[0], aten.cat(tensors, dim), Out(casts=True))
+
+
+@kernel("_stack.out")
+def stack_into(tensors: Sequence[Tensor], dim: int, *, out: Sequence[Tensor]) -> Any:
+    return into(out[0], aten.stack(tensors, dim), Out(casts=True))
