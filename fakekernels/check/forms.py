@@ -55,6 +55,8 @@ def with_out(case: Case, real: Outcome, rng: Random) -> Case | None:
         return None
     names = out_names(form)
     takes_list = isinstance(form._schema.arguments[-1].type, torch.ListType)
+    if takes_list and len(case.call.overload._schema.returns) > 1:  # Only the first list goes into `out`.
+        real = real._replace(outputs=real.outputs[: len(case.call.args[0])])
     if not real.outputs or (len(names) != 1 if takes_list else len(names) != len(real.outputs)):
         return None
     relayout = rng.choice((None, None, permuted, gapped))

@@ -9,7 +9,7 @@ from fakekernels.check.fake import run_fake
 from fakekernels.check.findings import Finding, Tally
 from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
-from fakekernels.check.undefined import takes_probe_on_trust
+from fakekernels.check.undefined import only_data_decides, takes_probe_on_trust
 from fakekernels.hooks.patch import is_enabled
 
 
@@ -47,7 +47,7 @@ class Judge:
         except StepLost as lost:
             return [Difference(Kind.CRASH, "call", str(real.outcome), str(lost))]
         found = differences(call, real.outcome, fake)
-        if needs_data(call, fake) or (found and real.outcome.error and self._data_decides(case, real.outcome)):
+        if needs_data(call, fake) or (found and self._data_decides(case, real.outcome)):
             self.tally.data_dependent += 1
             return []
         if found and found[0].kind is Kind.TOO_STRICT and takes_probe_on_trust(case):
@@ -57,9 +57,11 @@ class Judge:
             found += self._misreads(real, fake)
         return found
 
-    def _data_decides(self, case: Case, refusal: Outcome) -> bool:
+    def _data_decides(self, case: Case, real: Outcome) -> bool:
+        if only_data_decides(case.call, real):
+            return True
         try:
-            return self.steps.run(lambda: data_decides(case, refusal), real=True)
+            return real.error is not None and self.steps.run(lambda: data_decides(case, real), real=True)
         except StepLost:
             return True  # With other data the kernel got past its checks.
 

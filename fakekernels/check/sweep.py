@@ -160,7 +160,8 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
         real = judge.check(case) if selection.covers(case) else judge.run_real(case)
         if real is None or real.outcome.error:
             return False
-        if with_out and (out_case := forms.with_out(case, real.outcome, rng)):
+        # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
+        if with_out and (out_case := forms.with_out(case, real.outcome, Random(f"{settings.seed} {key}"))):
             attempt(out_case, False)
         return True
 

@@ -1,4 +1,4 @@
-"""Calls on which the real kernel is no judge, because it reads or writes memory unchecked."""
+"""Calls on which the real kernel is no judge: it touches memory unchecked, or data alone decides what it does."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from fakekernels.check.calls import Call
+from fakekernels.check.calls import Call, Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.probes import PROBES
 from fakekernels.check.variants import overlaps_itself
@@ -34,6 +34,14 @@ def _last_offset_may_be_short(weight: Any, indices: Any, offsets: Any, *options:
     return options[4:5] == (True,) and (indices.numel < 2 or offsets.numel < 2)
 
 
+def _any_overlaps(*args: Any) -> bool:
+    return any(overlaps_itself(each) for each in args if isinstance(each, TensorMeta))
+
+
+def _any_has_gaps(*args: Any) -> bool:
+    return any(each.extent - each.offset != each.numel for each in args if isinstance(each, TensorMeta))
+
+
 def _indices_overlap(*args: Any) -> bool:
     return overlaps_itself(args[4])
 
@@ -47,6 +55,8 @@ UNDEFINED = (
         "with include_last_offset, indices past the last offset are summed beyond the result",
         _last_offset_may_be_short,
     ),
+    Undefined(("_linear_pointwise", "gelu_backward"), "oneDNN cannot describe overlapping memory", _any_overlaps),
+    Undefined(("_slow_conv2d_backward",), "it is written for dense inputs, which its callers pass", _any_has_gaps),
     Undefined(
         ("fractional_max_pool2d_backward", "fractional_max_pool3d_backward"),
         "indices are read as if contiguous",
@@ -62,7 +72,7 @@ def is_undefined(call: Call) -> bool:
 
 
 # These expect arguments that a wrapper has checked or a forward has saved, and index one by the sizes of another.
-_TRUSTING = re.compile(r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper|_cumm.._helper|_multi_head|_encoder_layer|slow_conv|_linear_combination|_jvp|_masked_softmax|_rescale_qkv")
+_TRUSTING = re.compile(r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper|_multi_head|_encoder_layer|_masked_softmax|_rescale_qkv")
 
 
 def takes_probe_on_trust(case: Case) -> bool:
@@ -71,9 +81,25 @@ def takes_probe_on_trust(case: Case) -> bool:
 
 
 # Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.
-_RIGID = re.compile(r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward")
+_RIGID = re.compile(r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward"
+    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward|_learnable.*backward")
 
 
 def is_rigid(op: str) -> bool:
     """Whether an operator is tried in other layouts only, and not in other sizes or in error probes."""
     return _RIGID.search(op) is not None
+
+
+_SUMS_DISAGREE = re.compile("to sum to data.size|allocated size does not match")
+
+
+def only_data_decides(call: Call, real: Outcome) -> bool:
+    """Outcomes that depend on data in a way that filling the inputs with zeros or ones does not show."""
+    if real.error:
+        return _SUMS_DISAGREE.search(real.error.message) is not None
+    if not call.op.startswith("aten.linalg_lstsq."):
+        return False
+    # A batch with a matrix of deficient rank has no residuals: even their number of dims depends on data.
+    *batch, rows, columns = call.args[0].sizes
+    by_svd = call.kwargs.get("driver") in ("gelsd", "gelss")
+    return by_svd and bool(batch) and rows > columns and real.outputs[1].sizes == (0,)

@@ -14,12 +14,15 @@ import torch
 
 import fakekernels.kernels  # noqa: F401
 from fakekernels import registry, versions
+from fakekernels.hooks.imports import when_imported
 
 # Named, not imported: a private name that a hook imports may be gone, and that must cost this hook alone.
 _HOOKS = (
     ("fake_mode", "register_rules"),
     ("fake_mode", "outrank_decompositions"),
     ("fake_mode", "outrank_fast_paths"),
+    ("decompositions", "conform_traced"),
+    ("decompositions", "conform_dispatched"),
     ("caches", "bypass_dispatch_cache"),
     ("caches", "clear_dispatch_caches"),
     ("caches", "tag_compile_caches"),
@@ -118,6 +121,13 @@ def _activate(rules: dict[str, registry.Rule] | None) -> None:
             _warn_once(f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it")
         for module, name in _HOOKS:
             install(module, name, rules, _state.undo)
+        when_imported("torch._inductor.graph", _install_inductor_hook, _state.undo)
+
+
+def _install_inductor_hook() -> None:
+    with _state.lock:
+        if _state.active is not None:
+            install("inductor", "conform_lowerings", _state.active, _state.undo)
 
 
 def install(module: str, name: str, rules: dict[str, registry.Rule], undo: ExitStack) -> None:

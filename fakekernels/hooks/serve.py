@@ -42,10 +42,10 @@ class Server(OurKernel):
         return self.serve(torch._C._get_dispatch_mode(FAKE_KEY), args, kwargs, run_stock)
 
     def serve(self, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], stock: Callable[..., Any]) -> Any:
-        device = _modelled_device((*args, *kwargs.values()) if kwargs else args)
+        device = modelled_device((*args, *kwargs.values()) if kwargs else args)
         if device is None or device.type not in self.rule.devices:
             return stock(mode, self.op, args, kwargs)
-        result = self._apply(args, kwargs)
+        result = self.apply(args, kwargs)
         if result is STOCK:
             return stock(mode, self.op, args, kwargs)
         if type(result) is AfterStock:
@@ -55,7 +55,7 @@ class Server(OurKernel):
             raise UnsupportedOperatorException(self.op)
         return realise(mode, device, result)
 
-    def _apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         rest = [kwargs.get(name, default) for name, default in self._inputs[len(args) :]]
         try:
             if self._outs:
@@ -81,7 +81,7 @@ def _default(parameter: torch.Argument) -> Any:
     return torch.int64 if type(value) is int and "ScalarType" in declared else value
 
 
-def _modelled_device(values: Sequence[Any], found: torch.device | None = None, top: bool = True) -> Any:
+def modelled_device(values: Sequence[Any], found: torch.device | None = None, top: bool = True) -> Any:
     """The one device of a call on plain dense tensors, or None for any other call."""
     for value in values:
         if isinstance(value, Tensor):
@@ -91,7 +91,7 @@ def _modelled_device(values: Sequence[Any], found: torch.device | None = None, t
         elif isinstance(value, (list, tuple)):
             if not value or not (value[0] is None or isinstance(value[0], Tensor)):
                 continue
-            device = _modelled_device(value, found, top=False)
+            device = modelled_device(value, found, top=False)
             if device is False:
                 continue
         elif isinstance(value, torch.device):

@@ -82,6 +82,7 @@ def gelu_backward(grad: Tensor, x: Tensor, approximate: str) -> Spec:
     _require_approximation(approximate)
     if approximate == "none" and x.dtype == torch.float32 and hint(x.numel()) > 1 and is_contiguous(x):
         require_sizes(grad, x.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
+        require_dtype(grad, FLOATS, "the gradient")
     return promoted(grad, x, built_for=FLOATS) if grad.dtype == x.dtype else STOCK
 
 
@@ -227,7 +228,7 @@ def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Spec:
 def glu_tangent(result: Tensor, x: Tensor, tangent: Tensor, dim: int) -> Spec:
     require_same_dtype(result, x, tangent)
     require_kernel_for(x, FULL_FLOATS)
-    return iterate([result, _half(x, dim), _half(tangent, dim)], x.dtype)
+    return like(result)
 
 
 @kernel("glu_backward_jvp")

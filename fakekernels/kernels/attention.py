@@ -35,6 +35,7 @@ def _require_heads(query: Tensor, key: Tensor, value: Tensor, dropout: float, ma
     if mask is not None:
         require_dtype(mask, {query.dtype, torch.float32}, "attn_mask")
         require_ndim(mask, (2, 4), "attn_mask")
+        require_expandable(mask.shape[-2:], [query.shape[2], value.shape[2]], "attn_mask")
 
 
 @kernel("_scaled_dot_product_flash_attention_for_cpu")
@@ -56,8 +57,9 @@ def flash_attention_backward(grad: Tensor, query: Tensor, key: Tensor, value: Te
     _require_heads(query, key, value, 0.0, mask)
     require_same_dtype(query, grad, output)
     require_dtype(sums, {accumulator(query.dtype)}, "logsumexp")
-    for name, each, ndim in (("grad_out", grad, 4), ("out", output, 4), ("logsumexp", sums, 3)):
-        require_ndim(each, [ndim], name)
+    require_sizes(grad, query.shape, "grad_out")
+    require_sizes(output, query.shape, "out")
+    require_sizes(sums, query.shape[:3], "logsumexp")
     return tuple(_heads_inside_steps(each.shape, query.dtype) for each in (query, key, value))
 
 

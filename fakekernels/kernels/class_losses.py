@@ -22,7 +22,7 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, like, new, unbacked_size
+from fakekernels.kernels.spec import Spec, contiguous_like, is_contiguous, like, new, unbacked_size
 from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
 
 _Scalar = Any
@@ -85,11 +85,18 @@ def nll_2d(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ign
     return reduced(new(_per_pixel_sizes(x, target, weight), x.dtype), reduction), new((), x.dtype)
 
 
-@kernel("nll_loss2d_backward", out=Out(contiguous=True, must_be_contiguous=True))
-def nll_2d_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
+def _nll_2d_gradient(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
     _require_loss_gradient(grad, x, _per_pixel_sizes(x, target, weight), reduction)
     require_numel(total, 1, "total_weight")
-    return like(x)
+    return contiguous_like(x)
+
+
+@kernel("nll_loss2d_backward", out=Out(must_be_contiguous=True, rule=_nll_2d_gradient))
+def nll_2d_backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
+    _nll_2d_gradient(grad, x, *args)
+    result = like(x)
+    require(is_contiguous(result), lambda: f"the input must be contiguous, got strides {x.stride()}")
+    return result
 
 
 def _require_scores(x: Tensor, target: Tensor) -> None:
@@ -150,6 +157,8 @@ def _require_sequences(scores: Tensor, targets: Tensor, lengths: Sequence[Any], 
     require_kernel_for(scores, FULL_FLOATS)
     require_ndim(targets, (1, 2), "targets")
     require_dtype(targets, INDICES, "targets")
+    has_rows = targets.ndim == 1 or same(targets.shape[0], scores.shape[1])
+    require(has_rows, lambda: f"needs one row of targets a sequence, got {shape(targets)}")
     require((blank >= 0) & (blank < scores.shape[2]), lambda: f"blank {blank} is no class of {shape(scores)}")
     for each in lengths:
         if isinstance(each, Tensor):
@@ -170,8 +179,6 @@ def ctc(scores: Tensor, targets: Tensor, steps: Ints, lengths: Ints, blank: int,
     require(max(steps) <= scores.shape[0], lambda: f"input lengths {steps} exceed log_probs of {shape(scores)}")
     fits = same(targets.shape[0], sum(lengths)) if targets.ndim == 1 else targets.shape[1] >= max(lengths)
     require(fits, lambda: f"target lengths {lengths} do not fit targets of {shape(targets)}")
-    if targets.ndim == 2:
-        require(same(targets.shape[0], scores.shape[1]), lambda: f"needs one row of targets a sequence, got {shape(targets)}")
     return _ctc_results(scores, 2 * max(lengths) + 1)
 
 
@@ -186,7 +193,7 @@ def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tens
 def ctc_backward(
     grad: Tensor, scores: Tensor, targets: Tensor, steps: Any, lengths: Any, loss: Tensor, paths: Tensor, blank: int, _: bool
 ) -> Spec:
-    _require_sequences(scores, targets, (), blank)
+    _require_sequences(scores, targets, [each for each in (steps, lengths) if isinstance(each, Tensor)], blank)
     require_same_dtype(scores, grad, loss, paths)
     for each in (grad, loss):
         require_ndim(each, [1], "the loss and its gradient")

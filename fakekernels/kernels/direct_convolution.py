@@ -30,7 +30,8 @@ def _slow_format(x: Tensor, weight: Tensor) -> torch.memory_format:
     return torch.channels_last if is_channels_last else torch.contiguous_format
 
 
-@kernel("_slow_conv2d_forward", "slow_conv3d_forward", out=Out("output", restrides=True))
+@kernel("_slow_conv2d_forward", out=Out("output", restrides=True))
+@kernel("slow_conv3d_forward", out=Out("output", must_be_contiguous=True))
 @kernel("slow_conv_dilated2d", "slow_conv_dilated3d")
 def slow_convolution(x: Tensor, weight: Tensor, widths: Ints, bias: Any, steps: Ints, padding: Ints, dilation: Ints = (1,)) -> Spec:
     return _slowly(x, weight, widths, bias, Window(steps, padding, dilation, False, [0], 1))
@@ -76,3 +77,14 @@ def fused_with_operand(x: Tensor, other: Tensor, *args: Any) -> Spec:
     result = fused_convolution(x, *args)
     require_sizes(other, result.sizes, "other")
     return result
+
+
+@kernel("mkldnn::_convolution_pointwise_.binary")
+def fused_into_operand(other: Tensor, x: Tensor, *args: Any) -> Tensor:
+    fused_with_operand(x, other, *args)
+    return other
+
+
+@kernel("mkldnn::_linear_pointwise.binary")
+def fused_linear(x: Tensor, other: Tensor, weight: Tensor, *options: Any) -> Spec:
+    return new([*x.shape[:-1], weight.shape[0]], x.dtype)

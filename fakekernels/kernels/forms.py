@@ -10,8 +10,7 @@ from torch import Tensor
 from fakekernels.kernels.dtypes import can_cast
 from fakekernels.kernels.require import insist, require, require_apart, require_writable, shape
 from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, View, WithEffects, is_contiguous, new, spec_of
-from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import all_same, hints, is_empty, is_unbacked, surely
+from fakekernels.layouts.symbolic import all_same, any_unbacked, hints, is_empty, surely
 from fakekernels.schemas import is_generated
 
 Function = Callable[..., Any]
@@ -41,14 +40,10 @@ def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), posi
         is_usable = not policy.must_be_contiguous or is_contiguous(target)
         require(is_usable, lambda: f"the out tensor must be contiguous, got strides {target.stride()}")
         return target
-    if any(map(is_unbacked, spec.sizes)) and target.ndim == len(spec.sizes) and not _is_plain(target):
-        # Resizing a tensor that has elements is deprecated, so it is taken to fit the size that data decides.
+    if any_unbacked(*spec.sizes) and target.ndim == len(spec.sizes) and hints(target.shape) != [0]:
+        # Resizing any other tensor than an empty vector is deprecated, so it is taken to fit what data decides.
         return Resized(target, spec._replace(strides=target.stride()))
     return Resized(target, new(spec.sizes, spec.dtype) if policy.contiguous else spec)
-
-
-def _is_plain(x: Tensor) -> bool:
-    return list(hints(x.stride())) == dense.row_major(hints(x.shape))
 
 
 def _then(result: Any, finish: Function) -> Any:

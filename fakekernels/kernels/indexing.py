@@ -27,12 +27,13 @@ from fakekernels.kernels.require import (
     shape,
     wrap_dim,
 )
-from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, contiguous_like, converted, like, new, spec_of
+from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, converted, like, new, spec_of
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, any_unbacked, is_empty, is_identical, with_size
+from fakekernels.layouts.symbolic import Int, any_unbacked, hint, hints, is_empty, is_identical, with_size
 from fakekernels.layouts.view import view_strides
 
 _Indices = Sequence[Tensor | None]
+_FEWEST_TO_SORT = 10
 _MASKS = frozenset({torch.bool, torch.uint8})
 
 
@@ -78,10 +79,11 @@ def _has_mask(indices: _Indices) -> bool:
 @kernel("index.Tensor", out=Out(apart=True))
 def index(x: Tensor, indices: _Indices) -> Spec:
     if _has_mask(indices):
-        _select(x, indices, 1)
-        if any(each is not None and each.dtype in _MASKS and is_empty(each.shape) for each in indices):
-            return _indexed(x, _select(x, indices, 0))
-        return AS_FUNCTIONAL
+        selection = _select(x, indices, 1)
+        counted = -1 - len(selection.after)
+        if not is_empty(x.shape):
+            return AS_FUNCTIONAL
+        return AfterStock(lambda stock: _indexed(x, _select(x, indices, stock.shape[counted])))
     return _indexed(x, _select(x, indices, 0))
 
 
@@ -101,7 +103,9 @@ def _indexed(x: Tensor, selection: _Selection) -> Spec:
 def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spec:
     if not _has_mask(indices):
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
-    elif not any(index is not None and index.ndim == 0 and index.dtype in _MASKS for index in indices):
+    elif any(each is not None and each.dtype in _MASKS and is_empty(each.shape) for each in indices):
+        require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
+    elif not any(each is not None and each.dtype in _MASKS and each.ndim == 0 for each in indices):
         selection = _select(x, indices, 1)
         sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
         if values.ndim >= -counted and is_identical(sizes[counted], 1):  # Data decides how many the mask selects.
@@ -168,7 +172,8 @@ def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed:
     require_same_dtype(x, source)
     require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
     require_numel(index, _size_along(source, dim), "index", IndexError)
-    require(is_empty(source.shape) or not is_empty(x.shape), lambda: f"dim {dim} of {shape(x)} is empty")
+    if x.ndim == 1:
+        require(is_empty(index.shape) or not is_empty(x.shape), lambda: "cannot index into an empty vector")
 
 
 @kernel("index_add", out=Out(apart=True))
@@ -183,8 +188,8 @@ def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: 
     require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
     _require_slices(x, dim, index, source)
     require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
-    if x.ndim <= 1 or reduction == "mean":
-        require_kernel_for(x, REALS)
+    is_sliced = x.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
+    require_kernel_for(x, (MODELLED if reduction in ("prod", "mean") else REALS | BOOL) if is_sliced else REALS)
     return contiguous_like(x)
 
 
@@ -275,3 +280,13 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Spec:
     require_same_dtype(x, source)
     require_numel(source, index.numel(), "source", IndexError)
     return like(x)
+
+
+@kernel("isin.Scalar_Tensor")
+def number_is_in(value: Any, candidates: Tensor, unique: bool, invert: bool) -> Spec:
+    require_dtype(candidates, REALS)
+    flat = converted(candidates, common_dtype((value, candidates)))
+    if hint(candidates.numel()) < _FEWEST_TO_SORT and not any_unbacked(*flat.sizes):
+        is_flat = view_strides(hints(flat.sizes), hints(flat.strides), [hint(candidates.numel())]) is not None
+        require(is_flat, lambda: f"so few test elements must be viewable as a vector, got strides {flat.strides}")
+    return new((), torch.bool)

@@ -26,12 +26,10 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_expandable,
     require_kernel_for,
-    require_min_ndim,
     require_same_dtype,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, like, made_contiguous, new
-from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Ints, hint, hints, is_empty
+from fakekernels.kernels.spec import Spec, contiguous_like, like, new
+from fakekernels.layouts.symbolic import Ints, hint, is_empty
 
 NONE = 0
 _REDUCTIONS = (NONE, 1, 2)
@@ -86,7 +84,7 @@ def soft_margin(x: Tensor, target: Tensor, reduction: int) -> Spec:
     require_dtype(x, INEXACT)
     require_expandable(target.shape, x.shape, "the target")
     into_dtype(promoted(x, target), x.dtype)
-    return _reduced_if_known(iterate([x], x.dtype), reduction)
+    return reduced(iterate([x], x.dtype), reduction)
 
 
 @kernel("soft_margin_loss_backward", out=Out(casts=True))
@@ -158,13 +156,8 @@ def cross_entropy_of_logits(x: Tensor, target: Tensor, weight: Any, positive_wei
 
 @kernel("_cdist_backward")
 def distance_backward(grad: Tensor, points: Tensor, others: Tensor, power: float, distances: Tensor) -> Spec:
-    for each in (points, others):
-        require_min_ndim(each, 2, error=IndexError)
     batch = broadcast(points.shape[:-2], others.shape[:-2])
     if is_empty([*batch, *points.shape[-2:], others.shape[-2]]):
-        sizes = [*batch, *points.shape[-2:]]
-        expanded = Spec(sizes, expanded_strides(points.shape, points.stride(), sizes), points.dtype)
-        return like(made_contiguous(expanded if hints(sizes) != hints(points.shape) else points))
+        return like(points)
     require_kernel_for(points, FULL_FLOATS)
-    require_same_dtype(points, grad, others, distances)
     return new([*batch, *points.shape[-2:]], points.dtype)

@@ -87,7 +87,7 @@ def _register(mode: str, ndim: int) -> None:
         keeps_strides = ndim == 1 or (reflects and x.ndim == 3) or (reflects and ndim == 3 and is_empty(x.shape))
         return into(out[0], forward(x, padding), Out(restrides=not keeps_strides))
 
-    @kernel(f"{mode}_pad{ndim}d_backward", out=Out(restrides=ndim > 1))
+    @kernel(f"{mode}_pad{ndim}d_backward", out=None)
     def backward(grad: Tensor, x: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
         require_ndim(x, (ndim + 1, ndim + 2))
@@ -98,6 +98,11 @@ def _register(mode: str, ndim: int) -> None:
         if (reflects and ndim == 2) or not is_empty(x.shape):
             require_kernel_for(x, INEXACT)
         return layout(x, x.shape)
+
+    @kernel(f"{mode}_pad{ndim}d_backward.grad_input")
+    def backward_out(grad: Tensor, x: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Any:
+        keeps_strides = ndim == 1 or (is_empty(x.shape) and (ndim == 3 or not reflects))
+        return into(out[0], backward(grad, x, padding), Out(restrides=not keeps_strides))
 
 
 for _mode in ("reflection", "replication"):

@@ -112,6 +112,8 @@ def max_pool_3d_backward(
     require_kernel_for(x, FLOATS)
     require_batch_of(grad, 3, "the gradient")
     _require_gradient(grad, x, [*x.shape[:-3], *grad.shape[-3:]], indices)
+    is_misread = suggested_format(x) == torch.channels_last and not _has_channels_innermost(x)
+    require(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
     if _has_channels_innermost(grad):
         return _pooled_like(grad, x.shape, 3)
     _pooled_like(grad, grad.shape, 3)

@@ -11,7 +11,7 @@ from torch import Tensor
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, HALVES, INEXACT, NUMBERS, REALS, accumulator
 from fakekernels.kernels.forms import Out, into
-from fakekernels.kernels.pointwise import ITERATES, promoted
+from fakekernels.kernels.pointwise import ITERATES, into_dtype, promoted
 from fakekernels.kernels.require import (
     insist,
     require,
@@ -57,6 +57,8 @@ def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alp
     result = matrix_product(one, other)
     require_same_dtype(one, x)
     require_expandable(x.shape, result.sizes, "the addend", guard=True)
+    if is_empty(one.shape) and not is_empty(result.sizes) and beta != 0:
+        into_dtype(promoted(x, beta), x.dtype)
     if not is_empty([*one.shape, *other.shape]):
         require_all_fit((beta, alpha), accumulator(result.dtype))
         if gelu:
@@ -118,6 +120,7 @@ def linear_combination(x: Tensor, coefficients: Tensor) -> Spec:
 @kernel("_compute_linear_combination.out")
 def linear_combination_into(x: Tensor, coefficients: Tensor, *, out: Sequence[Tensor]) -> Tensor:
     linear_combination(x, coefficients)
+    require_expandable([coefficients.shape[0], *x.shape[1:]], out[0].shape, "the result")
     return out[0]  # It accumulates, and never resizes.
 
 
@@ -131,7 +134,7 @@ def _is_aligned(x: Tensor) -> bool:
         line = down
     else:
         return False
-    return line % alignment == 0 and (x.ndim == 2 or hint(x.stride(0)) % alignment == 0)
+    return line % alignment == 0
 
 
 @kernel("_grouped_mm")

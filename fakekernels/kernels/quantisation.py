@@ -9,16 +9,16 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import FLOATS
+from fakekernels.kernels.dtypes import FLOATS, REALS
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     require,
     require_dtype,
-    require_expandable,
     require_kernel_for,
     require_min_ndim,
     require_numel,
     require_sizes,
+    shape,
 )
 from fakekernels.kernels.spec import Resized, Spec, WithEffects, like, new
 from fakekernels.layouts.symbolic import Int, is_empty
@@ -47,6 +47,8 @@ def _require_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int
     require(0 <= axis < x.ndim, lambda: f"axis must lie in [0, {x.ndim}), got {axis}")
     require_sizes(scale, [x.shape[axis]], "scale")
     require_sizes(zero_point, [x.shape[axis]], "zero_point")
+    require_dtype(zero_point, REALS, "zero_point")
+    require(not is_empty(scale.shape), lambda: f"needs at least one channel, got {shape(x)}")
 
 
 @kernel("fake_quantize_per_channel_affine_cachemask")
@@ -100,10 +102,8 @@ def observe_and_round_functional(*args: Any) -> tuple[Spec, ...]:
 
 @kernel("_fused_moving_avg_obs_fq_helper.out")
 def observe_and_round_out(*args: Any, out: Sequence[Tensor]) -> Any:
-    """It copies the updated statistics back, without resizing them."""
+    """It updates copies of the statistics, so it never resizes them."""
     results = observe_and_round_functional(*args)
-    for old, updated in zip(args[3:7], results[2:], strict=True):
-        require_expandable(updated.sizes, old.shape, "the statistics")
     return tuple(into(x, spec, Out(contiguous=True)) for x, spec in zip(out, results, strict=False))
 
 

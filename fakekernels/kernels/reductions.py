@@ -25,11 +25,13 @@ from fakekernels.kernels.spec import Spec, contiguous_like, new
 from fakekernels.layouts.symbolic import Int, is_empty
 
 _Dims = Sequence[int] | None
+_MAX_DIMS = 64
 _SETS_DTYPE = Out(sets_dtype=True)
 
 
 def _reduced_sizes(x: Tensor, dims: _Dims, keep: bool, needs_elements: bool = False) -> list[Int]:
     """No dims at all stands for every dim."""
+    require(x.ndim <= _MAX_DIMS, lambda: f"cannot reduce more than {_MAX_DIMS} dims, got {x.ndim}")
     chosen = wrap_dims(dims, x.ndim) if dims else range(x.ndim)
     if needs_elements and x.ndim:
         is_possible = not is_empty([x.shape[dim] for dim in chosen])
@@ -77,7 +79,7 @@ def spread_and_mean(x: Tensor, *options: Any) -> tuple[Spec, Spec]:
 
 @kernel("linalg__powsum")
 def sum_of_powers(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    require_dtype(dtype or x.dtype, INEXACT)
+    require_kernel_for(dtype or x.dtype, INEXACT)
     return new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
 
 
@@ -112,10 +114,10 @@ def chosen_with_index(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
 
 @kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
 def median(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    results = chosen_with_index(x, dim, keep)
-    if not is_empty(x.shape):
+    values = new(_reduced_sizes(x, [dim], keep, needs_elements=True), x.dtype)
+    if x.ndim and not is_empty(x.shape):
         require_kernel_for(x, REALS)
-    return results
+    return values, values._replace(dtype=torch.int64)
 
 
 @kernel("kthvalue", out=Out("values", apart=True))

@@ -72,7 +72,9 @@ def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) 
     require(step > 0, lambda: f"step must be positive, got {step}")
     require_lengths_not_negative(sizes)
     dim = wrap_dim(dim, len(sizes))
-    if sizes and step >= width:  # The kernel copies into the windows.
+    if step >= width and not sizes:
+        require_expandable(grad.shape, [width], "the gradient")
+    elif step >= width:  # The kernel copies into the windows.
         require((width >= 0) & (width <= sizes[dim]), lambda: f"no window of {width} fits dim {dim} of {list(sizes)}")
         windows = [*with_size(sizes, dim, window_count(sizes[dim], width, step, 0)), width]
         require_expandable(grad.shape, windows, "the gradient")

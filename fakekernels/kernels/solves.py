@@ -130,12 +130,17 @@ def triangular_solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
 
 
 @kernel("cholesky_solve", devices=CPU_AND_CUDA, out=Out(contiguous=True, casts=True))
-@kernel("_cholesky_solve_helper", devices=CPU_AND_CUDA, out=Out(contiguous=True))
 def cholesky_solve(b: Tensor, factor: Tensor, upper: bool) -> Spec:
     sizes = _solution_sizes(factor, b.shape)
-    require_kernel_for(b, LAPACK)
     require_same_dtype(factor, b)
+    require_kernel_for(b, LAPACK)
     return matrices(sizes, b.dtype)
+
+
+@kernel("_cholesky_solve_helper", devices=CPU_AND_CUDA)
+def cholesky_solve_unchecked(b: Tensor, factor: Tensor, upper: bool) -> Spec:
+    require_kernel_for(b, LAPACK)
+    return cholesky_solve(b, factor, upper)
 
 
 @kernel("linalg_ldl_solve", devices=CPU_AND_CUDA)
@@ -151,7 +156,7 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     return lapack_matrices(sizes, b.dtype)
 
 
-@kernel("linalg_lstsq", devices=CPU_AND_CUDA, out=Out(casts=True))
+@kernel("linalg_lstsq", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0,)))
 def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tuple[Spec, ...]:
     require_matrix(a)
     require_min_ndim(b, 1, "B")

@@ -54,6 +54,7 @@ def unique_consecutive(x: Tensor, with_inverse: bool, with_counts: bool, dim: in
 
 @kernel("_unique")
 def unique(x: Tensor, is_sorted: bool, with_inverse: bool) -> Any:
+    require_kernel_for(x, REALS | BOOL)
     return torch.ops.aten._unique2(x, is_sorted, with_inverse)[:2]
 
 

@@ -1,0 +1,57 @@
+"""Waits for a module that is too slow to import ourselves."""
+
+from __future__ import annotations
+
+import copy
+import importlib.util
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+def when_imported(name: str, callback: Callable[[], None], undo: ExitStack) -> None:
+    if name in sys.modules:
+        callback()
+        return
+    finder = _Watcher(name, callback)
+    sys.meta_path.insert(0, finder)
+    undo.callback(finder.cancel)
+
+
+class _Watcher:
+    """Finds nothing itself: it asks the other finders, and adds a step to their loader."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self._name = name
+        self._callback: Callable[[], None] | None = callback
+        self._is_asking = False
+
+    def cancel(self) -> None:
+        self._callback = None
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name or self._is_asking:
+            return None
+        self._is_asking = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._is_asking = False
+        if spec is None or spec.loader is None:
+            return spec
+        loader = spec.loader = copy.copy(spec.loader)  # A zip importer serves many modules.
+        execute = loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            execute(module)
+            if self._callback is not None:
+                callback, self._callback = self._callback, None
+                callback()
+
+        loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec

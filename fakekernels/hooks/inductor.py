@@ -1,0 +1,36 @@
+"""Makes Inductor's lowerings end in eager's dtype. It takes their layout from the traced graph already."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from fakekernels.hooks.edits import replace_attribute
+from fakekernels.registry import Rule
+
+
+def conform_lowerings(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+    from torch._inductor import graph, ir, lowering
+
+    lower = graph.GraphLowering.call_function
+
+    def call_function(self: Any, target: Any, args: Any, kwargs: Any) -> Any:
+        result = lower(self, target, args, kwargs)
+        if not isinstance(target, OpOverload) or str(target) not in rules or not isinstance(result, ir.TensorBox):
+            return result
+        node = self.current_node
+        expected = node.meta.get("val") if node is not None and node.target is target else None
+        if not isinstance(expected, Tensor) or expected.device.type != "cpu" or result.get_dtype() == expected.dtype:
+            return result
+        if torch.Tag.pointwise in target.tags and torch.can_cast(result.get_dtype(), expected.dtype):
+            # It has not promoted its operands, and casting the result would not bring back the lost digits.
+            args = [lowering.to_dtype(each, expected.dtype) if isinstance(each, ir.TensorBox) else each for each in args]
+            result = lower(self, target, args, kwargs)
+        return lowering.to_dtype(result, expected.dtype)
+
+    replace_attribute(graph.GraphLowering, "call_function", call_function, undo)
