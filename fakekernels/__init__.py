@@ -1,11 +1,28 @@
 """Stride-correct fake kernels for PyTorch. Importing this package turns them on."""
 
+import importlib
 import os
+from typing import TYPE_CHECKING, Any
 
+from fakekernels import layouts
 from fakekernels.hooks.patch import disable, disabled, enable, is_enabled
 from fakekernels.versions import VERSION as __version__
 
-__all__ = ["__version__", "disable", "disabled", "enable", "is_enabled"]
+if TYPE_CHECKING:
+    from fakekernels import testing
+    from fakekernels.check.crosscheck import crosscheck
+
+__all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_enabled", "layouts", "testing"]
+
+
+def __getattr__(name: str) -> Any:
+    """The checker needs sympy and Dynamo, so it is loaded on first use."""
+    if name == "crosscheck":
+        return importlib.import_module("fakekernels.check.crosscheck").crosscheck
+    if name == "testing":
+        return importlib.import_module("fakekernels.testing")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 if os.environ.get("FAKEKERNELS", "").strip().lower() not in ("0", "false", "off", "no"):
     enable()

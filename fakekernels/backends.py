@@ -22,6 +22,7 @@ class Linalg(enum.Enum):
 
 
 cpu_fft = FFT.MKL if torch._C.has_mkl else FFT.POCKETFFT
+cuda_linalg: Linalg | None = None  # While a recording is replayed, the library it was made with.
 
 
 def fft_library(device: torch.device) -> FFT:
@@ -31,5 +32,7 @@ def fft_library(device: torch.device) -> FFT:
 def linalg_library(device: torch.device) -> Linalg:
     if device.type == "cpu":
         return Linalg.LAPACK
+    if cuda_linalg is not None:
+        return cuda_linalg
     prefers_magma = torch._C._get_linalg_preferred_backend() == torch._C._LinalgBackend.Magma
     return Linalg.MAGMA if prefers_magma else Linalg.CUSOLVER

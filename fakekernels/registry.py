@@ -51,3 +51,8 @@ def matches_overload(op: str, glob: str) -> bool:
     """`aten.add.Tensor` is matched with or without its namespace and its overload name."""
     packet = op.rpartition(".")[0]
     return any(fnmatchcase(name, glob) or fnmatchcase(name.partition(".")[2], glob) for name in (op, packet))
+
+
+def glob_of(operator: Any) -> str:
+    """For a name in any spelling, an operator, or the object that `torch.library.custom_op` returns."""
+    return str(getattr(operator, "_opoverload", operator)).removeprefix("torch.ops.").replace("::", ".")

@@ -18,6 +18,7 @@ _PLAIN_SCALARS = (
 )
 # These address the storage itself, so its size is part of the call.
 _STORAGE_READERS = ("as_strided", "_reshape_alias", "resize", "set")
+_MOST_KEPT = 1 << 16
 _INDEX_NAMES = ("index", "indices", "target", "offset2bag", "maximum_indices")
 
 
@@ -33,6 +34,15 @@ class Values(NamedTuple):
         flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
         flat.view(tensor.shape).copy_(tensor.detach())
         return cls(flat.view(torch.uint8).numpy().tobytes() if flat.numel() else b"", flat.dtype, tuple(tensor.shape))
+
+    @classmethod
+    def corner_of(cls, tensor: torch.Tensor) -> Values:
+        """Enough for a small repro, however large the tensor."""
+        corner = tensor.detach()
+        while corner.numel() > _MOST_KEPT:
+            dim = max(range(corner.ndim), key=corner.size)
+            corner = corner.narrow(dim, 0, corner.shape[dim] // 2)
+        return cls.of(corner)
 
     def fitted_to(self, meta: TensorMeta) -> torch.Tensor:
         """These elements, cut or repeated to the sizes of `meta` and converted to its dtype."""
@@ -71,26 +81,38 @@ class Case(NamedTuple):
     def build(self, fill: int | None = None) -> list[torch.Tensor]:
         """Fresh real tensors for the call, holding its values or `fill` throughout."""
         metas = self.call.tensors
-        memory = {
-            number: torch.zeros(nbytes, dtype=torch.uint8, device=device).untyped_storage()
-            for number, (nbytes, device) in storages_of(metas).items()
-        }
-        tensors = []
-        for meta, values in zip(metas, self.values, strict=True):
-            tensor = torch.empty(0, dtype=meta.dtype, device=meta.device)
-            tensor.set_(memory[meta.storage], meta.offset, meta.sizes, meta.strides)
-            torch._C._set_conj(tensor, meta.conj)
-            torch._C._set_neg(tensor, meta.neg)
+        tensors = allocate(metas)
+        for tensor, meta, values in zip(tensors, metas, self.values, strict=True):
             if meta.numel:
-                _write(tensor, values.fitted_to(meta) if fill is None else torch.full(meta.sizes, fill))
-            tensors.append(tensor)
+                write_into(tensor, values.fitted_to(meta) if fill is None else torch.full(meta.sizes, fill))
         return tensors
 
 
-def _write(tensor: torch.Tensor, values: torch.Tensor) -> None:
+def allocate(metas: Sequence[TensorMeta]) -> list[torch.Tensor]:
+    """Real tensors of zeros."""
+    memory = {
+        number: torch.zeros(nbytes, dtype=torch.uint8, device=device).untyped_storage()
+        for number, (nbytes, device) in storages_of(metas).items()
+    }
+    tensors = []
+    for meta in metas:
+        tensor = torch.empty(0, dtype=meta.dtype, device=meta.device)
+        tensor.set_(memory[meta.storage], meta.offset, meta.sizes, meta.strides)
+        torch._C._set_conj(tensor, meta.conj)
+        torch._C._set_neg(tensor, meta.neg)
+        tensors.append(tensor)
+    return tensors
+
+
+def with_room(meta: TensorMeta) -> TensorMeta:
+    """With room to spare, a kernel that takes every input for contiguous stays within its memory."""
+    return meta._replace(capacity=meta.offset + meta.numel)
+
+
+def write_into(tensor: torch.Tensor, values: torch.Tensor) -> None:
     # An expanded dim keeps its first slice; copy_ refuses to write it whole.
     for dim, stride in enumerate(tensor.stride()):
-        if stride == 0:
+        if stride == 0 and tensor.shape[dim]:
             tensor, values = tensor.narrow(dim, 0, 1), values.narrow(dim, 0, 1)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -29,6 +29,7 @@ class Kind(str, enum.Enum):
     ERROR_TYPE = "error-type"
     MISSING = "missing"
     CRASH = "fake-crash"
+    COMPILE_ERROR = "compile-error"
 
     def __str__(self) -> str:
         return self.value

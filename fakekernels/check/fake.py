@@ -28,10 +28,11 @@ def new_mode() -> FakeTensorMode:
     return mode
 
 
-def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, mode: FakeTensorMode | None = None) -> Outcome:
+def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, mode: FakeTensorMode | None = None, kernel: Any = None) -> Outcome:
     """The fake kernel's outcome. Sizes that depend on data take their values from `real`.
 
     A dynamic run has symbolic sizes and goes through the Python dispatcher, as torch.compile does.
+    `kernel` stands in for the operator.
     """
     mode = mode or (new_mode() if dynamic else _static_mode())
     inputs = make_fakes(mode, call.tensors, dynamic)
@@ -42,7 +43,7 @@ def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, mode: FakeTens
     args, kwargs = call.bind(inputs)
     try:
         with mode, enable_python_dispatcher() if dynamic else contextlib.nullcontext():
-            result = call.overload(*args, **kwargs)
+            result = (kernel or call.overload)(*args, **kwargs)
     except Exception as error:
         return Outcome.of_error(error)
     finally:

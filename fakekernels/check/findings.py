@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fakekernels.check.calls import Call, Outcome
 from fakekernels.check.cases import Case
 from fakekernels.check.compare import Difference, Kind
-from fakekernels.check.repro import repro_script
+from fakekernels.check.repro import compile_repro_script, repro_script
+from fakekernels.hooks.patch import is_enabled
 
 
 @dataclass
@@ -20,6 +24,8 @@ class Finding:
     dynamic: bool
     patched: bool
     calls: int = 1
+    compiled: bool = False
+    by_line: bool = False  # Its origin is a source line, and another line makes another finding.
 
     @property
     def op(self) -> str:
@@ -39,6 +45,8 @@ class Finding:
 
     @property
     def repro(self) -> str:
+        if self.compiled:
+            return compile_repro_script(self.case, dynamic=self.dynamic, patched=self.patched)
         return repro_script(self.case, self.kind, dynamic=self.dynamic, patched=self.patched)
 
     def awkwardness(self) -> tuple[bool, int, str]:
@@ -63,7 +71,7 @@ class Finding:
     def __str__(self) -> str:
         return (
             f"{self.op}: {self.kind} in {self.difference.where}\n"
-            f"  call  {self.case.call}\n  real  {self.real}\n  fake  {self.fake}"
+            f"  call  {self.case.call}\n  real  {self.real}\n  {'got ' if self.compiled else 'fake'}  {self.fake}"
         )
 
 
@@ -77,19 +85,32 @@ class Tally:
     unchecked: int = 0  # Inconsistent probes that the real kernel ran without looking, and the fake refused.
     mishaps: list[str] = field(default_factory=list)  # Real kernels that crashed or hung, and broken samples.
     not_plain: set[str] = field(default_factory=set)
-    _findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
+    not_captured: set[str] = field(default_factory=set)  # Overloads at which Dynamo breaks the graph.
+    records: dict[str, tuple[Call, Outcome]] = field(default_factory=dict)  # Kept only for a recording.
+    _findings: dict[tuple[str, str, str], Finding] = field(default_factory=dict)
 
     @property
     def findings(self) -> list[Finding]:
         return [self._findings[key] for key in sorted(self._findings)]
 
+    def enter(self, case: Case, real: Outcome, found: Sequence[Difference], dynamic: bool, **details: bool) -> None:
+        """Count one checked call, with the first difference of each kind."""
+        op = case.call.op
+        self.calls[op] += 1
+        self.accepted[op] += real.error is None
+        self.wrong[op] += bool(found)
+        for difference in {difference.kind: difference for difference in reversed(found)}.values():
+            self.add(Finding(case, difference, dynamic, is_enabled(), **details))
+
+    def drop(self, is_unwanted: Callable[[Finding], bool]) -> None:
+        self._findings = {key: finding for key, finding in self._findings.items() if not is_unwanted(finding)}
+
     def add(self, finding: Finding) -> None:
-        key = finding.op, finding.kind.value
+        key = finding.op, finding.kind.value, finding.case.origin if finding.by_line else ""
         known = self._findings.get(key)
         if known is not None:
             calls = known.calls + finding.calls
-            finding = min(known, finding, key=Finding.awkwardness)
-            finding.calls = calls
+            finding = dataclasses.replace(min(known, finding, key=Finding.awkwardness), calls=calls)
         self._findings[key] = finding
 
     def merge(self, other: Tally) -> None:
@@ -101,5 +122,7 @@ class Tally:
         self.unchecked += other.unchecked
         self.mishaps += other.mishaps
         self.not_plain |= other.not_plain
+        self.not_captured |= other.not_captured
+        self.records |= other.records
         for finding in other.findings:
             self.add(finding)

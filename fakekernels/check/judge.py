@@ -6,15 +6,16 @@ from fakekernels.check.calls import Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.compare import Difference, Kind, differences, needs_data
 from fakekernels.check.fake import run_fake
-from fakekernels.check.findings import Finding, Tally
+from fakekernels.check.findings import Tally
 from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
 from fakekernels.check.undefined import only_data_decides, takes_probe_on_trust
-from fakekernels.hooks.patch import is_enabled
+from fakekernels.schemas import is_composite
 
 
 class Judge:
-    def __init__(self, *, dynamic: bool = False, steps: Steps | None = None) -> None:
+    def __init__(self, *, dynamic: bool = False, steps: Steps | None = None, record: bool = False) -> None:
+        self.record = record
         self.dynamic = dynamic
         self.steps = steps or Steps()
         self.tally = Tally()
@@ -31,13 +32,11 @@ class Judge:
         real = self.run_real(case)
         if real is None:
             return None
-        op = case.call.op
-        self.tally.calls[op] += 1
-        self.tally.accepted[op] += real.outcome.error is None
-        found = self._differences(case, real)
-        self.tally.wrong[op] += bool(found)
-        for difference in {difference.kind: difference for difference in reversed(found)}.values():
-            self.tally.add(Finding(case, difference, self.dynamic, is_enabled()))
+        unjudged = self.tally.data_dependent + self.tally.unchecked
+        self.tally.enter(case, real.outcome, self._differences(case, real), self.dynamic)
+        is_judged = unjudged == self.tally.data_dependent + self.tally.unchecked
+        if self.record and is_judged and not is_composite(case.call.overload):
+            self.tally.records[repr(case.call)] = case.call, real.outcome
         return real
 
     def _differences(self, case: Case, real: RealRun) -> list[Difference]:

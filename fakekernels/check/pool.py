@@ -50,15 +50,20 @@ class Steps:
         self._position[1:] = time.monotonic(), real
         self._position[0] = number
         try:
-            return _in_child(function) if real and self._isolate else function()
+            return in_child(function) if real and self._isolate else function()
         finally:
             self._position[0] = _OUTSIDE_STEPS
 
 
-def _in_child(function: Callable[[], Result]) -> Result:
+def in_child(function: Callable[[], Result], seconds: int = 0) -> Result:
+    """Raises StepLost if it crashes, raises, or takes longer than `seconds`."""
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
+            faulthandler.disable()
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(seconds)
+            torch.set_num_threads(1)  # The parent's OpenMP threads do not exist here.
             with open(writer, "wb") as pipe:
                 pickle.dump(function(), pipe)
             os._exit(0)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import itertools
-import logging
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from random import Random
@@ -23,8 +20,10 @@ from fakekernels.check.findings import Tally
 from fakekernels.check.judge import Judge
 from fakekernels.check.pool import Steps, run_tasks, usable_cores
 from fakekernels.check.probes import PROBES
+from fakekernels.check.quiet import quietly
 from fakekernels.check.reach import aten_overloads
 from fakekernels.check.sources import Harvest, all_sources, harvest, seed_everything
+from fakekernels.check.text import near_names
 from fakekernels.check.undefined import is_rigid, is_undefined
 from fakekernels.check.variants import LAYOUTS, SHRUNK_TO, vary
 from fakekernels.errors import UsageError
@@ -47,6 +46,7 @@ class Settings:
     rounds: int = 8  # How often each overload is tried in each layout variant and each error probe.
     jobs: int = field(default_factory=usable_cores)
     timeout: float = 30.0
+    record: bool = False  # Keep each call with its real outcome.
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,7 @@ class Selection:
             by_source = {name for name in all_sources() if fnmatchcase(name, glob)}
             by_overload = set() if by_source else {op for op in aten_overloads() if matches_overload(op, glob)}
             if not by_source and not by_overload:
-                near = difflib.get_close_matches(glob, [*all_sources(), *aten_overloads()], n=4, cutoff=0.5)
-                hint = f" Near names: {', '.join(near)}." if near else ""
+                hint = near_names(glob, [*all_sources(), *aten_overloads()])
                 raise UsageError(f"{glob!r} matches no OpInfo and no aten overload.{hint}")
             sources |= by_source
             overloads |= by_overload
@@ -80,19 +79,6 @@ class Selection:
 
 def no_progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
     return items
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Kernels warn, and the fake mode logs a traceback for every refusal."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(level)
 
 
 def in_workers(work: Callable[..., Any], tasks: Sequence[Any], settings: Settings, label: str, progress: Progress) -> Iterable[Any]:
@@ -148,7 +134,7 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
     """Check one overload's calls as given, then in variants, then the same in its other forms."""
     rng = Random(f"{settings.seed} {cases[0].call.op}")
     seed_everything(settings.seed, cases[0].call.op)
-    judge = Judge(dynamic=settings.dynamic, steps=steps)
+    judge = Judge(dynamic=settings.dynamic, steps=steps, record=settings.record)
     seen: set[str] = set()
 
     def attempt(case: Case, with_out: bool) -> bool:
@@ -187,8 +173,3 @@ def check_gathered(
         for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
             tally.merge(part)
     return tally
-
-
-def sweep(globs: Sequence[str], settings: Settings, progress: Progress = no_progress) -> Tally:
-    selection, tally = Selection.matching(globs), Tally()
-    return check_gathered(selection, settings, gather(selection, settings, tally, progress), tally, progress)

@@ -6,10 +6,13 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
+
 from fakekernels.check.calls import Call, Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.probes import PROBES
 from fakekernels.check.variants import overlaps_itself
+from fakekernels.layouts.dense import is_channels_last, is_row_major
 
 
 class Undefined(NamedTuple):
@@ -38,8 +41,12 @@ def _any_overlaps(*args: Any) -> bool:
     return any(overlaps_itself(each) for each in args if isinstance(each, TensorMeta))
 
 
-def _any_has_gaps(*args: Any) -> bool:
-    return any(each.extent - each.offset != each.numel for each in args if isinstance(each, TensorMeta))
+def _formats_differ(grad: Any, x: Any, weight: Any, *rest: Any) -> bool:
+    return not any(all(is_in(each.sizes, each.strides) for each in (x, weight)) for is_in in (is_row_major, is_channels_last))
+
+
+def _statistics_are_negated(*args: Any) -> bool:
+    return any(each is not None and each.neg for each in args[3:5])
 
 
 def _indices_overlap(*args: Any) -> bool:
@@ -56,7 +63,8 @@ UNDEFINED = (
         _last_offset_may_be_short,
     ),
     Undefined(("_linear_pointwise", "gelu_backward"), "oneDNN cannot describe overlapping memory", _any_overlaps),
-    Undefined(("_slow_conv2d_backward",), "it is written for dense inputs, which its callers pass", _any_has_gaps),
+    Undefined(("_slow_conv2d_backward",), "it needs input and weight dense and in one format", _formats_differ),
+    Undefined(("native_batch_norm",), "it updates a copy of lazily negated statistics", _statistics_are_negated),
     Undefined(
         ("fractional_max_pool2d_backward", "fractional_max_pool3d_backward"),
         "indices are read as if contiguous",
@@ -67,6 +75,8 @@ _BY_OPERATOR = {operator: entry for entry in UNDEFINED for operator in entry.ope
 
 
 def is_undefined(call: Call) -> bool:
+    if torch.Tag.inplace_view in call.overload.tags and any(meta.conj or meta.neg for meta in call.tensors[:1]):
+        return True  # A fallback above every kernel, fake or real, changes a resolved copy and writes it back.
     entry = _BY_OPERATOR.get(call.op.split(".")[1])
     return entry is not None and entry.applies(*call.args)
 

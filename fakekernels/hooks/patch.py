@@ -90,7 +90,7 @@ def disabled() -> Iterator[None]:
 def _matching_rules(operators: Iterable[Any]) -> set[str]:
     matched: set[str] = set()
     for operator in operators:
-        glob = str(operator).removeprefix("torch.ops.").replace("::", ".")
+        glob = registry.glob_of(operator)
         found = {op for op in registry.RULES if registry.matches_overload(op, glob)}
         if not found:
             _require_operator(glob)

@@ -194,12 +194,16 @@ def _absolute_into(x: Tensor) -> Spec:
 @kernel("abs", out=ITERATES._replace(rule=_absolute_into), in_place=False)
 def absolute(x: Tensor) -> Spec:
     require_kernel_for(x, NUMBERS)
-    return contiguous_like(x, real_part(x.dtype)) if x.is_complex() else iterate([x], x.dtype)
+    return like(x, real_part(x.dtype)) if x.is_complex() else iterate([x], x.dtype)
 
 
-@kernel("angle", out=ITERATES)
+def _angle_into(x: Tensor) -> Spec:
+    return contiguous_like(x, real_part(x.dtype)) if x.is_complex() else angle(x)
+
+
+@kernel("angle", out=ITERATES._replace(rule=_angle_into))
 def angle(x: Tensor) -> Spec:
-    return contiguous_like(x, real_part(x.dtype)) if x.is_complex() else promoted(x, to_float=True)
+    return like(x, real_part(x.dtype)) if x.is_complex() else promoted(x, to_float=True)
 
 
 @kernel("logit", out=ITERATES)

@@ -23,7 +23,7 @@ from fakekernels.kernels.require import (
     shape,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, is_contiguous, like, new, unbacked_size
-from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
+from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, same
 
 _Scalar = Any
 
@@ -193,7 +193,8 @@ def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tens
 def ctc_backward(
     grad: Tensor, scores: Tensor, targets: Tensor, steps: Any, lengths: Any, loss: Tensor, paths: Tensor, blank: int, _: bool
 ) -> Spec:
-    _require_sequences(scores, targets, [each for each in (steps, lengths) if isinstance(each, Tensor)], blank)
+    if scores.ndim != 3 or hint(scores.shape[1]):
+        _require_sequences(scores, targets, [each for each in (steps, lengths) if isinstance(each, Tensor)], blank)
     require_same_dtype(scores, grad, loss, paths)
     for each in (grad, loss):
         require_ndim(each, [1], "the loss and its gradient")

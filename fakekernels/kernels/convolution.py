@@ -19,7 +19,7 @@ from fakekernels.kernels.require import (
     shape,
 )
 from fakekernels.kernels.spec import (
-    STOCK,
+    AS_FUNCTIONAL,
     Spec,
     formatted,
     like,
@@ -102,11 +102,11 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
         require_sizes(bias, sizes[1:2], "bias")
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
-        return STOCK
+        return AS_FUNCTIONAL
     require_same_dtype(x, weight, bias)
     is_general = options[3] or any(hint(each) != 1 for each in options[2])
     require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)
-    return STOCK if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
+    return AS_FUNCTIONAL if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
 
 
 @kernel("convolution_backward", cacheable=False)
@@ -118,7 +118,7 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
     if is_empty(x.shape):
         return masked((like(x), like(weight), new(sizes[1:2], weight.dtype)), wanted)
     if memory_format is None:
-        return STOCK
+        return AS_FUNCTIONAL
     require_sizes(grad, sizes, "the gradient")
     require_same_dtype(x, weight, grad)
     require_kernel_for(x, FLOATS)

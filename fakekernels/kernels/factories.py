@@ -21,7 +21,7 @@ from fakekernels.kernels.require import (
     shape,
 )
 from fakekernels.kernels.sampling import require_random_range
-from fakekernels.kernels.spec import STOCK, Spec, formatted, like, new
+from fakekernels.kernels.spec import STOCK, Resized, Spec, formatted, like, new, suggested_format
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Ints, all_same, equals, is_empty, surely
 
@@ -153,8 +153,24 @@ def linspace_out(start: _Scalar, end: _Scalar, steps: int, *, out: Sequence[Tens
     return out[0] if equals(out[0].numel(), steps) else into(out[0], result)
 
 
+@kernel("resize", in_place=False)
+def resize(x: Tensor, sizes: Ints, memory_format: _Format) -> Spec:
+    require_lengths_not_negative(sizes)
+    if memory_format is None:
+        return like(x) if surely(all_same(x.shape, sizes)) else new(sizes, x.dtype)
+    fits = memory_format in (torch.contiguous_format, dense.CHANNELS_LAST_FORMATS.get(len(sizes)))
+    require(fits, lambda: f"{memory_format} does not fit sizes {list(sizes)}")
+    return formatted(sizes, x.dtype, memory_format)
+
+
+@kernel("resize_")
+def resize_in_place(x: Tensor, sizes: Ints, memory_format: _Format) -> Any:
+    result = resize(x, sizes, memory_format)
+    if not x._has_symbolic_sizes_strides:
+        return STOCK
+    return x if memory_format is None and surely(all_same(x.shape, sizes)) else Resized(x, result)
+
+
 @kernel("resize_as", in_place=False)
 def resize_as(x: Tensor, template: Tensor, memory_format: _Format) -> Spec:
-    if memory_format is not None:
-        return STOCK
-    return like(x) if surely(all_same(x.shape, template.shape)) else new(template.shape, x.dtype)
+    return resize(x, template.shape, suggested_format(template) if memory_format == torch.preserve_format else memory_format)

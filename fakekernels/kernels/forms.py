@@ -66,6 +66,8 @@ def out_form(op: str, function: Function, declared: Out) -> Function:
         policy = Out(contiguous=True, sets_dtype=declared.sets_dtype) if is_generated(op) else declared
 
         def finish(result: Any) -> Any:
+            if policy.apart and isinstance(result, Spec):
+                require_apart(out[0], *args, grown_to=result.sizes)
             if isinstance(result, (Spec, View, Tensor)):
                 return into(out[0], result, policy)
             if isinstance(out[0], list):  # These forms return nothing. The rule gives one list or several.

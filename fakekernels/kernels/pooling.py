@@ -200,6 +200,7 @@ def _register_fractional_pool(ndim: int) -> None:
     @kernel(f"fractional_max_pool{ndim}d_backward")
     def backward(grad: Tensor, x: Tensor, widths: Ints, counts: Ints, indices: Tensor) -> Spec:
         _require_gradient(grad, x, pooled_sizes(x, widths, counts), indices)
+        require(is_empty(grad.shape) or not is_empty(x.shape), lambda: f"cannot index into {shape(x)}")
         return contiguous_like(x)
 
 

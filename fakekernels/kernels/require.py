@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.spec import Spec, spec_of
+from fakekernels.kernels.spec import Spec, is_expanded, spec_of
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
     Bool,
@@ -127,12 +127,10 @@ def require_expandable(sizes: Ints, target: Ints, name: str, *, guard: bool = Fa
 
 def require_writable(x: Tensor) -> None:
     """No element of a tensor that is written to may stand for several."""
-    sizes, strides = hints(x.shape), hints(x.stride())
-    is_expanded = 0 not in sizes and any(size > 1 and stride == 0 for size, stride in zip(sizes, strides, strict=True))
-    require(not is_expanded, lambda: f"cannot write to an expanded tensor, with {shape(x)} and strides {x.stride()}")
+    require(not is_expanded(x), lambda: f"cannot write to an expanded tensor, with {shape(x)} and strides {x.stride()}")
 
 
-def require_apart(written: Tensor, *inputs: Any, may_coincide: bool = False) -> None:
+def require_apart(written: Tensor, *inputs: Any, may_coincide: bool = False, grown_to: Ints | None = None) -> None:
     """Eager refuses the overlaps that it can prove: those between dense tensors."""
     for other in inputs:
         if not isinstance(other, Tensor) or (other is written and may_coincide):
@@ -141,6 +139,8 @@ def require_apart(written: Tensor, *inputs: Any, may_coincide: bool = False) -> 
         if not torch._C._is_alias_of(written, other) or not (spans := _dense_spans(written, other)):
             continue
         (start, end), (other_start, other_end) = spans
+        if grown_to is not None:
+            end = start + hint(product(grown_to)) * written.itemsize
         coincide = spans[0] == spans[1] and hints(written.stride()) == hints(other.stride())
         is_allowed = (coincide and may_coincide) or start >= other_end or other_start >= end
         require(is_allowed, lambda: "the tensor written to shares memory with an input; clone one of them")

@@ -23,7 +23,7 @@ from fakekernels.kernels.require import (
     require_writable,
     wrap_dim,
 )
-from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, new
+from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, is_expanded, like, new
 from fakekernels.kernels.windows import window_count
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, with_size
 from fakekernels.schemas import find_overload
@@ -59,6 +59,9 @@ for _take in ("select.int", "slice.Tensor", "diagonal.default"):
 def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offset: Int | None) -> Any:
     require_sizes(source, sizes, "src")
     require_length(strides, [len(sizes)], "stride")
+    require_lengths_not_negative([*strides, offset or 0])
+    if is_expanded(x):  # Otherwise the whole storage is copied.
+        return like(x)
     if not any_unbacked(*x.shape, *sizes, *strides, offset) and not is_empty(sizes):
         reach = sum((size - 1) * stride for size, stride in zip(hints(sizes), hints(strides), strict=True))
         last = reach + hint(x.storage_offset() if offset is None else offset)
@@ -78,6 +81,9 @@ def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) 
         require((width >= 0) & (width <= sizes[dim]), lambda: f"no window of {width} fits dim {dim} of {list(sizes)}")
         windows = [*with_size(sizes, dim, window_count(sizes[dim], width, step, 0)), width]
         require_expandable(grad.shape, windows, "the gradient")
+    elif grad.ndim == len(sizes) + 1 and sizes:
+        others = [size for at, size in enumerate(grad.shape[:-1]) if at != dim]
+        require_expandable(others, [size for at, size in enumerate(sizes) if at != dim], "the gradient")
     return new(sizes, grad.dtype)
 
 

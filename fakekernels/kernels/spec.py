@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.layouts import dense, iterator
-from fakekernels.layouts.symbolic import Int, Ints
+from fakekernels.layouts.symbolic import Int, Ints, hints
 
 
 class Spec(NamedTuple):
@@ -99,6 +99,11 @@ def suggested_like(x: Tensor, sizes: Ints | None = None, dtype: torch.dtype | No
 def is_contiguous(x: Tensor | Spec, memory_format: torch.memory_format = torch.contiguous_format) -> bool:
     x = spec_of(x)
     return dense.is_in_format(x.sizes, x.strides, memory_format)
+
+
+def is_expanded(x: Tensor) -> bool:
+    sizes, strides = hints(x.shape), hints(x.stride())
+    return 0 not in sizes and any(size > 1 and stride == 0 for size, stride in zip(sizes, strides, strict=True))
 
 
 def made_contiguous(x: Tensor | Spec, memory_format: torch.memory_format = torch.contiguous_format) -> Spec:

@@ -2,20 +2,38 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
+from typing import Any
+
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.require import insist, require, shape
-from fakekernels.kernels.spec import STOCK, Spec, View, new
+from fakekernels.kernels.require import (
+    insist,
+    require,
+    require_length,
+    require_min_ndim,
+    require_ndim,
+    shape,
+    wrap_dim,
+    wrap_dims,
+)
+from fakekernels.kernels.spec import STOCK, Spec, View, alias_of, new
 from fakekernels.layouts.symbolic import (
+    Int,
     Ints,
     any_unbacked,
     cancelled,
     equals,
     hint,
+    is_empty,
     is_identical,
+    is_unbacked,
     product,
     same,
+    surely,
+    swapped,
     times,
     with_size,
 )
@@ -82,6 +100,84 @@ def expand(x: Tensor, target: Ints, implicit: bool) -> View:
         insist(same(size, sizes[dim]), message)
         strides[dim] = old_strides[dim - added] if dim >= added else times(sizes[dim + 1], strides[dim + 1])
     return View(x, sizes, strides, x.storage_offset())
+
+
+@kernel("transpose.int", in_place=False)
+def transpose(x: Tensor, one: int, other: int) -> View:
+    sizes = x.shape
+    one, other = wrap_dim(one, len(sizes)), wrap_dim(other, len(sizes))
+    if one == other:
+        return alias_of(x)
+    return View(x, swapped(sizes, one, other), swapped(x.stride(), one, other), x.storage_offset())
+
+
+@kernel("t", in_place=False)
+def transpose_matrix(x: Tensor) -> View:
+    require_ndim(x, (0, 1, 2))
+    return transpose(x, 0, -1)
+
+
+@kernel("permute")
+def permute(x: Tensor, order: Sequence[int]) -> View:
+    sizes, strides = x.shape, x.stride()
+    require_length(order, [len(sizes)], "dims")
+    order = wrap_dims(order, len(sizes))
+    return View(x, [sizes[dim] for dim in order], [strides[dim] for dim in order], x.storage_offset())
+
+
+@kernel("unsqueeze", in_place=False)
+def unsqueeze(x: Tensor, dim: int) -> View:
+    sizes, strides = list(x.shape), list(x.stride())
+    dim = wrap_dim(dim, len(sizes) + 1)
+    strides.insert(dim, times(sizes[dim], strides[dim]) if dim < len(sizes) else 1)
+    sizes.insert(dim, 1)
+    return View(x, sizes, strides, x.storage_offset())
+
+
+def _clamped(position: Int, least: Int, size: Int) -> Int:
+    """A slice's bound, counted from the front. The guards are those that stock adds."""
+    if is_identical(position, size) or is_identical(position, least):
+        return position
+    if position < 0:
+        position = position + size
+    return least if position < least else size if position > size else position
+
+
+@kernel("slice.Tensor")
+def slice_along(x: Tensor, dim: int, start: Int, end: Int, step: Int) -> View:
+    require_min_ndim(x, 1, error=IndexError)
+    sizes, strides, offset = x.shape, x.stride(), x.storage_offset()
+    dim = wrap_dim(dim, len(sizes))
+    size = sizes[dim]
+    if any_unbacked(size, start, end, step):
+        return STOCK
+    insist(step > 0, lambda: f"step must be positive, got {step}")
+    start = _clamped(0 if start is None else start, 0, size)
+    end = size if end is None or is_identical(end, sys.maxsize) else _clamped(end, start, size)
+    is_from_front = is_identical(start, 0)
+    length = end if is_from_front else end - start
+    if not is_identical(step, 1):
+        length = (length + step - 1) // step
+    offset = offset if is_from_front else offset + times(start, strides[dim])
+    return View(x, with_size(sizes, dim, length), with_size(strides, dim, times(strides[dim], step)), offset)
+
+
+@kernel("diagonal")
+def diagonal(x: Tensor, shift: int, row_dim: int, column_dim: int) -> Any:
+    """Stock moves the offset of an empty diagonal, which eager leaves."""
+    row_dim, column_dim = wrap_dims([row_dim, column_dim], x.ndim)
+    crossed = x.shape[column_dim if shift >= 0 else row_dim]
+    is_outside = not is_unbacked(crossed) and hint(crossed) <= abs(shift) and surely(crossed <= abs(shift))
+    if not is_outside and not is_empty([x.shape[row_dim], x.shape[column_dim]]):
+        return STOCK
+    kept = [dim for dim in range(x.ndim) if dim not in (row_dim, column_dim)]
+    strides = [*(x.stride(dim) for dim in kept), x.stride(row_dim) + x.stride(column_dim)]
+    return View(x, [*(x.shape[dim] for dim in kept), 0], strides, x.storage_offset())
+
+
+@kernel("_reshape_alias_copy")
+def reshape_alias_copy(x: Tensor, sizes: Ints, strides: Ints) -> Spec:
+    return new(sizes, x.dtype)
 
 
 @kernel("_reshape_alias")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from fakekernels.check.samples.base import FLOAT_DTYPES, Maker, Sample, sample, source
+from fakekernels.check.samples.base import FLOAT_DTYPES, Maker, Sample, operators, sample, source
 
 aten = torch.ops.aten
 
@@ -72,3 +72,14 @@ def onednn(make: Maker) -> Iterator[Sample]:
         yield sample(mkldnn._linear_pointwise.binary, x, make(*batch, 5), weight, bias, "add")
         if torch.backends.mkl.is_available():  # For another batch size than was packed for, it uses the plain weight.
             yield sample(torch.ops.mkl._mkl_linear.default, x, weight, weight, bias, 100)
+
+
+@source("own.composites", FLOAT_DTYPES)
+def composite_fallbacks(make: Maker) -> Iterator[Sample]:
+    """Inductor lists these as fallbacks, although autograd breaks them up. Inference mode keeps them whole."""
+    x, whole = make(2, 3, 4), torch.inference_mode()
+    for op, count in ((aten.special_gammainc, 2), (aten.special_gammaincc, 2), (aten.special_ndtr, 1)):
+        yield sample(whole(op.default), *[x] * count)
+        yield sample(whole(op.out), *[x] * count, out=make(0))
+    for op in operators("_fused_rms_norm"):
+        yield sample(whole(op.default), x, [4], make(4), 1e-5)

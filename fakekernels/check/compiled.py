@@ -1,0 +1,220 @@
+"""Runs calls through torch.compile and Inductor, many in a graph, and compares the results with eager's."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from random import Random
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+from fakekernels.check.calls import Describer, Outcome, leaves, show
+from fakekernels.check.cases import Case, tensors_in
+from fakekernels.check.compare import Difference, Kind, output_kinds
+from fakekernels.check.findings import Tally
+from fakekernels.check.judge import Judge
+from fakekernels.check.pool import Steps
+from fakekernels.check.quiet import quietly
+from fakekernels.check.real import is_informative
+from fakekernels.check.repro import WITH_GRADIENT
+from fakekernels.check.sweep import MAX_VARIED_ELEMENTS, Progress, Selection, Settings, in_workers, no_progress
+from fakekernels.check.undefined import is_undefined
+from fakekernels.check.variants import vary
+from fakekernels.hooks.patch import disabled
+from fakekernels.kernels.dtypes import real_part
+from fakekernels.schemas import find_overload
+
+# The first two are always tried; each further round adds one.
+VARIANTS = ("permuted", "channels-last", "gapped", "offset", "size-1", "expanded", "overlapping", "conjugated", "empty")
+_CALLS_A_GRAPH = 24
+_SECONDS_A_GRAPH = 900
+_TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}
+_UNINITIALISED = re.compile(r"empty|resize|_ctc_loss\.|log_sigmoid_forward|mkldnn_rnn_layer\.|_pack|_to_int4pack")
+_DECLINED = ("Unsupported", "UserError", "UncapturedHigherOrderOpError")
+
+
+class _Run(NamedTuple):
+    outcome: Outcome
+    values: list[Any]  # The outputs, the tensor arguments afterwards, and the gradients.
+
+
+def values_are_determined(op: str) -> bool:
+    is_random = torch.Tag.nondeterministic_seeded in find_overload(op).tags and "attention" not in op
+    return not is_random and not _UNINITIALISED.search(op)
+
+
+def _inputs(case: Case) -> list[Tensor]:
+    tensors = case.build()
+    if case.variant.endswith(WITH_GRADIENT):  # Only the first: statistics, weights of a loss and the like are not differentiable.
+        tensors[0].requires_grad_()
+    return tensors
+
+
+def _differentiated(case: Case) -> Case:
+    """Channels-last calls are differentiated where eager can; the others show what inference compiles to."""
+    call = case.call
+    if case.variant != "channels-last" or "backward" in call.op or any(call.written()) or not values_are_determined(call.op):
+        return case
+    candidate = case._replace(variant=case.variant + WITH_GRADIENT)
+    try:
+        (run,) = _run([candidate], _graph_of([candidate]))
+    except Exception:
+        return case
+    return candidate if len(run.values) > len(run.outcome.outputs) + len(call.tensors) else case
+
+
+def _graph_of(cases: Sequence[Case]) -> GraphModule:
+    graph = torch.fx.Graph()
+    inputs = [[graph.placeholder(f"x{at}_{index}") for index in range(len(case.values))] for at, case in enumerate(cases)]
+    calls = [graph.call_function(case.call.overload, *case.call.bind(own)) for case, own in zip(cases, inputs, strict=True)]
+    graph.output(tuple(calls))
+    return GraphModule(torch.nn.Module(), graph)
+
+
+def _run(cases: Sequence[Case], function: Callable[..., Any]) -> list[_Run]:
+    inputs = [_inputs(case) for case in cases]
+    results = function(*itertools.chain.from_iterable(inputs))
+    runs, roots, seeds, leaves_of = [], [], [], {}
+    for index, (tensors, result) in enumerate(zip(inputs, results, strict=True)):
+        runs.append(_Run(Describer().outcome([], result), [*leaves(result), *tensors]))
+        outputs = [each for each in tensors_in(result) if each.requires_grad]
+        if outputs and cases[index].variant.endswith(WITH_GRADIENT):
+            leaves_of[index] = tensors[0]
+            roots += outputs
+            seeds += [torch.arange(1, each.numel() + 1).view(each.shape).sin().to(each) for each in outputs]
+    if roots:
+        for index, gradient in zip(leaves_of, torch.autograd.grad(roots, list(leaves_of.values()), seeds), strict=True):
+            runs[index].values.append(gradient)
+    return runs
+
+
+def compile_function(function: Callable[..., Any], dynamic: bool) -> Callable[..., Any]:
+    """One whole graph, or an error: a silent fall back to eager would pass any check."""
+
+    def compiled(*args: Any) -> Any:
+        torch.compiler.reset()
+        with (
+            torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True),
+            torch._inductor.config.patch(size_asserts=True, compile_threads=1),
+        ):
+            return torch.compile(function, fullgraph=True, dynamic=dynamic)(*args)
+
+    return compiled
+
+
+def values_agree(eager: Any, compiled: Any) -> bool:
+    if not isinstance(eager, Tensor) or not isinstance(compiled, Tensor):
+        return bool(eager == compiled or (eager != eager and compiled != compiled))
+    if eager.shape != compiled.shape or eager.dtype != compiled.dtype:
+        return False
+    tolerance = _TOLERANCES.get(real_part(eager.dtype), 0.0)
+    return bool(torch.isclose(eager.detach(), compiled.detach(), tolerance, tolerance, equal_nan=True).all())
+
+
+def layout_differences(eager: Outcome, compiled: Outcome) -> list[Difference]:
+    """Compiled code promises sizes, dtypes and the strides that address something; not offsets, bits or aliasing."""
+    if len(eager.outputs) != len(compiled.outputs):
+        return [Difference(Kind.SIZE, "number of outputs", str(eager), str(compiled))]
+    return [
+        Difference(kind, f"output {index}", show(real), show(other))
+        for index, (real, other) in enumerate(zip(eager.outputs, compiled.outputs, strict=True))
+        for kind in output_kinds(real, other)
+        if kind in (Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.DEVICE)
+    ]
+
+
+class _Batch:
+    def __init__(self, settings: Settings, steps: Steps) -> None:
+        self.settings, self.steps, self.tally = settings, steps, Tally()
+
+    def check(self, cases: Sequence[Case]) -> None:
+        """A graph that fails is halved until the call that is to blame stands alone."""
+        graph = _graph_of(cases)
+        try:
+            compiled = self.steps.run(lambda: _run(cases, compile_function(graph, self.settings.dynamic)))
+        except Exception as error:
+            if len(cases) > 1:
+                half = len(cases) // 2
+                self.check(cases[:half])
+                self.check(cases[half:])
+            elif type(error).__name__ in _DECLINED:
+                self.tally.not_captured.add(cases[0].call.op)
+            else:
+                failure = Difference(Kind.COMPILE_ERROR, "call", "runs", str(Outcome.of_error(error)))
+                self._enter(cases[0], [failure])
+            return
+        for case, eager, result in zip(cases, _run(cases, graph), compiled, strict=True):
+            self._enter(case, layout_differences(eager.outcome, result.outcome) or self._misvalued(case, eager, result))
+
+    def _misvalued(self, case: Case, eager: _Run, compiled: _Run) -> list[Difference]:
+        if not values_are_determined(case.call.op):
+            self.tally.values["undetermined"] += 1
+            return []
+        count = len(eager.outcome.outputs)
+        names = [f"output {at}" for at in range(count)] + [f"tensor argument {at}" for at in range(len(case.values))]
+        wrong = value_differences(names, eager.values, compiled.values)
+        telling = any(map(is_informative, eager.values[:count]))
+        self.tally.values["misread" if wrong else "same" if telling else "uninformative"] += 1
+        return wrong[:1]
+
+    def _enter(self, case: Case, found: Sequence[Difference]) -> None:
+        self.tally.enter(case, Outcome(), found[:1], self.settings.dynamic, compiled=True)
+
+
+def value_differences(names: Iterable[str], eager: Sequence[Any], compiled: Sequence[Any]) -> list[Difference]:
+    """Values beyond the named ones are gradients."""
+    rows = zip(itertools.chain(names, itertools.repeat("gradient")), eager, compiled, strict=False)
+    return [Difference(Kind.VALUES, name, _sketch(one), _sketch(other)) for name, one, other in rows if not values_agree(one, other)]
+
+
+def _sketch(value: Any) -> str:
+    if not isinstance(value, Tensor):
+        return repr(value)
+    return f"[{', '.join(f'{each:.4g}' for each in value.detach().flatten()[:8].tolist())}{', ...' * (value.numel() > 8)}]"
+
+
+def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Case]:
+    """One call that eager accepts for each variant, among those with the most dims."""
+    rng, judge, chosen = Random(f"{settings.seed} {cases[0].call.op}"), Judge(steps=steps), {}
+
+    def richness(case: Case) -> tuple[bool, int]:
+        sizes = max((meta.sizes for meta in case.call.tensors), key=len, default=())
+        is_fit = all(0 < meta.numel <= MAX_VARIED_ELEMENTS for meta in case.call.tensors[:1])
+        return is_fit, min(sum(size > 1 for size in sizes), 4)
+
+    with quietly():
+        for variant in VARIANTS[: 1 + settings.rounds]:
+            for case in sorted(rng.sample(cases, len(cases)), key=richness, reverse=True)[:12]:
+                varied = case.varied(variant, vary(case.call, variant, rng))
+                real = None if is_undefined(varied.call) else judge.run_real(varied)
+                if real is not None and real.outcome.error is None:
+                    chosen.setdefault(repr(varied.call), varied)
+                    break
+    return list(chosen.values())
+
+
+def _check_batch(settings: Settings, cases: Sequence[Case], steps: Steps) -> Tally:
+    batch = _Batch(settings, steps)
+    with quietly(), disabled() if settings.stock else nullcontext():
+        batch.check([_differentiated(case) for case in cases])
+    return batch.tally
+
+
+def compile_gathered(selection: Selection, settings: Settings, gathered: Sequence[list[Case]], tally: Tally, progress: Progress = no_progress) -> Tally:
+    import torch._inductor.compile_fx  # noqa: F401  Once, before the workers are forked.
+
+    covered = [own for cases in gathered if (own := list(filter(selection.covers, cases)))]
+    chosen = in_workers(functools.partial(_choose, settings), covered, settings, "Choosing calls", progress)
+    cases = sorted(itertools.chain.from_iterable(chosen), key=lambda case: (case.call.op, case.variant))
+    batches = [cases[start : start + _CALLS_A_GRAPH] for start in range(0, len(cases), _CALLS_A_GRAPH)]
+    patient = dataclasses.replace(settings, timeout=max(settings.timeout, _SECONDS_A_GRAPH))
+    for part in in_workers(functools.partial(_check_batch, settings), batches, patient, "Compiling", progress):
+        tally.merge(part)
+    return tally

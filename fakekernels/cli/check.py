@@ -1,0 +1,111 @@
+"""`fakekernels check`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Any
+
+import torch
+
+from fakekernels.check.calls import dtype_name
+from fakekernels.check.compiled import compile_gathered
+from fakekernels.check.fault_list import open_reasons
+from fakekernels.check.findings import Tally
+from fakekernels.check.reach import reach
+from fakekernels.check.sweep import Selection, Settings, check_gathered, gather
+from fakekernels.cli import display, options
+from fakekernels.errors import UsageError
+from fakekernels.hooks.patch import enable, is_enabled
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("globs", nargs="*", metavar="GLOB", help="OpInfo names or aten overloads (default: all)")
+    options.add_sweep_options(parser)
+    parser.add_argument("--compare", action="store_true", help="show stock's figures beside ours")
+    parser.add_argument("--compile", action="store_true", help="run the calls through torch.compile and Inductor")
+    parser.add_argument("--sample", type=options.positive, metavar="N", help="check N overloads, drawn by the seed")
+    parser.add_argument("--brief", action="store_true", help="leave out the repros")
+    parser.add_argument("--json", metavar="FILE", help="also write everything to FILE; - for standard output alone")
+
+
+def measure(globs: Sequence[str], all_settings: Sequence[Settings], sides: Sequence[bool], compiled: bool, sample: int | None = None) -> list[Tally]:
+    """A tally for each side, on the same calls. A side is whether the fakes are stock's."""
+    selection, tallies = Selection.matching(globs), [Tally() for _ in sides]
+    for settings in all_settings:
+        lost = Tally()
+        gathered = gather(selection, settings, lost, display.progress)
+        if sample is not None:
+            ordered = sorted(gathered, key=lambda cases: cases[0].call.op)
+            gathered = Random(settings.seed).sample(ordered, min(sample, len(ordered)))
+        for tally, stock in zip(tallies, sides, strict=True):
+            tally.merge(lost)
+            check = compile_gathered if compiled else check_gathered
+            check(selection, dataclasses.replace(settings, stock=stock), gathered, tally, display.progress)
+    if not tallies[0].calls and not tallies[0].not_captured:
+        dtypes = " or ".join(dtype_name(each.dtype) for each in all_settings)
+        raise UsageError(f"no sample makes a {dtypes} call of {' '.join(globs)}; try another --dtype")
+    return tallies
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.compare and arguments.stock:
+        raise UsageError("--compare checks stock already; leave out --stock")
+    if arguments.compare and not is_enabled():
+        enable()
+    all_settings = options.sweep_settings(arguments, 1 if arguments.compile else Settings.rounds)
+    first = all_settings[0]
+    sides = [True, False] if arguments.compare else [first.stock]
+    with options.optional_output(arguments.json) as file:
+        tallies = measure(arguments.globs, all_settings, sides, arguments.compile, arguments.sample)
+        named = dict(zip(map(display.fakes_name, sides), tallies, strict=True))
+        is_whole = not (arguments.globs or arguments.sample or arguments.compile)
+        reached = reach(tallies[-1], first.device) if is_whole else None
+        if file:
+            json.dump(_as_json(named, all_settings, arguments.compile, reached), file, indent=1)
+    if arguments.json != "-":
+        reasons = {} if sides[-1] else open_reasons(arguments.compile)
+        display.findings(tallies[-1], with_repros=not arguments.brief, reasons=reasons)
+        dtypes = ", ".join(dtype_name(each.dtype) for each in all_settings)
+        mode = f"{'symbolic' if first.dynamic else 'static'} sizes{', compiled' * arguments.compile}"
+        display.say(f"torch {torch.__version__}, {first.device}, {dtypes}, {mode}, seed {first.seed}\n")
+        display.summary(named)
+        display.mishaps(tallies[-1])
+        if reached:
+            _show_reach(*reached, first.device)
+    return bool(tallies[-1].findings)
+
+
+def _show_reach(reached: list[str], others: list[str], device: str) -> None:
+    display.say(f"\nReached {len(reached)} of {len(reached) + len(others)} aten overloads with a {device} kernel. The others:")
+    names = " ".join(op.removeprefix("aten.").removesuffix(".default") for op in others)
+    display.say(textwrap.fill(names, 120, initial_indent="  ", subsequent_indent="  "))
+
+
+def _as_json(sides: Mapping[str, Tally], all_settings: Sequence[Settings], compiled: bool, reached: Any) -> dict[str, Any]:
+    *_, (name, tally) = sides.items()
+    first = all_settings[0]
+    return {
+        "format": "fakekernels-check",
+        "version": 1,
+        "torch": str(torch.__version__),
+        "fakes": name,
+        "device": first.device,
+        "dtypes": [dtype_name(each.dtype) for each in all_settings],
+        "dynamic": first.dynamic,
+        "compile": compiled,
+        "seed": first.seed,
+        "counts": {
+            side: {label.strip(): count for label, count in (display.counts(each) | display.value_counts(each)).items()}
+            for side, each in sides.items()
+        },
+        "calls": dict(sorted((+tally.calls).items())),
+        "findings": [finding.as_json() for finding in tally.findings],
+        "lost": sorted(tally.mishaps),
+        "not_captured": sorted(tally.not_captured),
+        **({"reached": reached[0], "unreached": reached[1]} if reached else {}),
+    }

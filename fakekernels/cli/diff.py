@@ -1,0 +1,32 @@
+"""`fakekernels diff`."""
+
+from __future__ import annotations
+
+import argparse
+
+from fakekernels.check.recording.diff import diff
+from fakekernels.check.recording.store import Reader
+from fakekernels.cli import display, replay
+from fakekernels.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", metavar="OLD", help="the earlier recording")
+    parser.add_argument("new", metavar="NEW", help="the later one")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    old, new = Reader(arguments.old), Reader(arguments.new)
+    changes = diff(old, new)
+    display.say(f"old: {old.build}\nnew: {new.build}\n")
+    for (op, kind), change in sorted(changes.by_overload.items()):
+        display.say(f"{op}: {kind} in {change.where}, in {change.calls:,} calls such as")
+        display.say(f"  call  {change.call}\n  old   {change.old}\n  new   {change.new}\n")
+    for reader in (old, new):
+        replay.show_skipped(reader)
+    changed = len({op for op, _ in changes.by_overload})
+    display.say(f"{changed} overloads changed, among {changes.compared:,} calls in both recordings.")
+    display.say(f"{changes.only_old:,} calls are only in the old one, and {changes.only_new:,} only in the new one.")
+    if not changes.compared:
+        raise UsageError("the recordings share no call; make both with the same globs, seed, dtype and device")
+    return bool(changed)

@@ -1,0 +1,74 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import sys
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from fakekernels.check.files import replacing
+from fakekernels.check.pool import usable_cores
+from fakekernels.check.sweep import Settings
+from fakekernels.check.text import near_names
+from fakekernels.errors import UsageError
+from fakekernels.hooks.patch import disabled, is_enabled
+
+DTYPE_NAMES = "float32 float64 float16 bfloat16 complex64 complex128 int64 int32 int16 int8 uint8 bool".split()  # noqa: SIM905
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a positive whole number, got {text!r}")
+    return int(text)
+
+
+def _dtypes(text: str) -> list[torch.dtype]:
+    names = [name.strip().removeprefix("torch.") for name in text.split(",")]
+    for name in names:
+        if name not in DTYPE_NAMES:
+            raise argparse.ArgumentTypeError(f"unknown dtype {name!r}.{near_names(name, DTYPE_NAMES)}")
+    return [getattr(torch, name) for name in names]
+
+
+def add_fake_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stock", action="store_true", help="check stock torch's fakes, without our rules")
+    parser.add_argument("--dynamic", action="store_true", help="give the fakes symbolic sizes")
+
+
+def add_sweep_options(parser: argparse.ArgumentParser) -> None:
+    add_fake_options(parser)
+    parser.add_argument("--device", default="cpu", help="where the real kernels run (default: cpu)")
+    parser.add_argument("--dtype", type=_dtypes, action="extend", help="one or several, with commas (default: float32)")
+    parser.add_argument("--seed", type=int, default=0, help="decides the samples and their variants (default: 0)")
+    parser.add_argument("--rounds", type=positive, help="tries of each layout variant and error probe an overload")
+    parser.add_argument("--jobs", type=positive, default=usable_cores(), help="worker processes (default: one a core)")
+
+
+def _present_device(name: str) -> str:
+    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    present += ["cuda"] * (len(present) > 1) + ["mps"] * torch.backends.mps.is_available()
+    if name not in present:
+        near = near_names(name, {"cpu", "cuda", "mps"} - {name})
+        raise UsageError(f"device {name!r} is not present here; present: {', '.join(sorted(present))}.{near}")
+    return name
+
+
+def sweep_settings(arguments: argparse.Namespace, rounds: int = Settings.rounds) -> list[Settings]:
+    """One for each dtype."""
+    device, stock = _present_device(arguments.device), arguments.stock or not is_enabled()
+    common = Settings(stock, device, torch.float32, arguments.dynamic, arguments.seed, arguments.rounds or rounds, arguments.jobs)
+    return [dataclasses.replace(common, dtype=dtype) for dtype in dict.fromkeys(arguments.dtype or [torch.float32])]
+
+
+def fakes_chosen(arguments: argparse.Namespace) -> Any:
+    """A context in which the fakes are stock's if that was asked for."""
+    return disabled() if arguments.stock else nullcontext()
+
+
+def optional_output(path: str | None) -> Any:
+    """Opened before the work, so that a bad path costs no run. "-" is standard output."""
+    return nullcontext(None) if path is None else nullcontext(sys.stdout) if path == "-" else replacing(path)

@@ -1,0 +1,66 @@
+"""`fakekernels record`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Sequence
+
+from fakekernels.check.findings import Tally
+from fakekernels.check.live import Watch
+from fakekernels.check.recording.store import Build, Writer, writing
+from fakekernels.check.sweep import Settings
+from fakekernels.cli import check, display, options, run
+from fakekernels.cli.program import Program
+from fakekernels.errors import UsageError
+
+
+class _ProgramFailed(Exception):
+    """Leaves the old recording in place."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("globs", nargs="*", metavar="GLOB", help="OpInfo names or aten overloads (default: all)")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="the recording to write")
+    options.add_sweep_options(parser)
+    parser.add_argument("--script", nargs=argparse.REMAINDER, help="record this script instead; its arguments follow")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="likewise for a module")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    all_settings = [dataclasses.replace(each, record=True) for each in options.sweep_settings(arguments)]
+    is_program = arguments.script is not None or arguments.module is not None
+    if is_program and arguments.globs:
+        raise UsageError("record takes either globs or a program, not both")
+    program = Program.of(arguments.script, arguments.module) if is_program else None
+    try:
+        with writing(arguments.output, Build.current(arguments.device)) as writer:
+            tally = _record_program(program, arguments, writer) if program else _record_samples(arguments, all_settings, writer)
+    except _ProgramFailed as failure:
+        display.say(f"fakekernels record: the program failed, so {arguments.output} was not written", sys.stderr)
+        return int(failure.args[0])
+    left_out = f"; {writer.too_long} calls were too long for a line" if writer.too_long else ""
+    display.say(f"\nRecorded {writer.count:,} calls in {arguments.output}{left_out}.", sys.stderr)
+    return bool(tally.findings)
+
+
+def _record_program(program: Program, arguments: argparse.Namespace, writer: Writer) -> Tally:
+    with options.fakes_chosen(arguments):
+        with Watch(dynamic=arguments.dynamic, record=writer.add) as watch:
+            status = program.run()
+        run.report_on(watch.tally)
+    if status:
+        raise _ProgramFailed(status)
+    return watch.tally
+
+
+def _record_samples(arguments: argparse.Namespace, all_settings: Sequence[Settings], writer: Writer) -> Tally:
+    stock = all_settings[0].stock
+    (tally,) = check.measure(arguments.globs, all_settings, [stock], compiled=False)
+    for _, (call, outcome) in sorted(tally.records.items()):
+        writer.add(call, outcome)
+    display.findings(tally)
+    display.summary({display.fakes_name(stock): tally})
+    display.mishaps(tally)
+    return tally
