@@ -1,0 +1,119 @@
+"""One measurement in this process, printed as JSON: `measure.py stock|patched WHAT [MODEL]`. `run.py` calls it."""
+
+import json
+import resource
+import sys
+import time
+import warnings
+
+import torch
+
+REPEATS = 40
+
+
+def cpu_seconds(function):
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
+def per_call():
+    """Microseconds for a call and for allocating its outputs alone, and the guards that it adds."""
+    import workloads
+    from torch.utils._pytree import tree_leaves
+
+    results = {}
+    for symbolic in (False, True):
+        for name in workloads.calls(workloads.new_mode(), symbolic):
+            mode = workloads.new_mode()
+            mode.cache_enabled = False
+            op, args = workloads.calls(mode, symbolic)[name]
+            before = len(mode.shape_env.guards)
+            with mode:
+                layouts = [(x.shape, x.stride(), x.dtype) for x in tree_leaves(op(*args)) if x is not None]
+                guards = len(mode.shape_env.guards) - before
+
+                def call(op=op, args=args):
+                    for _ in range(REPEATS):
+                        op(*args)
+
+                def allocate(layouts=layouts):
+                    for sizes, strides, dtype in layouts * REPEATS:
+                        torch.empty_strided(sizes, strides, dtype=dtype)
+
+                times = [1e6 * min(cpu_seconds(each) for _ in range(2)) / REPEATS for each in (call, allocate)]
+            results[f"{name} {'symbolic' if symbolic else 'static'}"] = [*times, guards]
+    return results
+
+
+def fake_step(module, x, dims):
+    import workloads
+
+    mode = workloads.new_mode()
+    state = {name: workloads.fake(mode, each) for name, each in [*module.named_parameters(), *module.named_buffers()]}
+    x = workloads.fake(mode, x, dims)
+
+    def step():
+        with mode:
+            torch.func.functional_call(module, state, (x,)).sum().backward()
+
+    return cpu_seconds(step)
+
+
+def export(module, x, dims):
+    shapes = (dict.fromkeys(dims, torch.export.Dim.AUTO),)
+    return cpu_seconds(lambda: torch.export.export(module, (x,), dynamic_shapes=shapes))
+
+
+def cold_compile(module, x, dims):
+    return cpu_seconds(lambda: torch.compile(module, backend="aot_eager")(x).sum().backward())
+
+
+def tracing(name):
+    """Seconds in each mode. A toy model goes first, so that torch's lazy imports are not timed; caches start empty."""
+    import workloads
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    model, results = workloads.model(name), {}
+    for mode in (fake_step, export, cold_compile):
+        mode(torch.nn.Linear(3, 3), torch.randn(4, 3), (0,))
+        FakeTensorMode.cache_clear()
+        results[mode.__name__] = mode(*model)
+    return results
+
+
+def compiled_speed():
+    """Milliseconds a compiled training step, or None where the model does not compile."""
+    from tests.models import MODELS, train_step
+
+    results = {}
+    for name, build in MODELS.items():
+        torch.compiler.reset()
+        module, x = build()
+        compiled = torch.compile(module)
+        try:
+            train_step(compiled, x)
+        except Exception:
+            results[name] = None
+        else:
+            times = [cpu_seconds(lambda: train_step(compiled, x)) for _ in range(300)]  # noqa: B023
+            results[name] = 1e3 * sorted(times)[len(times) // 2]
+    return results
+
+
+def checker():
+    from fakekernels.check.sweep import Settings
+    from fakekernels.cli.check import measure
+
+    start = time.monotonic()
+    (tally,) = measure(["fft.*", "linalg.*"], [Settings()], [sys.argv[1] == "stock"], compiled=False)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return {"calls a second": tally.calls.total() / (time.monotonic() - start), "peak MB of a process": peak / 1024}
+
+
+if __name__ == "__main__":
+    side, what, *rest = sys.argv[1:]
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    seconds = cpu_seconds(lambda: side == "patched" and __import__("fakekernels"))
+    print(json.dumps({"import ms": 1e3 * seconds} if what == "import" else globals()[what](*rest)))
