@@ -1,5 +1,6 @@
 """One measurement in this process, printed as JSON: `measure.py stock|patched WHAT [MODEL]`. `run.py` calls it."""
 
+import gc
 import json
 import resource
 import sys
@@ -78,6 +79,8 @@ def tracing(name):
     for mode in (fake_step, export, cold_compile):
         mode(torch.nn.Linear(3, 3), torch.randn(4, 3), (0,))
         FakeTensorMode.cache_clear()
+        gc.collect()
+        gc.freeze()  # Otherwise a collection of all that was imported lands in one side's time or the other's.
         results[mode.__name__] = mode(*model)
     return results
 

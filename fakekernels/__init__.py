@@ -4,12 +4,11 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from fakekernels import layouts
 from fakekernels.hooks.patch import disable, disabled, enable, is_enabled
 from fakekernels.versions import VERSION as __version__
 
 if TYPE_CHECKING:
-    from fakekernels import testing
+    from fakekernels import layouts, testing
     from fakekernels.check.crosscheck import crosscheck
 
 __all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_enabled", "layouts", "testing"]
@@ -19,8 +18,8 @@ def __getattr__(name: str) -> Any:
     """The checker needs sympy and Dynamo, so it is loaded on first use."""
     if name == "crosscheck":
         return importlib.import_module("fakekernels.check.crosscheck").crosscheck
-    if name == "testing":
-        return importlib.import_module("fakekernels.testing")
+    if name in ("layouts", "testing"):
+        return importlib.import_module(f"fakekernels.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

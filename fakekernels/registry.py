@@ -1,11 +1,21 @@
-"""Operator -> rule, with the devices it holds for."""
+"""Operator -> rule, with the devices it holds for.
+
+Loading every rule would take longer than the import may. So `index.txt` lists the overloads that have one, and the
+rules are loaded when the first is called.
+"""
 
 from __future__ import annotations
 
+import functools
+import importlib
+import os
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+import torch
+
+INDEX_PATH = os.path.join(os.path.dirname(__file__), "kernels", "index.txt")
 _EXACT_ERRORS = tuple(
     f"aten.{prefix}"
     for prefix in ("_fft", "linalg", "_linalg", "cholesky", "_cholesky", "geqrf", "ormqr", "lu_", "triangular_solve")
@@ -14,10 +24,11 @@ _EXACT_ERRORS = tuple(
 
 class Rule(NamedTuple):
     op: str  # Such as "aten.add.Tensor".
-    function: Callable[..., Any]  # Takes every input in schema order, and any out= tensors as the tuple `out`.
+    function: Callable[..., Any]  # Takes every input in schema order, and any out= tensors as the list `out`.
     devices: frozenset[str]
     base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
     cacheable: bool = True  # False if the answer depends on global flags, or resizes an argument.
+    compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph, as on stock.
 
     @property
     def exact_errors(self) -> bool:
@@ -25,17 +36,49 @@ class Rule(NamedTuple):
         return self.op.startswith(_EXACT_ERRORS)
 
 
-RULES: dict[str, Rule] = {}
+_rules: dict[str, Rule] = {}
 
 
 def add(rule: Rule) -> None:
-    if rule.op in RULES:
+    if rule.op in _rules:
         raise ValueError(f"{rule.op} already has a rule")
-    RULES[rule.op] = rule
+    _rules[rule.op] = rule
+
+
+@functools.cache
+def all_rules() -> dict[str, Rule]:
+    importlib.import_module("fakekernels.kernels.families")
+    return _rules
+
+
+@functools.cache
+def _existing() -> frozenset[str]:
+    """Names alone: making an OpOverload for each would cost more than the rest of the import."""
+    return frozenset(torch._C._dispatch_get_all_op_names())
+
+
+def runs_a_kernel(op: str) -> bool:
+    """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
+    name, has_kernel = qualified(op), torch._C._dispatch_has_kernel_for_dispatch_key
+    return name in _existing() and (not has_kernel(name, "CompositeImplicitAutograd") or has_kernel(name, "CPU"))
+
+
+def read_index() -> list[str]:
+    with open(INDEX_PATH, encoding="utf-8") as file:
+        return [line.strip() for line in file if not line.startswith("#")]
+
+
+@functools.cache
+def _indexed() -> frozenset[str]:
+    return frozenset(filter(runs_a_kernel, read_index()))
+
+
+def ruled_overloads() -> frozenset[str]:
+    return _indexed().union(_rules)
 
 
 def has_rule(op: str) -> bool:
-    return op in RULES
+    return op in _indexed() or op in _rules
 
 
 def dotted(qualified_name: str) -> str:

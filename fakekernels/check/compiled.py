@@ -26,7 +26,7 @@ from fakekernels.check.real import is_informative
 from fakekernels.check.repro import WITH_GRADIENT
 from fakekernels.check.sweep import MAX_VARIED_ELEMENTS, Progress, Selection, Settings, in_workers, no_progress
 from fakekernels.check.undefined import is_undefined
-from fakekernels.check.variants import vary
+from fakekernels.check.variants import overlaps_itself, resized, vary
 from fakekernels.hooks.patch import disabled
 from fakekernels.kernels.dtypes import real_part
 from fakekernels.schemas import find_overload
@@ -109,6 +109,10 @@ def compile_function(function: Callable[..., Any], dynamic: bool) -> Callable[..
     return compiled
 
 
+def describe_failure(error: Exception) -> str:
+    return str(Outcome.of_error(getattr(error, "inner_exception", error)))
+
+
 def values_agree(eager: Any, compiled: Any) -> bool:
     if not isinstance(eager, Tensor) or not isinstance(compiled, Tensor):
         return bool(eager == compiled or (eager != eager and compiled != compiled))
@@ -147,7 +151,7 @@ class _Batch:
             elif type(error).__name__ in _DECLINED:
                 self.tally.not_captured.add(cases[0].call.op)
             else:
-                failure = Difference(Kind.COMPILE_ERROR, "call", "runs", str(Outcome.of_error(error)))
+                failure = Difference(Kind.COMPILE_ERROR, "call", "runs", describe_failure(error))
                 self._enter(cases[0], [failure])
             return
         for case, eager, result in zip(cases, _run(cases, graph), compiled, strict=True):
@@ -160,9 +164,22 @@ class _Batch:
         count = len(eager.outcome.outputs)
         names = [f"output {at}" for at in range(count)] + [f"tensor argument {at}" for at in range(len(case.values))]
         wrong = value_differences(names, eager.values, compiled.values)
+        if wrong and self._eager_misreads(case, eager):
+            self.tally.values["undetermined"] += 1
+            return []
         telling = any(map(is_informative, eager.values[:count]))
         self.tally.values["misread" if wrong else "same" if telling else "uninformative"] += 1
         return wrong[:1]
+
+    def _eager_misreads(self, case: Case, eager: _Run) -> bool:
+        """Some private kernels take a layout for granted, and their values change with that of their input."""
+        plain = case._replace(call=case.call.with_tensors(resized(meta, meta.sizes) for meta in case.call.tensors))
+        if any(map(overlaps_itself, case.call.tensors)):  # Such a tensor does not hold the same values.
+            return False
+        try:
+            return bool(value_differences([], _run([plain], _graph_of([plain]))[0].values, eager.values))
+        except Exception:
+            return False
 
     def _enter(self, case: Case, found: Sequence[Difference]) -> None:
         self.tally.enter(case, Outcome(), found[:1], self.settings.dynamic, compiled=True)

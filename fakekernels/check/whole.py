@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from fakekernels.check.calls import Call, Describer, Outcome, TensorMeta
+from fakekernels.check.calls import Call, Describer, TensorMeta
 from fakekernels.check.cases import NO_VALUES, Case
 from fakekernels.check.compare import Difference, Kind
-from fakekernels.check.compiled import layout_differences, value_differences, values_are_determined
+from fakekernels.check.compiled import describe_failure, layout_differences, value_differences, values_are_determined
 from fakekernels.check.findings import Finding
 from fakekernels.check.live import Watch, users_line
 from fakekernels.check.quiet import quietly
@@ -39,7 +39,7 @@ def compare_compiled(
         try:
             compiled = run(torch.compile(_fresh_caller(function), dynamic=dynamic))
         except Exception as error:
-            found = [Difference(Kind.COMPILE_ERROR, "call", "runs", str(Outcome.of_error(error)))]
+            found = [Difference(Kind.COMPILE_ERROR, "call", "runs", describe_failure(error))]
         else:
             found = layout_differences(*(Describer().outcome([], side[:output_count]) for side in (eager, compiled)))
             if not found and all(map(values_are_determined, watch.tally.calls)):

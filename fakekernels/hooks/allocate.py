@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 
 from fakekernels.kernels.spec import Resized, Spec, View, WithEffects
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import hints, product, times
 
 _META = torch.device("meta")
 
@@ -38,12 +41,27 @@ def realise(mode: Any, device: torch.device, result: Any) -> Any:
 
 def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
     with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
-        meta = torch.empty_strided(spec.sizes, spec.strides, dtype=spec.dtype, device=_META)
+        if (count := _symbolic_count(spec)) is None:
+            meta = torch.empty_strided(spec.sizes, spec.strides, dtype=spec.dtype, device=_META)
+        else:
+            with count.node.shape_env.suppress_guards():
+                meta = torch.empty((count,), dtype=spec.dtype, device=_META).as_strided(spec.sizes, spec.strides, 0)
     if spec.conj:
         torch._C._set_conj(meta, True)
     if spec.neg:
         torch._C._set_neg(meta, True)
     return wrap_meta(mode, meta, device)
+
+
+def _symbolic_count(spec: Spec) -> torch.SymInt | None:
+    """The elements in the storage of a dense symbolic tensor. `empty_strided` takes four times as long to find them."""
+    symbols = [size for size in spec.sizes if type(size) is not int]
+    if not symbols or not all(size.node.hint for size in symbols) or 0 in hints(spec.sizes):
+        return None
+    if not dense.is_dense(spec.sizes, spec.strides):
+        return None
+    count = times(product(symbols), math.prod(size for size in spec.sizes if type(size) is int))
+    return count if isinstance(count, torch.SymInt) else None
 
 
 def _resize(mode: Any, tensor: Tensor, spec: Spec) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,9 +13,7 @@ from torch._ops import OpOverload
 from torch._subclasses import fake_impls
 
 from fakekernels.hooks.edits import replace_item
-from fakekernels.hooks.serve import Server
-from fakekernels.hooks.stock import stand_in
-from fakekernels.registry import Rule, dotted, qualified
+from fakekernels.registry import dotted, qualified
 from fakekernels.schemas import find_overload
 
 
@@ -31,22 +29,43 @@ class _FakesOnlyLibrary(torch.library.Library):
         self._registration_handles.append(entry.fake_impl.register(fn, "fakekernels", lib=self, **options))
 
 
-def register_rules(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+class OurKernel:
+    """What is registered for an overload. It loads the rule when it is first called."""
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+    @functools.cached_property
+    def server(self) -> Any:
+        from fakekernels.hooks.serve import Server
+
+        return Server(self.op)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.server.serve(args, kwargs)
+
+
+def stand_in(*args: Any, **kwargs: Any) -> Any:
+    """Our entry in `meta_table`, of which the fake mode reads only the keys."""
+    raise NotImplementedError("fakekernels serves this operator for fake tensors only")
+
+
+def register_rules(ops: Collection[str], undo: ExitStack) -> None:
     libraries: dict[str, torch.library.Library] = {}
-    for op, rule in rules.items():
+    for op in ops:
         namespace = op.partition(".")[0]
         if namespace not in libraries:
-            libraries[namespace] = _FakesOnlyLibrary(namespace, "IMPL")  # noqa: TOR901
+            libraries[namespace] = _FakesOnlyLibrary(namespace, "IMPL")
             undo.callback(libraries[namespace]._destroy)
-        torch.library.register_fake(qualified(op), Server(rule), lib=libraries[namespace], allow_override=True)
+        torch.library.register_fake(qualified(op), OurKernel(op), lib=libraries[namespace], allow_override=True)
 
 
-def outrank_decompositions(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+def outrank_decompositions(ops: Collection[str], undo: ExitStack) -> None:
     """The fake mode prefers a decomposition to a registered kernel, unless the operator is in `meta_table`."""
     has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    composites = [find_overload(op) for op in rules if has_kernel(qualified(op), "CompositeImplicitAutograd")]
+    composites = [find_overload(op) for op in ops if has_kernel(qualified(op), "CompositeImplicitAutograd")]
     for op in [*decomposition_table, *composites]:
-        if isinstance(op, OpOverload) and dotted(op._name) in rules and op not in meta_table:
+        if isinstance(op, OpOverload) and op not in meta_table and dotted(op._name) in ops:
             replace_item(meta_table, op, stand_in, undo)
             if hasattr(torch._C, "_fake_dispatch_register_meta"):  # The C++ fake mode keeps a copy of the keys.
                 names = op._schema.name, op._schema.overload_name
@@ -54,16 +73,13 @@ def outrank_decompositions(rules: Mapping[str, Rule], undo: ExitStack) -> None:
                 undo.callback(torch._C._fake_dispatch_deregister_meta, *names)  # type: ignore[attr-defined]
 
 
-def outrank_fast_paths(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+def outrank_fast_paths(ops: Collection[str], undo: ExitStack) -> None:
     """On symbolic sizes, a few operators take a shortcut before all else."""
     shortcuts = fake_impls.get_fast_op_impls()
     for op, shortcut in list(shortcuts.items()):
-        if rule := rules.get(dotted(op._name)):
-            replace_item(shortcuts, op, functools.partial(_serve_shortcut, Server(rule), shortcut), undo)
+        if (name := dotted(op._name)) in ops:
+            replace_item(shortcuts, op, functools.partial(_serve_shortcut, OurKernel(name), shortcut), undo)
 
 
-def _serve_shortcut(server: Server, shortcut: Callable[..., Any], mode: Any, /, *args: Any, **kwargs: Any) -> Any:
-    def stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        return shortcut(mode, *args, **kwargs)
-
-    return server.serve(mode, args, kwargs, stock)
+def _serve_shortcut(kernel: OurKernel, shortcut: Callable[..., Any], mode: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return kernel.server.serve(args, kwargs, mode, lambda *_: shortcut(mode, *args, **kwargs))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
 
@@ -11,17 +11,16 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from fakekernels.hooks.edits import replace_attribute
-from fakekernels.registry import Rule
 
 
-def conform_lowerings(rules: Mapping[str, Rule], undo: ExitStack) -> None:
+def conform_lowerings(ops: Collection[str], undo: ExitStack) -> None:
     from torch._inductor import graph, ir, lowering
 
     lower = graph.GraphLowering.call_function
 
     def call_function(self: Any, target: Any, args: Any, kwargs: Any) -> Any:
         result = lower(self, target, args, kwargs)
-        if not isinstance(target, OpOverload) or str(target) not in rules or not isinstance(result, ir.TensorBox):
+        if not isinstance(target, OpOverload) or str(target) not in ops or not isinstance(result, ir.TensorBox):
             return result
         node = self.current_node
         expected = node.meta.get("val") if node is not None and node.target is target else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import threading
@@ -12,7 +13,6 @@ from typing import Any
 
 import torch
 
-import fakekernels.kernels  # noqa: F401
 from fakekernels import registry, versions
 from fakekernels.hooks.imports import when_imported
 
@@ -34,9 +34,9 @@ class _State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.undo = ExitStack()
-        self.active: dict[str, registry.Rule] | None = None
+        self.active: frozenset[str] | None = None
         self.suspensions = 0
-        self.before_suspension: dict[str, registry.Rule] | None = None
+        self.before_suspension: frozenset[str] | None = None
         self.warned: set[str] = set()
 
 
@@ -55,7 +55,7 @@ def enable(skip: Any = ()) -> None:
             skipped |= _matching_rules([name])
         except ValueError as error:
             _warn_once(f"{SKIP_VARIABLE}: {error}")
-    _activate({op: rule for op, rule in registry.RULES.items() if op not in skipped})
+    _activate(registry.ruled_overloads() - skipped)
 
 
 def disable() -> None:
@@ -67,8 +67,8 @@ def is_enabled() -> bool:
     return _state.active is not None
 
 
-def active_rules() -> dict[str, registry.Rule]:
-    return _state.active or {}
+def active_rules() -> frozenset[str]:
+    return _state.active or frozenset()
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def _matching_rules(operators: Iterable[Any]) -> set[str]:
     matched: set[str] = set()
     for operator in operators:
         glob = registry.glob_of(operator)
-        found = {op for op in registry.RULES if registry.matches_overload(op, glob)}
+        found = {op for op in registry.ruled_overloads() if registry.matches_overload(op, glob)}
         if not found:
             _require_operator(glob)
         matched |= found
@@ -104,11 +104,11 @@ def _require_operator(glob: str) -> None:
 
     known = [registry.dotted(name) for name in torch._C._dispatch_get_all_op_names()]
     if not any(registry.matches_overload(op, glob) for op in known):
-        near = difflib.get_close_matches(glob.removeprefix("aten."), {op.split(".")[1] for op in registry.RULES})
+        near = difflib.get_close_matches(glob.removeprefix("aten."), {op.split(".")[1] for op in registry.ruled_overloads()})
         raise ValueError(f"{glob!r} matches no operator." + (f" Near names: {', '.join(near)}." if near else ""))
 
 
-def _activate(rules: dict[str, registry.Rule] | None) -> None:
+def _activate(rules: frozenset[str] | None) -> None:
     with _state.lock:
         if rules == _state.active:
             return
@@ -119,9 +119,22 @@ def _activate(rules: dict[str, registry.Rule] | None) -> None:
         if not versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED:
             tested = " to ".join(".".join(map(str, each)) for each in (versions.OLDEST_TESTED, versions.NEWEST_TESTED))
             _warn_once(f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it")
-        for module, name in _HOOKS:
-            install(module, name, rules, _state.undo)
+        with _collector_paused():
+            for module, name in _HOOKS:
+                install(module, name, rules, _state.undo)
         when_imported("torch._inductor.graph", _install_inductor_hook, _state.undo)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """So many new objects would set off a full collection of all that torch has just loaded."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _install_inductor_hook() -> None:
@@ -130,7 +143,7 @@ def _install_inductor_hook() -> None:
             install("inductor", "conform_lowerings", _state.active, _state.undo)
 
 
-def install(module: str, name: str, rules: dict[str, registry.Rule], undo: ExitStack) -> None:
+def install(module: str, name: str, rules: frozenset[str], undo: ExitStack) -> None:
     try:
         with ExitStack() as attempt:
             getattr(importlib.import_module(f"fakekernels.hooks.{module}"), name)(rules, attempt)

@@ -2,46 +2,34 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
 
 from fakekernels.hooks.allocate import realise
-from fakekernels.hooks.stock import FAKE_KEY, OurKernel, run_stock
+from fakekernels.hooks.stock import FAKE_KEY, run_stock
 from fakekernels.kernels.dtypes import MODELLED
 from fakekernels.kernels.spec import STOCK, AfterStock, WithEffects
-from fakekernels.registry import Rule
-from fakekernels.schemas import find_overload
+from fakekernels.registry import Rule, all_rules
+from fakekernels.schemas import find_overload, out_names
 
 _CPU = torch.device("cpu")
 _REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeError)
 
 
-class Server(OurKernel):
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
+class Server:
+    def __init__(self, op: str) -> None:
+        # The index may list an overload that has a rule on other releases only.
+        self.rule = all_rules().get(op) or Rule(op, lambda *args, **out: STOCK, frozenset(), op)
+        self.op = find_overload(op)
+        self._inputs = [(each.name, _default(each)) for each in self.op._schema.arguments if not each.is_out]
+        self._outs = out_names(self.op)
 
-    @functools.cached_property
-    def op(self) -> OpOverload:
-        return find_overload(self.rule.op)
-
-    @functools.cached_property
-    def _inputs(self) -> list[tuple[str, Any]]:
-        return [(each.name, _default(each)) for each in self.op._schema.arguments if not each.is_out]
-
-    @functools.cached_property
-    def _outs(self) -> list[str]:
-        return [each.name for each in self.op._schema.arguments if each.is_out]
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.serve(torch._C._get_dispatch_mode(FAKE_KEY), args, kwargs, run_stock)
-
-    def serve(self, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], stock: Callable[..., Any]) -> Any:
+    def serve(self, args: Sequence[Any], kwargs: dict[str, Any], mode: Any = None, stock: Any = run_stock) -> Any:
+        mode = mode or torch._C._get_dispatch_mode(FAKE_KEY)
         device = modelled_device((*args, *kwargs.values()) if kwargs else args)
         if device is None or device.type not in self.rule.devices:
             return stock(mode, self.op, args, kwargs)
@@ -51,7 +39,8 @@ class Server(OurKernel):
         if type(result) is AfterStock:
             inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
             result = result.correct(stock(mode, find_overload(self.rule.base), args, inputs))
-        if type(result) is WithEffects and result.breaks_graph and _is_being_compiled():
+        must_run_eagerly = not self.rule.compiles or (type(result) is WithEffects and result.breaks_graph)
+        if must_run_eagerly and torch._guards.CompileContext.try_get() is not None:
             raise UnsupportedOperatorException(self.op)
         return realise(mode, device, result)
 
@@ -67,10 +56,6 @@ class Server(OurKernel):
             if type(error) in _REFUSALS:
                 error.args = (f"{self.rule.op}: {error}",)
             raise
-
-
-def _is_being_compiled() -> bool:
-    return torch._guards.CompileContext.try_get() is not None
 
 
 def _default(parameter: torch.Argument) -> Any:

@@ -16,16 +16,9 @@ from torch._subclasses import fake_impls, fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
+from fakekernels.hooks.fake_mode import OurKernel, stand_in
+
 FAKE_KEY = torch._C._TorchDispatchModeKey.FAKE
-
-
-def stand_in(*args: Any, **kwargs: Any) -> Any:
-    """Our entry in `meta_table`, of which the fake mode reads only the keys."""
-    raise NotImplementedError("fakekernels serves this operator for fake tensors only")
-
-
-class OurKernel:
-    """Tells our registered kernels from those of other libraries."""
 
 
 def run_stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

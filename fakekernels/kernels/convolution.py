@@ -95,7 +95,7 @@ def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_forma
     return formatted(sizes, dtype, memory_format)
 
 
-@kernel("convolution", cacheable=False)
+@kernel("convolution")
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
     sizes = convolved_sizes(x, weight, Window(*options))
     if bias is not None:
@@ -109,7 +109,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     return AS_FUNCTIONAL if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
 
 
-@kernel("convolution_backward", cacheable=False)
+@kernel("convolution_backward")
 def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
     window, wanted = Window(*options[:-1]), options[-1]
     sizes = convolved_sizes(x, weight, window)

@@ -5,31 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-import torch
-
 from fakekernels import registry
 from fakekernels.backends import CPU
 from fakekernels.kernels.forms import Function, Out, in_place_form, out_form
-from fakekernels.registry import Rule
+from fakekernels.registry import Rule, runs_a_kernel
 
 Decorated = TypeVar("Decorated", bound=Function)
 
-# Names alone: making an OpOverload for each would cost more than the rest of the import.
-_EXISTING = frozenset(torch._C._dispatch_get_all_op_names())
-
-
-def _runs_a_kernel(op: str) -> bool:
-    """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
-    name = registry.qualified(op)
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    return name in _EXISTING and (not has_kernel(name, "CompositeImplicitAutograd") or has_kernel(name, "CPU"))
-
-
 def _out_overload(packet: str, overload: str, policy: Out) -> str | None:
-    is_main = overload == ("default" if _runs_a_kernel(f"{packet}.default") else "Tensor")
+    is_main = overload == ("default" if runs_a_kernel(f"{packet}.default") else "Tensor")
     plain = ("out", "grad_input") if is_main else ()
     names = (policy.name,) if policy.name else (f"{overload}_out", *plain)
-    return next(filter(_runs_a_kernel, (f"{packet}.{name}" for name in names)), None)
+    return next(filter(runs_a_kernel, (f"{packet}.{name}" for name in names)), None)
 
 
 # In-place forms that are not named after their functional ones.
@@ -51,6 +38,7 @@ def kernel(
     in_place: bool = True,
     functional: bool = True,
     cacheable: bool = True,
+    compiles: bool = True,
 ) -> Callable[[Decorated], Decorated]:
     """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
 
@@ -61,12 +49,12 @@ def kernel(
         for name in ops:
             op = registry.dotted(name if "::" in name else f"aten::{name}")
             packet, _, overload = op.rpartition(".")
-            if functional and _runs_a_kernel(op):
-                registry.add(Rule(op, function, devices, op, cacheable))
+            if functional and runs_a_kernel(op):
+                registry.add(Rule(op, function, devices, op, cacheable, compiles))
             if out and (form := _out_overload(packet, overload, out)):
-                registry.add(Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable))
-            if in_place and _runs_a_kernel(form := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
-                registry.add(Rule(form, in_place_form(function, out or Out()), devices, op, cacheable))
+                registry.add(Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable, compiles))
+            if in_place and runs_a_kernel(form := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
+                registry.add(Rule(form, in_place_form(function, out or Out()), devices, op, cacheable, compiles))
         return function
 
     return register

@@ -8,6 +8,8 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.spec import Spec, like
 from fakekernels.schemas import find_overload
 
+_TRACED_BY_STOCK = ("_fused_adam", "_fused_adamw")
+
 
 def _register(name: str, overload: str) -> None:
     @kernel(f"{name}.{overload}", in_place=False)
@@ -15,7 +17,7 @@ def _register(name: str, overload: str) -> None:
         count = len(find_overload(f"aten.{name}.{overload}")._schema.returns)
         return tuple([like(each) for each in tensors] for tensors in args[:count])
 
-    @kernel(f"{name}_.{overload}")
+    @kernel(f"{name}_.{overload}", compiles=name in _TRACED_BY_STOCK and overload == "default")
     def step_in_place(*args: Any) -> None:
         return None
 

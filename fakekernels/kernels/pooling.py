@@ -153,7 +153,7 @@ def adaptive_average_3d_out(x: Tensor, sizes: Ints, *, out: Sequence[Tensor]) ->
     return into(out[0], adaptive_average_3d(x, sizes))
 
 
-@kernel("adaptive_avg_pool3d_backward.grad_input")
+@kernel("adaptive_avg_pool3d_backward.grad_input", compiles=False)
 def adaptive_average_3d_backward_out(grad: Tensor, x: Tensor, *, out: Sequence[Tensor]) -> Any:
     return into(out[0], spec_of(torch.ops.aten._adaptive_avg_pool3d_backward(grad, x)), Out(contiguous=True))
 

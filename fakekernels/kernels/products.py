@@ -52,6 +52,11 @@ def matrix_product(one: Tensor, other: Tensor, ndim: int = 2) -> Spec:
     return new(sizes, one.dtype)
 
 
+@kernel("bmm")
+def batch_product(one: Tensor, other: Tensor) -> Spec:
+    return matrix_product(one, other, 3)
+
+
 @kernel("addmm", "_addmm_activation")
 def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar, *gelu: bool) -> Spec:
     result = matrix_product(one, other)

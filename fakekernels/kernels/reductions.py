@@ -127,6 +127,14 @@ def kth_value(x: Tensor, rank: Int, dim: int, keep: bool) -> tuple[Spec, Spec]:
     return results
 
 
+@kernel("cumsum", "cumprod", out=None, in_place=False)
+def accumulate(x: Tensor, dim: int, dtype: torch.dtype | None) -> Spec:
+    wrap_dim(dim, x.ndim)
+    if x.ndim and not is_empty(x.shape):
+        require_kernel_for(_summed_dtype(x, dtype), NUMBERS)
+    return contiguous_like(x, _summed_dtype(x, dtype))
+
+
 @kernel("cumsum_", "cumprod_")
 def accumulate_in_place(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
     wrap_dim(dim, x.ndim)
@@ -145,7 +153,7 @@ def log_accumulate(x: Tensor, dim: int) -> Spec:
     return contiguous_like(x)
 
 
-@kernel("_cummax_helper", "_cummin_helper")
+@kernel("_cummax_helper", "_cummin_helper", compiles=False)
 def running_extreme(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
     require_kernel_for(x, REALS | BOOL)
     require_same_dtype(x, values)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import common_dtype
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     require,
@@ -19,11 +20,22 @@ from fakekernels.kernels.require import (
     require_expandable,
     require_length,
     require_lengths_not_negative,
+    require_ndim,
     require_sizes,
     require_writable,
     wrap_dim,
 )
-from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, is_expanded, like, new
+from fakekernels.kernels.spec import (
+    AS_FUNCTIONAL,
+    STOCK,
+    Spec,
+    formatted,
+    is_expanded,
+    like,
+    new,
+    nothing,
+    suggested_format,
+)
 from fakekernels.kernels.windows import window_count
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, with_size
 from fakekernels.schemas import find_overload
@@ -85,6 +97,26 @@ def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) 
         others = [size for at, size in enumerate(grad.shape[:-1]) if at != dim]
         require_expandable(others, [size for at, size in enumerate(sizes) if at != dim], "the gradient")
     return new(sizes, grad.dtype)
+
+
+@kernel("cat", out=None)
+def concatenate(tensors: Sequence[Tensor], dim: int) -> Spec:
+    """Channels-last if every tensor is. An empty vector goes with any sizes."""
+    if not tensors or any(any_unbacked(*each.shape) or each.ndim == 0 for each in tensors):
+        return STOCK
+    counted = [each for each in tensors if each.ndim != 1 or not is_empty(each.shape)]
+    if not counted:
+        return nothing(common_dtype(tensors))
+    sizes = list(counted[0].shape)
+    dim = wrap_dim(dim, len(sizes))
+    for each in counted[1:]:
+        require_ndim(each, [len(sizes)], "each tensor")
+        require_sizes(each, with_size(sizes, dim, each.shape[dim]), "each tensor", guard=True)
+        sizes[dim] = sizes[dim] + each.shape[dim]
+    memory_format = suggested_format(tensors[0])
+    if memory_format != torch.contiguous_format and any(suggested_format(each) != memory_format for each in tensors):
+        memory_format = torch.contiguous_format
+    return formatted(sizes, common_dtype(tensors), memory_format)
 
 
 @kernel("cat.out")

@@ -134,6 +134,19 @@ def unsqueeze(x: Tensor, dim: int) -> View:
     return View(x, sizes, strides, x.storage_offset())
 
 
+@kernel("select.int")
+def select(x: Tensor, dim: int, index: Int) -> View:
+    require_min_ndim(x, 1, error=IndexError)
+    sizes, strides = list(x.shape), list(x.stride())
+    dim = wrap_dim(dim, len(sizes))
+    size, stride = sizes.pop(dim), strides.pop(dim)
+    if any_unbacked(size, index):
+        return STOCK
+    position = index + size if index < 0 else index
+    insist(position >= 0 and position < size, lambda: f"index {index} is out of range for dim {dim} of {shape(x)}", IndexError)
+    return View(x, sizes, strides, x.storage_offset() + times(position, stride))
+
+
 def _clamped(position: Int, least: Int, size: Int) -> Int:
     """A slice's bound, counted from the front. The guards are those that stock adds."""
     if is_identical(position, size) or is_identical(position, least):

@@ -8,7 +8,7 @@ from fakekernels.schemas import find_overload, is_composite, out_names, overload
 
 
 def test_derived_forms_take_the_arguments_of_their_functional_form():
-    derived = [rule for rule in registry.RULES.values() if rule.op != rule.base]
+    derived = [rule for rule in registry.all_rules().values() if rule.op != rule.base]
     misfits = [
         rule.op
         for rule in derived
@@ -20,7 +20,7 @@ def test_derived_forms_take_the_arguments_of_their_functional_form():
 
 def test_every_rule_accepts_the_arguments_of_its_schema():
     misfits = []
-    for rule in registry.RULES.values():
+    for rule in registry.all_rules().values():
         overload = find_overload(rule.op)
         outs = out_names(overload)
         inputs = [None] * (len(overload._schema.arguments) - len(outs))
@@ -33,8 +33,8 @@ def test_every_rule_accepts_the_arguments_of_its_schema():
 
 def test_no_rule_sits_on_an_operator_that_autograd_breaks_up():
     kernel("linalg_svd")(lambda *args: None)
-    assert "aten.linalg_svd.default" not in registry.RULES
-    assert [op for op in registry.RULES if is_composite(find_overload(op))] == []
+    assert "aten.linalg_svd.default" not in registry.all_rules()
+    assert [op for op in registry.all_rules() if is_composite(find_overload(op))] == []
 
 
 def test_a_second_rule_for_an_overload_is_refused():
