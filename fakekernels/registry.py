@@ -57,10 +57,16 @@ def _existing() -> frozenset[str]:
     return frozenset(torch._C._dispatch_get_all_op_names())
 
 
+@functools.cache
+def composites() -> frozenset[str]:
+    """The qualified names of the overloads that are written in terms of others."""
+    return frozenset(torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd"))
+
+
 def runs_a_kernel(op: str) -> bool:
     """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
-    name, has_kernel = qualified(op), torch._C._dispatch_has_kernel_for_dispatch_key
-    return name in _existing() and (not has_kernel(name, "CompositeImplicitAutograd") or has_kernel(name, "CPU"))
+    name = qualified(op)
+    return name in _existing() and (name not in composites() or torch._C._dispatch_has_kernel_for_dispatch_key(name, "CPU"))
 
 
 def read_index() -> list[str]:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from fakekernels.check.calls import Describer, Outcome, leaves, show
+from fakekernels.check.calls import Call, Describer, Outcome, leaves, show
 from fakekernels.check.cases import Case, tensors_in
 from fakekernels.check.compare import Difference, Kind, output_kinds
 from fakekernels.check.findings import Tally
@@ -29,7 +29,7 @@ from fakekernels.check.undefined import is_undefined
 from fakekernels.check.variants import overlaps_itself, resized, vary
 from fakekernels.hooks.patch import disabled
 from fakekernels.kernels.dtypes import real_part
-from fakekernels.schemas import find_overload
+from fakekernels.schemas import find_overload, out_names
 
 # The first two are always tried; each further round adds one.
 VARIANTS = ("permuted", "channels-last", "gapped", "offset", "size-1", "expanded", "overlapping", "conjugated", "empty")
@@ -197,6 +197,11 @@ def _sketch(value: Any) -> str:
     return f"[{', '.join(f'{each:.4g}' for each in value.detach().flatten()[:8].tolist())}{', ...' * (value.numel() > 8)}]"
 
 
+def _resizes_out(call: Call, real: Outcome) -> bool:
+    """torch.compile does not support that."""
+    return bool(out_names(call.overload)) and [meta.sizes for meta in call.tensors] != [meta.sizes for meta in real.inputs_after]
+
+
 def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Case]:
     """One call that eager accepts for each variant, among those with the most dims."""
     rng, judge, chosen = Random(f"{settings.seed} {cases[0].call.op}"), Judge(steps=steps), {}
@@ -211,7 +216,7 @@ def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Cas
             for case in sorted(rng.sample(cases, len(cases)), key=richness, reverse=True)[:12]:
                 varied = case.varied(variant, vary(case.call, variant, rng))
                 real = None if is_undefined(varied.call) else judge.run_real(varied)
-                if real is not None and real.outcome.error is None:
+                if real is not None and real.outcome.error is None and not _resizes_out(varied.call, real.outcome):
                     chosen.setdefault(repr(varied.call), varied)
                     break
     return list(chosen.values())
@@ -228,6 +233,9 @@ def compile_gathered(selection: Selection, settings: Settings, gathered: Sequenc
     import torch._inductor.compile_fx  # noqa: F401  Once, before the workers are forked.
 
     covered = [own for cases in gathered if (own := list(filter(selection.covers, cases)))]
+    # FX cannot spell `random_.from`.
+    tally.not_captured |= {cases[0].call.op for cases in covered if cases[0].call.op.endswith(".from")}
+    covered = [cases for cases in covered if not cases[0].call.op.endswith(".from")]
     chosen = in_workers(functools.partial(_choose, settings), covered, settings, "Choosing calls", progress)
     cases = sorted(itertools.chain.from_iterable(chosen), key=lambda case: (case.call.op, case.variant))
     batches = [cases[start : start + _CALLS_A_GRAPH] for start in range(0, len(cases), _CALLS_A_GRAPH)]

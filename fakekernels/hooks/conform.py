@@ -6,6 +6,7 @@ Where they are not the operator's own, a copy is appended, which Inductor fuses 
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -51,6 +52,19 @@ def to_rule(decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dic
     with proxy_tensor.disable_proxy_modes_tracing():
         expected = Server(str(op)).apply(args, kwargs)
     return _conform(decomposition(*args, **kwargs), expected, exactly=proxy_tensor.get_proxy_mode() is None)
+
+
+def to_upsampler(decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]) -> Any:
+    """For the `vec` overloads, which work out the sizes from scales and then stand for the default overload."""
+    if kwargs or not _is_conformable(op, ops, args, kwargs):
+        return decomposition(*args, **kwargs)
+    x, *_, scales = args
+    if not all(math.isfinite(scale) for scale in scales or () if type(scale) is float):
+        raise RuntimeError(f"{op}: scale factors must be finite, got {scales}")
+    result = decomposition(*args)
+    with proxy_tensor.disable_proxy_modes_tracing():
+        expected = Server(str(op.overloadpacket.default)).apply((x, result.shape[2:]), {})
+    return _conform(result, expected, exactly=proxy_tensor.get_proxy_mode() is None)
 
 
 def _is_conformable(op: Any, ops: Collection[str], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

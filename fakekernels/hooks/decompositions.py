@@ -36,7 +36,7 @@ def conform_traced(ops: Collection[str], undo: ExitStack) -> None:
 def conform_dispatched(ops: Collection[str], undo: ExitStack) -> None:
     """The decompositions that the Python dispatcher runs in place of autograd, above the fake mode."""
     for op in list(decomposition_table):
-        if not isinstance(op, OpOverload) or dotted(op._name) not in ops:
+        if not isinstance(op, OpOverload) or dotted(op._name).replace(".vec", ".default") not in ops:
             continue
         for key in op.py_kernels.keys() & {DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd}:
             op._dispatch_cache.clear()
@@ -47,4 +47,5 @@ def conform_dispatched(ops: Collection[str], undo: ExitStack) -> None:
 def _run_conformed(op: OpOverload, decomposition: Any, ops: Collection[str], /, *args: Any, **kwargs: Any) -> Any:
     from fakekernels.hooks import conform
 
-    return conform.to_rule(decomposition, op, args, kwargs, ops)
+    conformer = conform.to_upsampler if op._overloadname == "vec" else conform.to_rule
+    return conformer(decomposition, op, args, kwargs, ops)

@@ -13,7 +13,7 @@ from torch._ops import OpOverload
 from torch._subclasses import fake_impls
 
 from fakekernels.hooks.edits import replace_item
-from fakekernels.registry import dotted, qualified
+from fakekernels.registry import composites, dotted, qualified
 from fakekernels.schemas import find_overload
 
 
@@ -62,9 +62,8 @@ def register_rules(ops: Collection[str], undo: ExitStack) -> None:
 
 def outrank_decompositions(ops: Collection[str], undo: ExitStack) -> None:
     """The fake mode prefers a decomposition to a registered kernel, unless the operator is in `meta_table`."""
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    composites = [find_overload(op) for op in ops if has_kernel(qualified(op), "CompositeImplicitAutograd")]
-    for op in [*decomposition_table, *composites]:
+    also_composite = [find_overload(op) for op in map(dotted, composites()) if op in ops]
+    for op in [*decomposition_table, *also_composite]:
         if isinstance(op, OpOverload) and op not in meta_table and dotted(op._name) in ops:
             replace_item(meta_table, op, stand_in, undo)
             if hasattr(torch._C, "_fake_dispatch_register_meta"):  # The C++ fake mode keeps a copy of the keys.

@@ -27,22 +27,30 @@ class Server:
         self.op = find_overload(op)
         self._inputs = [(each.name, _default(each)) for each in self.op._schema.arguments if not each.is_out]
         self._outs = out_names(self.op)
+        # Compiled code cannot give an out tensor a size that depends on data.
+        resizes_by_data = self._outs and torch.Tag.dynamic_output_shape in find_overload(self.rule.base).tags
+        self._compiles = self.rule.compiles and not resizes_by_data
 
     def serve(self, args: Sequence[Any], kwargs: dict[str, Any], mode: Any = None, stock: Any = run_stock) -> Any:
         mode = mode or torch._C._get_dispatch_mode(FAKE_KEY)
         device = modelled_device((*args, *kwargs.values()) if kwargs else args)
         if device is None or device.type not in self.rule.devices:
             return stock(mode, self.op, args, kwargs)
+        if not self._compiles:
+            self._break_graph()
         result = self.apply(args, kwargs)
         if result is STOCK:
             return stock(mode, self.op, args, kwargs)
         if type(result) is AfterStock:
             inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
             result = result.correct(stock(mode, find_overload(self.rule.base), args, inputs))
-        must_run_eagerly = not self.rule.compiles or (type(result) is WithEffects and result.breaks_graph)
-        if must_run_eagerly and torch._guards.CompileContext.try_get() is not None:
-            raise UnsupportedOperatorException(self.op)
+        if type(result) is WithEffects and result.breaks_graph:
+            self._break_graph()
         return realise(mode, device, result)
+
+    def _break_graph(self) -> None:
+        if torch._guards.CompileContext.try_get() is not None:
+            raise UnsupportedOperatorException(self.op)
 
     def apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         rest = [kwargs.get(name, default) for name, default in self._inputs[len(args) :]]

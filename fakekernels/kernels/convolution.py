@@ -103,7 +103,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
         return AS_FUNCTIONAL
-    require_same_dtype(x, weight, bias)
+    require_same_dtype(x, weight)
+    if bias is not None and bias.dtype != x.dtype:  # Whether that is refused depends on the library chosen.
+        return AS_FUNCTIONAL
     is_general = options[3] or any(hint(each) != 1 for each in options[2])
     require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)
     return AS_FUNCTIONAL if memory_format is None else _laid_out(sizes, x.dtype, memory_format)

@@ -105,6 +105,8 @@ def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spe
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
     elif any(each is not None and each.dtype in _MASKS and is_empty(each.shape) for each in indices):
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
+    elif len(indices) == 1 and indices[0] is not None and indices[0].ndim == 0:  # It selects all or nothing.
+        require_expandable(values.shape, [1, *x.shape], "values")
     elif not any(each is not None and each.dtype in _MASKS and each.ndim == 0 for each in indices):
         selection = _select(x, indices, 1)
         sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
@@ -189,7 +191,7 @@ def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: 
     _require_slices(x, dim, index, source)
     require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
     is_sliced = x.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
-    require_kernel_for(x, (MODELLED if reduction in ("prod", "mean") else REALS | BOOL) if is_sliced else REALS)
+    require_kernel_for(x, {"prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL) if is_sliced else REALS)
     return contiguous_like(x)
 
 

@@ -18,7 +18,8 @@ _follow("nonzero", Out(apart=True))
 
 # Generated forms, whose C++ cannot resize to symbolic sizes.
 _follow("_adaptive_avg_pool2d_backward _cdist_forward _pdist_forward _pdist_backward _trilinear embedding_renorm")
-_follow("segment_reduce _segment_reduce_backward mkldnn_rnn_layer unsafe_split.Tensor unsafe_split_with_sizes")
+_follow("_segment_reduce_backward mkldnn_rnn_layer unsafe_split.Tensor unsafe_split_with_sizes")
 _follow("copy set set.source_Tensor lift_fresh_copy detach_copy _conj_copy _neg_view_copy select_copy.int")
-_follow("slice_copy.Tensor view_as_complex_copy view_as_real_copy view_copy.dtype _unsafe_view _to_copy")
+_follow("slice_copy.Tensor view_as_complex_copy view_as_real_copy view_copy.dtype _unsafe_view")
+_follow("_to_copy", Out(sets_dtype=True))
 _follow("argmax argmin linalg_pinv.atol_rtol_tensor")

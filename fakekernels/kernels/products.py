@@ -54,7 +54,8 @@ def matrix_product(one: Tensor, other: Tensor, ndim: int = 2) -> Spec:
 
 @kernel("bmm")
 def batch_product(one: Tensor, other: Tensor) -> Spec:
-    return matrix_product(one, other, 3)
+    sizes = _product_sizes(one, other, 3)
+    return new(sizes, other.dtype) if is_empty([*one.shape, *other.shape]) else matrix_product(one, other, 3)
 
 
 @kernel("addmm", "_addmm_activation")

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, INEXACT, NUMBERS, REALS, real_part
+from fakekernels.kernels.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, real_part
 from fakekernels.kernels.forms import Out
 from fakekernels.kernels.require import (
     require,
+    require_choice,
     require_dtype,
     require_kernel_for,
     require_same_dtype,
@@ -22,7 +23,7 @@ from fakekernels.kernels.require import (
     wrap_dims,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, new
-from fakekernels.layouts.symbolic import Int, is_empty
+from fakekernels.layouts.symbolic import Int, is_empty, with_size
 
 _Dims = Sequence[int] | None
 _MAX_DIMS = 64
@@ -106,10 +107,14 @@ kernel("_aminmax", "_aminmax.dim")(extremes)
 
 @kernel("max.dim", out=Out("dim_max"))
 @kernel("min.dim", out=Out("dim_min"))
-@kernel("mode", out=Out("values"))
 def chosen_with_index(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
     values = extreme(x, [dim], keep)
     return values, values._replace(dtype=torch.int64)
+
+
+@kernel("mode", out=Out("values"))
+def most_frequent(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+    return chosen_with_index(x, dim, keep) if x.ndim else median(x, dim, keep)
 
 
 @kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
@@ -158,3 +163,15 @@ def running_extreme(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> Non
     require_kernel_for(x, REALS | BOOL)
     require_same_dtype(x, values)
     require_dtype(indices, {torch.int64}, "indices")
+
+
+@kernel("segment_reduce")
+def reduce_segments(x: Tensor, reduction: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, _: Any) -> Spec:
+    require_choice(reduction, ("max", "min", "amax", "amin", "mean", "sum", "prod"), "reduce")
+    require(indices is None and (lengths is not None or offsets is not None), lambda: "needs lengths or offsets")
+    bounds = lengths if offsets is None else offsets
+    require(1 <= bounds.ndim <= x.ndim and wrap_dim(axis, x.ndim) == bounds.ndim - 1, lambda: f"axis {axis} must be the last of {shape(bounds)}")
+    require(unsafe or offsets is not None or not is_empty(bounds.shape), lambda: "lengths cannot be empty")
+    require_kernel_for(x, FLOATS)
+    require_kernel_for(bounds, INDICES)
+    return new(with_size(x.shape, bounds.ndim - 1, bounds.shape[-1] - (offsets is not None)), x.dtype)

@@ -93,9 +93,8 @@ def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) 
         require((width >= 0) & (width <= sizes[dim]), lambda: f"no window of {width} fits dim {dim} of {list(sizes)}")
         windows = [*with_size(sizes, dim, window_count(sizes[dim], width, step, 0)), width]
         require_expandable(grad.shape, windows, "the gradient")
-    elif grad.ndim == len(sizes) + 1 and sizes:
-        others = [size for at, size in enumerate(grad.shape[:-1]) if at != dim]
-        require_expandable(others, [size for at, size in enumerate(sizes) if at != dim], "the gradient")
+    elif sizes and dim < grad.ndim - 1:
+        require_expandable(with_size(grad.shape[:-1], dim, 1), sizes, "the gradient")
     return new(sizes, grad.dtype)
 
 

@@ -40,3 +40,8 @@ def test_no_rule_sits_on_an_operator_that_autograd_breaks_up():
 def test_a_second_rule_for_an_overload_is_refused():
     with pytest.raises(ValueError, match=r"aten\.relu\.default already has a rule"):
         kernel("relu")(lambda x: x)
+
+
+def test_the_index_lists_exactly_the_rules():
+    indexed = set(filter(registry.runs_a_kernel, registry.read_index()))
+    assert indexed == set(registry.all_rules()), "run: python -m fakekernels.kernels"
