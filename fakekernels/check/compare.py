@@ -78,7 +78,7 @@ def _error_kind(call: Call, real: Outcome, fake: Outcome) -> Kind | None:
         return Kind.TOO_LENIENT
     if needs_data(call, fake):
         return None
-    declined = fake.error.type in _NO_FAKE + _NEEDS_DATA
+    declined = fake.error.type in _NO_FAKE + _NEEDS_DATA or "no fake impl registered" in fake.error.message
     if real.error is None:
         return Kind.MISSING if declined else Kind.TOO_STRICT
     if declined or real.error.type == fake.error.type or (rule := all_rules().get(call.op)) is None:

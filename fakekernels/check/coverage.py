@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -85,8 +85,12 @@ def measure(settings: Settings, globs: Sequence[str] = (), progress: Progress = 
         chosen = frozenset(op for op in chosen if any(matches_overload(op, glob) for glob in globs))
     selection, tally = Selection(frozenset(), chosen), Tally()
     check_gathered(selection, settings, gather(selection, settings, tally, progress), tally, progress)
+    return judge_all(chosen, tally, settings)
+
+
+def judge_all(ops: Iterable[str], tally: Tally, settings: Settings) -> list[Fallback]:
     findings = tally.findings
-    return [_judge(op, tally, [each for each in findings if each.op == op], settings) for op in sorted(chosen)]
+    return [_judge(op, tally, [each for each in findings if each.op == op], settings) for op in sorted(ops)]
 
 
 def percent_verified(fallbacks: Sequence[Fallback]) -> float:

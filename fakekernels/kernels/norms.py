@@ -39,19 +39,19 @@ from fakekernels.kernels.spec import (
 from fakekernels.layouts.symbolic import Int, Ints, all_same, is_empty, times
 
 
-def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
+def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, guard: bool) -> Ints:
     count = x.ndim - len(normalized)
     fits = len(normalized) > 0 and count >= 0 and all_same(x.shape[count:], normalized)
-    insist(fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}")
+    (insist if guard else require)(fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}")
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
-            require_sizes(parameter, normalized, name, guard=True)
+            require_sizes(parameter, normalized, name, guard=guard)
     return x.shape[:count]
 
 
 @kernel("native_layer_norm")
 def layer_norm(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, eps: float) -> tuple[Spec, ...]:
-    leading = _leading_sizes(x, normalized, weight, bias)
+    leading = _leading_sizes(x, normalized, weight, bias, guard=True)
     statistic = new([*leading, *[1] * len(normalized)], parameter_dtype(x, weight, bias))
     return contiguous_like(x), statistic, statistic
 
@@ -60,7 +60,7 @@ def layer_norm(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, eps: flo
 def layer_norm_backward(
     grad: Tensor, x: Tensor, normalized: Ints, mean: Tensor, rstd: Tensor, weight: Maybe, bias: Maybe, wanted: Sequence[bool]
 ) -> tuple[Spec | None, ...]:
-    _leading_sizes(x, normalized, weight, bias)
+    _leading_sizes(x, normalized, weight, bias, guard=False)
     if not is_empty(x.shape):
         require_same_dtype(x, grad)
         parameter_dtype(x, mean, rstd, weight, bias if wanted[2] else None)

@@ -54,7 +54,7 @@ def test_other_devices_get_stocks_answer(calls, device, dynamic):
 
 def test_sparse_nested_and_subclass_calls_get_stocks_answer():
     def describe(build):
-        result = on_fakes(lambda x: x.clone() * 2, build(), static=False)
+        result = on_fakes(torch.clone, build(), static=False)
         return type(result), result.layout, result.dtype, result.ndim
 
     builders = [

@@ -1,0 +1,69 @@
+"""The fake-incorrect list as a ratchet."""
+
+import pytest
+import torch
+
+from fakekernels.check import coverage, fault_list
+from fakekernels.check.fault_list import FIXED, OPEN, Entry
+from fakekernels.check.findings import Tally
+from fakekernels.check.sweep import Settings
+from fakekernels.cli.check import measure
+from fakekernels.kernels.spec import contiguous_like
+from fakekernels.registry import has_rule
+from tests.support import planted
+
+VERSION = fault_list.installed_version()
+is_measured = pytest.mark.skipif(not fault_list.for_this_build(fault_list.load()), reason=f"torch {VERSION} is not on the list")
+
+
+@pytest.mark.slow
+@is_measured
+@pytest.mark.parametrize(
+    ("settings", "sample"),
+    [
+        pytest.param([Settings()], None, id="all of float32"),
+        pytest.param([Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 150, id="other dtypes"),
+        pytest.param([Settings(dynamic=True, rounds=1)], 80, id="symbolic"),
+    ],
+)
+def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
+    (tally,) = measure([], settings, [False], compiled=False, sample=sample)
+    breaks = fault_list.ratchet_breaks(tally, fault_list.load())
+    assert [each for each in breaks if sample is None or not each.startswith("listed as open")] == []
+    assert len(tally.calls) >= (sample or 1500)
+    if sample is None:
+        statuses = {each.op: each.status for each in coverage.judge_all(coverage.inductor_fallbacks(), tally, settings[0])}
+        verified = (coverage.Status.OUR_RULE, coverage.Status.STOCK, coverage.Status.NEEDS_GPU)
+        assert {op for op, status in statuses.items() if status not in verified} <= fault_list.open_reasons().keys()
+
+
+@pytest.mark.slow
+@is_measured
+def test_a_seeded_sample_compiles_to_eagers_results():
+    (tally,) = measure([], [Settings(rounds=1)], [False], compiled=True, sample=50)
+    assert fault_list.ratchet_breaks(tally, fault_list.load(), compiled=True) == []
+    assert tally.values["same"] > 40
+
+
+def test_the_ratchet_fails_both_ways():
+    def check():
+        return measure(["flip"], [Settings(rounds=2)], [False], compiled=False)[0]
+
+    op = "aten.flip.default"
+    listed = [Entry(op, "cpu", VERSION, "stride", OPEN, "a reason")]
+    assert fault_list.ratchet_breaks(check(), []) == []
+    assert fault_list.ratchet_breaks(check(), listed) == [f"listed as open but right: {op}"]
+    with planted(op, lambda x, dims: contiguous_like(x)):
+        wrong = check()
+    assert fault_list.ratchet_breaks(wrong, listed) == []
+    assert fault_list.ratchet_breaks(wrong, [])[0].startswith(f"wrong but not listed as open: {op}")
+    assert fault_list.measured(wrong, Tally(), listed)[0].status == FIXED
+    assert fault_list.measured(Tally(), wrong, listed)[0][4:] == (OPEN, "a reason")
+
+
+def test_every_open_entry_has_a_reason_and_the_file_round_trips(tmp_path):
+    entries = fault_list.load()
+    assert [each.op for each in entries if each.status == OPEN and not each.reason] == []
+    assert sum(each.status == FIXED and has_rule(each.op) for each in entries) > 500
+    fault_list.save(entries, tmp_path / "list.tsv")
+    assert (tmp_path / "list.tsv").read_bytes() == fault_list.PATH.read_bytes()
