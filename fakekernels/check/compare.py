@@ -50,7 +50,9 @@ _DELIBERATE = ("RuntimeError", "NotImplementedError", "IndexError", "TypeError")
 
 def needs_data(call: Call, fake: Outcome) -> bool:
     """Whether the fake rightly declined, because the result is a Python value that depends on data."""
-    return bool(fake.error and fake.error.type in _NEEDS_DATA and torch.Tag.data_dependent_output in call.overload.tags)
+    # A complex number has no symbolic form.
+    declines = fake.error is not None and fake.error.type in (*_NEEDS_DATA, "NotImplementedError")
+    return bool(declines and torch.Tag.data_dependent_output in call.overload.tags)
 
 
 def differences(call: Call, real: Outcome, fake: Outcome) -> list[Difference]:

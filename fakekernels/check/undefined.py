@@ -92,7 +92,7 @@ def takes_probe_on_trust(case: Case) -> bool:
 
 # Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.
 _RIGID = re.compile(r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward"
-    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward|_learnable.*backward")
+    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward|unfold_backward|_learnable.*backward")
 
 
 def is_rigid(op: str) -> bool:
@@ -100,13 +100,13 @@ def is_rigid(op: str) -> bool:
     return _RIGID.search(op) is not None
 
 
-_SUMS_DISAGREE = re.compile("to sum to data.size|allocated size does not match")
+_REFUSALS_OF_VALUES = re.compile("to sum to data.size|allocated size does not match|`zero_point` must be between|pivots passed to lu_unpack")
 
 
 def only_data_decides(call: Call, real: Outcome) -> bool:
     """Outcomes that depend on data in a way that filling the inputs with zeros or ones does not show."""
     if real.error:
-        return _SUMS_DISAGREE.search(real.error.message) is not None
+        return _REFUSALS_OF_VALUES.search(real.error.message) is not None
     if not call.op.startswith("aten.linalg_lstsq."):
         return False
     # A batch with a matrix of deficient rank has no residuals: even their number of dims depends on data.

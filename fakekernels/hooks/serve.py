@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,11 +60,27 @@ class Server:
                 return self.rule.function(*args, *rest, out=[kwargs[name] for name in self._outs])
             return self.rule.function(*args, *rest)
         except _REFUSALS as error:
-            if type(error).__name__ == "GuardOnDataDependentSymNode":
+            if type(error).__name__ == "GuardOnDataDependentSymNode" or (type(error) in _REFUSALS and _is_compilers_call()):
                 return STOCK
             if type(error) in _REFUSALS:
                 error.args = (f"{self.rule.op}: {error}",)
             raise
+
+
+def _is_compilers_call() -> bool:
+    """Whether a decomposition or one of Inductor's passes made the call, rather than the user's program.
+
+    They may use an operator in ways that its CPU kernel refuses, because generated code will run in its place.
+    """
+    frame: Any = sys._getframe()
+    while frame is not None:
+        place = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+        if place == ("torch._dynamo.utils", "run_node"):
+            return False
+        if place == ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp") or place[0].startswith("torch._inductor."):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _default(parameter: torch.Argument) -> Any:

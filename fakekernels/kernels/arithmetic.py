@@ -41,7 +41,7 @@ from fakekernels.kernels.require import (
     require_kernel_for,
     require_same_dtype,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, converted, like
+from fakekernels.kernels.spec import Spec, contiguous_like, converted, like, new
 from fakekernels.layouts.symbolic import hint, is_empty
 
 _Scalar = Any
@@ -197,13 +197,9 @@ def absolute(x: Tensor) -> Spec:
     return like(x, real_part(x.dtype)) if x.is_complex() else iterate([x], x.dtype)
 
 
-def _angle_into(x: Tensor) -> Spec:
-    return contiguous_like(x, real_part(x.dtype)) if x.is_complex() else angle(x)
-
-
-@kernel("angle", out=ITERATES._replace(rule=_angle_into))
+@kernel("angle", out=ITERATES)
 def angle(x: Tensor) -> Spec:
-    return like(x, real_part(x.dtype)) if x.is_complex() else promoted(x, to_float=True)
+    return contiguous_like(x, real_part(x.dtype)) if x.is_complex() else promoted(x, to_float=True)
 
 
 @kernel("logit", out=ITERATES)
@@ -268,7 +264,11 @@ def _ldexp_into(x: Tensor, exponent: Tensor) -> Spec:
     if _shifts_bits(x, exponent):
         require_kernel_for(exponent, INTS)
         return iterate([x, exponent], x.dtype)
-    return promoted(x, power_of_number(2.0, exponent))
+    if x.dtype == torch.float32 or x.dtype not in INEXACT:
+        return promoted(x, power_of_number(2.0, exponent))
+    powers = promoted(new((), x.dtype), exponent)
+    require_kernel_for(powers, NUMBERS)
+    return promoted(x, powers)
 
 
 @kernel("ldexp.Tensor", out=ITERATES._replace(rule=_ldexp_into))

@@ -14,6 +14,7 @@ from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     require,
     require_all_fit,
+    require_dtype,
     require_fill,
     require_kernel_for,
     require_lengths_not_negative,
@@ -65,15 +66,15 @@ def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
     require_kernel_for(dtype, REALS | BOOL)
     if isinstance(args[0], Tensor):
         require_ndim(args[0], [0], "high")
-    limits = [each for each in args if type(each) is int]
-    if limits:
+    limits = [each for each in args if isinstance(each, (int, torch.SymInt))]
+    if limits and all(type(each) is int for each in limits):
         low, high = limits if len(limits) == 2 else (0, *limits)
         require_random_range(low, high, dtype)
 
 
 for _name in ("empty_like", "zeros_like", "ones_like"):
     _register_like(_name)
-_register_like("full_like", lambda x, dtype, value: require_fill(value, dtype))
+_register_like("full_like", lambda x, dtype, value: require_fill(value, dtype, x.shape))
 for _name in ("rand_like", "randn_like", "rand_like.generator", "randn_like.generator"):
     _register_like(_name, lambda x, dtype, *generator: None if is_empty(x.shape) else require_kernel_for(dtype, INEXACT))
 for _name in ("default", "Tensor", "low_dtype", "generator", "Tensor_generator", "low_generator_dtype"):
@@ -85,7 +86,7 @@ def fill(x: Tensor, value: Any) -> Spec:
     if isinstance(value, Tensor):
         require_ndim(value, [0], "value")
     else:
-        require_fill(value, x.dtype)
+        require_fill(value, x.dtype, x.shape)
     return like(x)
 
 
@@ -102,7 +103,7 @@ def _sized(sizes: Ints, dtype: torch.dtype, pinned: bool | None) -> Spec:
 @kernel("full", out=None)
 def full(sizes: Ints, value: _Scalar, dtype: Any, layout: Any, device: Any, pinned: bool | None) -> Spec:
     dtype = dtype or dtype_of_number(value)
-    require_fill(value, dtype)
+    require_fill(value, dtype, sizes)
     return _sized(sizes, dtype, pinned)
 
 
@@ -113,7 +114,6 @@ def full_out(sizes: Ints, value: _Scalar, *, out: Sequence[Tensor]) -> Any:
 
 @kernel("new_full", out=None)
 def new_full(x: Tensor, sizes: Ints, value: _Scalar, dtype: Any, *options: Any) -> Spec:
-    require_fill(value, dtype or x.dtype)
     return full(sizes, value, dtype or x.dtype, *options)
 
 
@@ -129,7 +129,7 @@ def new_out(x: Tensor, sizes: Ints, *strides: Ints, out: Sequence[Tensor]) -> An
 
 @kernel("scalar_tensor", out=None)
 def scalar_tensor(value: _Scalar, dtype: Any, layout: Any, device: Any, pinned: bool | None) -> Spec:
-    require_fill(value, dtype or torch.get_default_dtype())
+    require_fill(value, dtype or torch.get_default_dtype(), ())
     return STOCK  # The fake mode keeps the value, as a constant.
 
 
@@ -140,7 +140,7 @@ def linspace(start: _Scalar, end: _Scalar, steps: int, dtype: Any, layout: Any, 
     dtype = dtype or natural
     require(dtype.is_complex or not natural.is_complex, lambda: f"complex ends cannot go into {dtype}")
     if steps == 1:
-        require_fill(start, dtype)
+        require_fill(start, dtype, ())
     elif steps:
         require_kernel_for(dtype, NUMBERS)
         require_all_fit((start, end), dtype)
@@ -174,3 +174,22 @@ def resize_in_place(x: Tensor, sizes: Ints, memory_format: _Format) -> Any:
 @kernel("resize_as", in_place=False)
 def resize_as(x: Tensor, template: Tensor, memory_format: _Format) -> Spec:
     return resize(x, template.shape, suggested_format(template) if memory_format == torch.preserve_format else memory_format)
+
+
+@kernel("rand", "rand.generator", "randn", "randn.generator", out=None)
+def random_floats(sizes: Ints, *options: Any) -> Spec:
+    dtype, _, _, pinned = options[-4:]
+    if dtype is not None and not is_empty(sizes):
+        require_kernel_for(dtype, INEXACT)
+    return _sized(sizes, dtype or torch.get_default_dtype(), pinned)
+
+
+@kernel("randint", "randint.generator", "randint.low", "randint.low_generator", out=None)
+def random_integers_sized(*args: Any) -> Spec:
+    *limits, sizes = (each for each in args[:-4] if isinstance(each, (int, torch.SymInt, list)))
+    dtype, _, _, pinned = args[-4:]
+    dtype = dtype or torch.get_default_dtype()
+    require_dtype(dtype, REALS | BOOL)
+    if all(type(each) is int for each in limits):
+        require_random_range(limits[0] if len(limits) == 2 else 0, limits[-1], dtype)
+    return _sized(sizes, dtype, pinned)

@@ -209,12 +209,13 @@ def is_in(x: Tensor, value: Any, unique: bool, invert: bool) -> Spec:
     return contiguous_like(x, torch.bool)
 
 
-@kernel("bucketize.Tensor")
-def bucketize(x: Tensor, boundaries: Tensor, as_int32: bool, right: bool) -> Spec:
+@kernel("bucketize.Tensor", "bucketize.Scalar")
+def bucketize(x: Any, boundaries: Tensor, as_int32: bool, right: bool) -> Spec:
     require_ndim(boundaries, [1], "boundaries")
-    if not is_empty(x.shape):
+    sizes = x.shape if isinstance(x, Tensor) else ()
+    if not is_empty(sizes):
         require_kernel_for(common_dtype((x, boundaries)), REALS)
-    return contiguous_like(x, torch.int32 if as_int32 else torch.int64)
+    return new(sizes, torch.int32 if as_int32 else torch.int64)
 
 
 def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:

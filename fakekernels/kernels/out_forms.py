@@ -12,7 +12,6 @@ def _follow(names: str, policy: Out = Out()) -> None:
 
 
 _follow("_adaptive_avg_pool3d_backward _embedding_bag_dense_backward embedding_dense_backward _unique2")
-_follow("bucketize.Scalar")
 _follow("masked_select", Out(apart=True))
 _follow("nonzero", Out(apart=True))
 

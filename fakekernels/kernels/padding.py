@@ -24,10 +24,8 @@ from fakekernels.kernels.require import (
 from fakekernels.kernels.spec import (
     STOCK,
     Spec,
-    formatted,
     like,
     new,
-    suggested_format,
     suggested_like,
 )
 from fakekernels.kernels.windows import require_batch_of
@@ -54,8 +52,9 @@ def constant_pad(x: Tensor, padding: Ints, value: Any) -> Spec:
     remainder = Spec(cropped, x.stride(), x.dtype)
     if not any(surely(amount > 0) for amount in padding):
         return like(remainder)
-    require_fill(value, x.dtype)
-    return formatted(_padded_sizes(x, padding), x.dtype, suggested_format(x))
+    result = suggested_like(x, _padded_sizes(x, padding))
+    require_fill(value, x.dtype, result.sizes)
+    return result
 
 
 def _edge_padded(x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[Int]:

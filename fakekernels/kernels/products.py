@@ -106,6 +106,8 @@ def add_batch_products_in_place(x: Tensor, one: Tensor, other: Tensor, beta: _Sc
     """Unlike other in-place forms, this one grows its target."""
     result = matrix_product(one, other, 3)
     require_expandable(x.shape, result.sizes[1:], "the addend")
+    if not is_empty([*one.shape, *other.shape]):
+        require_all_fit((beta, alpha), accumulator(result.dtype))
     return into(x, new(result.sizes[1:], result.dtype))
 
 

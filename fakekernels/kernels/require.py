@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels.kernels.dtypes import HALVES
 from fakekernels.kernels.spec import Spec, is_expanded, spec_of
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
@@ -182,8 +183,10 @@ def require_all_fit(values: Iterable[Any], dtype: torch.dtype) -> None:
         require_fits(value, dtype)
 
 
-def require_fill(value: Any, dtype: torch.dtype) -> None:
-    require_fits(value, dtype)
+def require_fill(value: Any, dtype: torch.dtype, sizes: Ints) -> None:
+    """A single half element is filled by a shortcut, which lets the value overflow to infinity."""
+    is_single = dtype in HALVES and all(hint(size) == 1 for size in sizes)
+    require_fits(value, torch.float64 if is_single else dtype)
 
 
 def require_choice(value: Any, choices: Sequence[Any], name: str) -> None:

@@ -127,4 +127,4 @@ def concatenate_into(tensors: Sequence[Tensor], dim: int, *, out: Sequence[Tenso
 
 @kernel("_stack.out")
 def stack_into(tensors: Sequence[Tensor], dim: int, *, out: Sequence[Tensor]) -> Any:
-    return into(out[0], aten.stack(tensors, dim), Out(casts=True))
+    return into(out[0], aten.stack(tensors, dim), Out(casts=True, contiguous=True))

@@ -30,9 +30,9 @@ def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
     dim = wrap_dim(dim, x.ndim)
     others = [each for each in range(x.ndim) if each != dim]
     require(not is_empty([x.shape[each] for each in others]), lambda: f"only dim {dim} may be empty, got {shape(x)}")
+    require_kernel_for(x, REALS | BOOL)
     if is_empty(x.shape):
         return contiguous_like(x), nothing(torch.int64), nothing(torch.int64)
-    require_kernel_for(x, REALS | BOOL)
     count = unbacked_size(op, most=x.shape[dim])
     sizes = with_size(x.shape, dim, count)
     slices = Spec(sizes, dense.in_order(sizes, [dim, *others]), x.dtype)

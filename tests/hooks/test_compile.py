@@ -97,6 +97,14 @@ def test_a_decomposition_refuses_what_eager_refuses():
             function(x)
 
 
+def test_a_decomposition_may_use_what_the_cpu_kernel_lacks():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    table = {torch.ops.aten.logical_not.default: lambda x: torch.full_like(x, 1e30, dtype=torch.int8) < x}
+    graph = make_fx(torch.logical_not, table, tracing_mode="fake")(torch.ones(3))
+    assert torch.ops.aten.full_like.default in [node.target for node in graph.graph.nodes]
+
+
 def small_resnet():
     def block(inputs, outputs, stride):
         return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
