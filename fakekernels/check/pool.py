@@ -126,6 +126,8 @@ class _Job:
             raise WorkerFailed(f"a worker {cause} outside any kernel, while on {str(self.task)[:200]}")
         else:
             self.is_retry = True
+            if self.can_isolate:  # Isolated, other steps may be lost, and the numbers would no longer match.
+                self.lost.clear()
 
 
 class _Worker:

@@ -49,6 +49,15 @@ def _statistics_are_negated(*args: Any) -> bool:
     return any(each is not None and each.neg for each in args[3:5])
 
 
+def _library_decides(x: Any, weight: Any, bias: Any, steps: Any, padding: Any, dilation: Any, transposed: bool, *rest: Any) -> bool:
+    is_thin = transposed and 1 in x.sizes[2:] and any(padding)
+    return is_thin or (bias is not None and bias.dtype != x.dtype)
+
+
+def _is_not_contiguous(x: Any, *rest: Any) -> bool:
+    return not is_row_major(x.sizes, x.strides)
+
+
 def _indices_overlap(*args: Any) -> bool:
     return overlaps_itself(args[4])
 
@@ -65,6 +74,12 @@ UNDEFINED = (
     Undefined(("_linear_pointwise", "gelu_backward"), "oneDNN cannot describe overlapping memory", _any_overlaps),
     Undefined(("_slow_conv2d_backward",), "it needs input and weight dense and in one format", _formats_differ),
     Undefined(("native_batch_norm",), "it updates a copy of lazily negated statistics", _statistics_are_negated),
+    Undefined(
+        ("convolution",),
+        "oneDNN takes a bias of another dtype, or an empty transposed result, on some processors and thread counts",
+        _library_decides,
+    ),
+    Undefined(("_reshape_alias", "_reshape_alias_copy"), "it trusts the strides that it is given", _is_not_contiguous),
     Undefined(
         ("fractional_max_pool2d_backward", "fractional_max_pool3d_backward"),
         "indices are read as if contiguous",

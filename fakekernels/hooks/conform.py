@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx.experimental import proxy_tensor
+from torch.utils._pytree import tree_map_only
 
 from fakekernels.hooks.serve import Server, modelled_device
 from fakekernels.hooks.stock import FAKE_KEY
@@ -26,9 +28,19 @@ from fakekernels.registry import has_rule
 _DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
-def to_fake(result: Any, proxy_mode: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]) -> Any:
-    """For a decomposition that has just been traced."""
-    if not _is_conformable(op, ops, args, kwargs):
+def to_fake(decompose: Any, proxy_mode: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]) -> Any:
+    """For a decomposition that is being traced. `decompose` gives NotImplemented if there is none."""
+    try:
+        result = decompose(proxy_mode, op, args, kwargs)
+    except (RuntimeError, ValueError) as error:
+        proxy_mode.decomp_layers = 0
+        if "cannot view" not in str(error).lower() or not _is_conformable(op, ops, args, kwargs):
+            raise
+        # It took its inputs for contiguous, which the operator does not.
+        with _tracing(proxy_mode):
+            copies = tree_map_only(Tensor, lambda x: _copied_in_order(x, list(range(x.ndim))), args)
+        result = decompose(proxy_mode, op, copies, kwargs)
+    if result is NotImplemented or not _is_conformable(op, ops, args, kwargs):
         return result
     try:
         with proxy_tensor.disable_proxy_modes_tracing():
@@ -37,10 +49,17 @@ def to_fake(result: Any, proxy_mode: Any, op: Any, args: Sequence[Any], kwargs: 
         if str(op) in ops:
             raise
         return result  # Stock has no fake for it.
+    with _tracing(proxy_mode):
+        return _conform(result, expected)
+
+
+@contextmanager
+def _tracing(proxy_mode: Any) -> Iterator[None]:
+    """As a part of the decomposition."""
     with proxy_mode:
         proxy_mode.decomp_layers += 1
         try:
-            return _conform(result, expected)
+            yield
         finally:
             proxy_mode.decomp_layers -= 1
 

@@ -22,13 +22,11 @@ def conform_traced(ops: Collection[str], undo: ExitStack) -> None:
     decompose = proxy_tensor.maybe_handle_decomp
 
     def maybe_handle_decomp(proxy_mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
-        is_outermost = not proxy_mode.decomp_layers and not proxy_mode.pre_dispatch
-        result = decompose(proxy_mode, op, args, kwargs)
-        if result is NotImplemented or not is_outermost:
-            return result
+        if proxy_mode.decomp_layers or proxy_mode.pre_dispatch:
+            return decompose(proxy_mode, op, args, kwargs)
         from fakekernels.hooks import conform
 
-        return conform.to_fake(result, proxy_mode, op, args, kwargs, ops)
+        return conform.to_fake(decompose, proxy_mode, op, args, kwargs, ops)
 
     replace_attribute(proxy_tensor, "maybe_handle_decomp", maybe_handle_decomp, undo)
 

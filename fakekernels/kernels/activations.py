@@ -188,7 +188,7 @@ def rrelu(x: Tensor, *args: Any) -> Spec:
 @kernel("rrelu_with_noise.out")
 def rrelu_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
     result, training = _randomly_leaky(x, *args), args[3]
-    return out[0] if training else into(out[0], result)  # In training the kernel does not resize.
+    return out[0] if training and versions.TORCH < versions.RRELU_RESIZES_OUT else into(out[0], result)
 
 
 @kernel("rrelu_with_noise_functional")

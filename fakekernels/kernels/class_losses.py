@@ -88,6 +88,8 @@ def nll_2d(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ign
 def _nll_2d_gradient(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
     _require_loss_gradient(grad, x, _per_pixel_sizes(x, target, weight), reduction)
     require_numel(total, 1, "total_weight")
+    if reduction != NONE:
+        require_same_dtype(x, total)
     return contiguous_like(x)
 
 

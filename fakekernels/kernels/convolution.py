@@ -62,7 +62,7 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
     else:
         counts = list(map(window_count, x.shape[2:], spans, steps, padding))
     for count in counts:
-        require(count >= 1, lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}")
+        require(count >= (0 if window.transposed else 1), lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}")
     if not is_empty(x.shape[:2]):
         require(not is_empty([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
         if window.transposed:
@@ -104,7 +104,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     if is_empty(x.shape):
         return AS_FUNCTIONAL
     require_same_dtype(x, weight)
-    if bias is not None and bias.dtype != x.dtype:  # Whether that is refused depends on the library chosen.
+    if (bias is not None and bias.dtype != x.dtype) or is_empty(sizes):  # The library chosen decides on these.
         return AS_FUNCTIONAL
     is_general = options[3] or any(hint(each) != 1 for each in options[2])
     require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)

@@ -62,6 +62,11 @@ def _register_like(name: str, check: Callable[..., None] = lambda *args: None) -
     kernel(name, out=Out(rule=into_given, sets_dtype=True))(rule)
 
 
+def _require_normal(sizes: Ints, dtype: torch.dtype) -> None:
+    if not is_empty(sizes):
+        require_kernel_for(dtype, INEXACT)
+
+
 def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
     require_kernel_for(dtype, REALS | BOOL)
     if isinstance(args[0], Tensor):
@@ -75,8 +80,9 @@ def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
 for _name in ("empty_like", "zeros_like", "ones_like"):
     _register_like(_name)
 _register_like("full_like", lambda x, dtype, value: require_fill(value, dtype, x.shape))
-for _name in ("rand_like", "randn_like", "rand_like.generator", "randn_like.generator"):
-    _register_like(_name, lambda x, dtype, *generator: None if is_empty(x.shape) else require_kernel_for(dtype, INEXACT))
+for _name in ("default", "generator"):
+    _register_like(f"rand_like.{_name}", lambda x, dtype, *generator: require_kernel_for(dtype, INEXACT))
+    _register_like(f"randn_like.{_name}", lambda x, dtype, *generator: _require_normal(x.shape, dtype))
 for _name in ("default", "Tensor", "low_dtype", "generator", "Tensor_generator", "low_generator_dtype"):
     _register_like(f"randint_like.{_name}", _require_range)
 
@@ -176,12 +182,17 @@ def resize_as(x: Tensor, template: Tensor, memory_format: _Format) -> Spec:
     return resize(x, template.shape, suggested_format(template) if memory_format == torch.preserve_format else memory_format)
 
 
-@kernel("rand", "rand.generator", "randn", "randn.generator", out=None)
-def random_floats(sizes: Ints, *options: Any) -> Spec:
-    dtype, _, _, pinned = options[-4:]
-    if dtype is not None and not is_empty(sizes):
-        require_kernel_for(dtype, INEXACT)
-    return _sized(sizes, dtype or torch.get_default_dtype(), pinned)
+@kernel("randn", "randn.generator", out=None)
+def normal_floats(sizes: Ints, *options: Any) -> Spec:
+    dtype = options[-4] or torch.get_default_dtype()
+    _require_normal(sizes, dtype)
+    return _sized(sizes, dtype, options[-1])
+
+
+@kernel("rand", "rand.generator", out=None)
+def uniform_floats(sizes: Ints, *options: Any) -> Spec:
+    require_kernel_for(options[-4] or torch.get_default_dtype(), INEXACT)
+    return normal_floats(sizes, *options)
 
 
 @kernel("randint", "randint.generator", "randint.low", "randint.low_generator", out=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,13 +12,13 @@ from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA, Linalg, linalg_library
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, LAPACK, complex_form, real_part
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into_each
 from fakekernels.kernels.matrix import (
     lapack_matrices,
-    require_lapack,
     require_lapack_to_run,
     require_matrix,
     require_square,
+    require_up_front,
     status,
 )
 from fakekernels.kernels.require import (
@@ -30,7 +31,7 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, like, matrices, new, nothing
+from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, like, matrices, new, nothing
 from fakekernels.layouts import iterator
 from fakekernels.layouts.symbolic import all_same, equals, is_empty, same, smaller
 
@@ -84,7 +85,7 @@ def eig(a: Tensor) -> tuple[Spec, ...]:
 def qr(a: Tensor, mode: str) -> tuple[Spec, ...]:
     require_matrix(a)
     require(mode in ("reduced", "complete", "r"), lambda: f"mode must be 'reduced', 'complete' or 'r', got {mode!r}")
-    require_dtype(a, INEXACT)
+    require_up_front(a)
     require_kernel_for(a, LAPACK)
     *batch, rows, columns = a.shape
     inner = rows if mode == "complete" else smaller(rows, columns)
@@ -92,11 +93,17 @@ def qr(a: Tensor, mode: str) -> tuple[Spec, ...]:
     return orthogonal, lapack_matrices([*batch, inner, columns], a.dtype)
 
 
-@kernel("geqrf", devices=CPU_AND_CUDA, out=Out("a", casts=True, restrides_empty=(0,)))
+@kernel("geqrf", devices=CPU_AND_CUDA, out=None)
 def geqrf(a: Tensor) -> tuple[Spec, ...]:
     require_matrix(a)
     require_kernel_for(a, LAPACK)
     return matrices(a.shape, a.dtype), new([*a.shape[:-2], smaller(*a.shape[-2:])], a.dtype)
+
+
+@kernel("geqrf.a", devices=CPU_AND_CUDA)
+def geqrf_out(a: Tensor, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    policy = Out(casts=True, restrides_empty=() if versions.TORCH >= versions.QR_AND_TRIANGULAR_OUTS_KEEP_STRIDES else (0,))
+    return into_each(out, geqrf(a), policy)
 
 
 def _require_reflectors(a: Tensor, tau: Tensor) -> None:
@@ -166,7 +173,7 @@ def lu_unpack(packed: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: 
     if unpack_pivots:
         require_dtype(pivots, {torch.int32}, "LU_pivots")
     if unpack_pivots and versions.TORCH >= versions.LU_UNPACK_CHECKS_PIVOTS:
-        require_sizes(pivots, [*packed.shape[:-2], smaller(*packed.shape[-2:])], "LU_pivots")
+        require_sizes(pivots, [*packed.shape[:-2], smaller(*packed.shape[-2:])], "LU_pivots", ValueError)
     return _lu_factors(packed, unpack_pivots, unpack_data)
 
 
@@ -203,7 +210,7 @@ def cholesky_inverse(factor: Tensor, upper: bool) -> Spec:
 @kernel("linalg_inv_ex", devices=CPU_AND_CUDA, out=Out("inverse"))
 def inverse(a: Tensor, check_errors: bool) -> tuple[Spec, ...]:
     require_square(a)
-    require_lapack(a)
+    require_up_front(a, LAPACK)
     return lapack_matrices(a.shape, a.dtype), status(a.shape[:-2])
 
 
@@ -216,7 +223,7 @@ def determinant(a: Tensor) -> tuple[Spec, ...]:
 
 @kernel("_linalg_slogdet", devices=CPU_AND_CUDA, out=Out("sign"))
 def log_determinant(a: Tensor) -> tuple[Spec, ...]:
-    require_lapack(a)
+    require_up_front(a, LAPACK)
     sign, *factors = determinant(a)
     return sign, sign._replace(dtype=real_part(a.dtype)), *factors
 
@@ -224,9 +231,14 @@ def log_determinant(a: Tensor) -> tuple[Spec, ...]:
 @kernel("linalg_matrix_exp", devices=CPU_AND_CUDA, out=Out(contiguous=True))
 def matrix_exp(a: Tensor) -> Any:
     require_square(a)
-    require_dtype(a, INEXACT)
+    require_up_front(a)
     if equals(a.shape[-1], 0):
         return like(a)
     if equals(a.shape[-1], 1):
         return Spec(a.shape, iterator.elementwise(a.shape, [(a.shape, a.stride())]), a.dtype)
     return new(a.shape, a.dtype)
+
+
+@kernel("linalg_matrix_sqrth")
+def matrix_root(a: Tensor) -> Any:
+    return like(a) if a.ndim >= 2 and a.dtype in LAPACK and equals(a.shape[-1], 0) and equals(a.shape[-2], 0) else AS_FUNCTIONAL

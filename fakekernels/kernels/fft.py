@@ -11,7 +11,7 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA, FFT, fft_library
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import COMPLEX, FULL_FLOATS, HALVES, complex_form, real_part
+from fakekernels.kernels.dtypes import COMPLEX, FLOATS, FULL_FLOATS, HALVES, complex_form, real_part
 from fakekernels.kernels.forms import Function, Out, into
 from fakekernels.kernels.require import require, require_dtype, shape
 from fakekernels.kernels.spec import STOCK, Spec, like, new, spec_of
@@ -75,7 +75,10 @@ def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided
     library = fft_library(x.device)
     if not _is_modelled(x, library):
         return STOCK
-    require_dtype(x, FULL_FLOATS | _cufft_halves() if library is FFT.CUFFT else FULL_FLOATS)
+    are_named = versions.TORCH >= versions.FFT_NAMES_DTYPE_ERRORS
+    require_dtype(x, FLOATS, error=TypeError if are_named else RuntimeError)
+    built_for = FULL_FLOATS | _cufft_halves() if library is FFT.CUFFT else FULL_FLOATS
+    require_dtype(x, built_for, error=NotImplementedError if are_named else RuntimeError)
     _check(x, dims, normalization, library)
     last = dims[-1]
     halved = with_size(x.shape, last, x.shape[last] // 2 + 1)

@@ -46,6 +46,13 @@ def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), posi
     return Resized(target, new(spec.sizes, spec.dtype) if policy.contiguous else spec)
 
 
+def into_each(targets: Sequence[Tensor], results: Sequence[Any], policy: Out = Out()) -> tuple[Any, ...]:
+    if policy.restrides_empty and not all(map(is_contiguous, targets)):  # Then all are computed apart, and copied.
+        policy = policy._replace(restrides_empty=())
+    rows = enumerate(zip(targets, results, strict=True))
+    return tuple(target if result is None else into(target, result, policy, at) for at, (target, result) in rows)
+
+
 def _then(result: Any, finish: Function) -> Any:
     if result is STOCK:
         return STOCK
@@ -74,8 +81,7 @@ def out_form(op: str, function: Function, declared: Out) -> Function:
                 lists = [result] if len(out) == 1 and isinstance(result, list) else result
                 pairs = (pair for both in zip(out, lists, strict=False) for pair in zip(*both, strict=True))
                 return WithEffects(None, [into(target, spec, policy) for target, spec in pairs])
-            rows = enumerate(zip(out, result, strict=True))
-            return tuple(target if spec is None else into(target, spec, policy, at) for at, (target, spec) in rows)
+            return into_each(out, result, policy)
 
         for target in out:
             if isinstance(target, Tensor):

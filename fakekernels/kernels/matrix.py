@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.dtypes import INEXACT, LAPACK
+from fakekernels import versions
+from fakekernels.kernels.dtypes import INEXACT, LAPACK, DTypes
 from fakekernels.kernels.require import insist, require_dtype, require_kernel_for, require_min_ndim, shape
 from fakekernels.kernels.spec import Spec, new
 from fakekernels.layouts import dense
@@ -21,15 +22,16 @@ def require_square(x: Tensor, name: str = "A") -> None:
     insist(same(x.shape[-1], x.shape[-2]), lambda: f"{name} needs square matrices, got {shape(x)}")
 
 
-def require_lapack(x: Tensor) -> None:
-    """A check up front, which refuses empty inputs too."""
-    require_dtype(x, LAPACK)
+def require_up_front(x: Tensor, allowed: DTypes = INEXACT) -> None:
+    """A check of the dtype before the kernel, which refuses empty inputs too."""
+    is_named = versions.TORCH >= versions.LINALG_NAMES_DTYPE_ERRORS
+    require_dtype(x, allowed, error=NotImplementedError if is_named else RuntimeError)
 
 
 def require_lapack_to_run(x: Tensor, *others: Tensor, inexact_up_front: bool = False) -> None:
     """The refusal of the kernel itself, which is not started when there is nothing to compute."""
     if inexact_up_front:
-        require_dtype(x, INEXACT)
+        require_up_front(x)
     if x.dtype not in LAPACK and not any(is_empty(each.shape) for each in (x, *others)):
         require_kernel_for(x, LAPACK)
 

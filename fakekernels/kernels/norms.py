@@ -36,7 +36,7 @@ from fakekernels.kernels.spec import (
     suggested_format,
     suggested_like,
 )
-from fakekernels.layouts.symbolic import Int, Ints, all_same, is_empty, times
+from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, times
 
 
 def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, guard: bool) -> Ints:
@@ -106,14 +106,16 @@ def group_norm_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    _require_groups(x, weight, batch, channels, area, groups)
+    _require_groups(x, weight if hint(batch) else None, batch, channels, area, groups)
     require_same_dtype(x, grad)
     require_numel(grad, x.numel(), "the gradient")
     for statistic in (mean, rstd):
         require_numel(statistic, times(batch, groups), "a statistic")
     dtype = parameter_dtype(x, mean, rstd, weight)
-    if weight is None and any(wanted[1:]):
-        return STOCK
+    if versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
+        per_channel = new([channels], dtype)
+        return masked((made_contiguous(x, suggested_format(x)), per_channel, per_channel), wanted)
+    require(weight is not None or not any(wanted[1:]), lambda: "cannot give the gradient of a weight that is None")
     per_channel = new([channels] if weight is None else weight.shape, dtype)
     return masked((suggested_like(x), per_channel, per_channel), wanted)
 

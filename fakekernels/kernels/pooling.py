@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, REALS
-from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.require import (
     require,
     require_dtype,
@@ -91,7 +91,7 @@ kernel("max_pool3d_with_indices", out=None)(functools.partial(_max_pool, 3))
 @kernel("max_pool3d_with_indices.out")
 def max_pool_3d_out(x: Tensor, *window: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
     policy = Out(restrides=x.ndim == 5 or _has_channels_innermost(x))
-    return tuple(into(target, spec, policy) for target, spec in zip(out, _max_pool(3, x, *window), strict=True))
+    return into_each(out, _max_pool(3, x, *window), policy)
 
 
 @kernel("max_pool2d_with_indices_backward")

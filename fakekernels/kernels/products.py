@@ -28,7 +28,7 @@ from fakekernels.kernels.require import (
 )
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, all_same, hint, hints, is_empty
+from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, hints, is_empty
 from fakekernels.layouts.view import view_strides
 
 _Scalar = Any
@@ -58,31 +58,29 @@ def batch_product(one: Tensor, other: Tensor) -> Spec:
     return new(sizes, other.dtype) if is_empty([*one.shape, *other.shape]) else matrix_product(one, other, 3)
 
 
+def _added(x: Tensor, result: Spec, factor_sizes: Ints, beta: _Scalar, alpha: _Scalar) -> Spec:
+    """beta * x + alpha * result. With nothing to multiply, x is scaled by an elementwise kernel."""
+    require_same_dtype(result, x)
+    require_expandable(x.shape, result.sizes, "the addend", guard=True)
+    if not is_empty(factor_sizes):
+        require_all_fit((beta, alpha), accumulator(result.dtype))
+    elif not is_empty(result.sizes) and beta != 0:
+        into_dtype(promoted(x, beta), x.dtype)
+    return result
+
+
 @kernel("addmm", "_addmm_activation")
 def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar, *gelu: bool) -> Spec:
-    result = matrix_product(one, other)
-    require_same_dtype(one, x)
-    require_expandable(x.shape, result.sizes, "the addend", guard=True)
-    if is_empty(one.shape) and not is_empty(result.sizes) and beta != 0:
-        into_dtype(promoted(x, beta), x.dtype)
-    if not is_empty([*one.shape, *other.shape]):
-        require_all_fit((beta, alpha), accumulator(result.dtype))
-        if gelu:
-            require_kernel_for(result, FLOATS if gelu[0] else REALS)
-    return result
+    if gelu:
+        require_kernel_for(x, FLOATS if gelu[0] else REALS)
+    return _added(x, matrix_product(one, other), [*one.shape, *other.shape], beta, alpha)
 
 
 @kernel("addmv")
 def add_vector_product(x: Tensor, matrix: Tensor, vector: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
-    require_ndim(matrix, [2], "mat")
-    require_sizes(vector, matrix.shape[1:], "vec", guard=True)
-    require_expandable(x.shape, matrix.shape[:1], "the addend", guard=True)
-    require_same_dtype(x, matrix, vector)
-    if is_empty(matrix.shape):  # The addend is scaled into the result, which shrinks to its sizes.
-        return contiguous_like(x) if beta != 0 else new(matrix.shape[:1], x.dtype)
-    require_kernel_for(x, NUMBERS)
-    require_all_fit((beta, alpha), x.dtype)
-    return new(matrix.shape[:1], x.dtype)
+    result = _added(x, vector_product(matrix, vector), matrix.shape, beta, alpha)
+    # With an empty matrix, the addend is scaled into the result, which shrinks to its sizes.
+    return contiguous_like(x) if is_empty(matrix.shape) and beta != 0 else result
 
 
 @kernel("addr", out=ITERATES)
@@ -101,14 +99,30 @@ def add_outer_product(x: Tensor, column: Tensor, row: Tensor, beta: _Scalar, alp
     return result
 
 
+@kernel("addbmm", in_place=False)
+def add_summed_products(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+    return _added(x, new(matrix_product(one, other, 3).sizes[1:], one.dtype), [*one.shape, *other.shape], beta, alpha)
+
+
 @kernel("addbmm_")
-def add_batch_products_in_place(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Any:
+def add_summed_products_in_place(x: Tensor, *args: Any) -> Any:
     """Unlike other in-place forms, this one grows its target."""
-    result = matrix_product(one, other, 3)
-    require_expandable(x.shape, result.sizes[1:], "the addend")
-    if not is_empty([*one.shape, *other.shape]):
-        require_all_fit((beta, alpha), accumulator(result.dtype))
-    return into(x, new(result.sizes[1:], result.dtype))
+    return into(x, add_summed_products(x, *args))
+
+
+@kernel("baddbmm")
+def add_batch_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+    return _added(x, matrix_product(one, other, 3), [*one.shape, *other.shape], beta, alpha)
+
+
+@kernel("mv")
+def vector_product(matrix: Tensor, vector: Tensor) -> Spec:
+    require_ndim(matrix, [2], "mat")
+    require_sizes(vector, matrix.shape[1:], "vec", guard=True)
+    require_same_dtype(matrix, vector)
+    if not is_empty(matrix.shape):
+        require_kernel_for(matrix, NUMBERS)
+    return new(matrix.shape[:1], matrix.dtype)
 
 
 @kernel("_int_mm.out")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, REALS
-from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.forms import Out, into_each
 from fakekernels.kernels.require import (
     require,
     require_dtype,
@@ -104,7 +104,7 @@ def observe_and_round_functional(*args: Any) -> tuple[Spec, ...]:
 def observe_and_round_out(*args: Any, out: Sequence[Tensor]) -> Any:
     """It updates copies of the statistics, so it never resizes them."""
     results = observe_and_round_functional(*args)
-    return tuple(into(x, spec, Out(contiguous=True)) for x, spec in zip(out, results, strict=False))
+    return into_each(out, results[:2], Out(contiguous=True))
 
 
 @kernel("_fake_quantize_learnable_per_tensor_affine_backward", "_fake_quantize_learnable_per_channel_affine_backward")

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, real_part
-from fakekernels.kernels.forms import Out
+from fakekernels.kernels.forms import Out, into_each
 from fakekernels.kernels.require import (
     require,
+    require_apart,
     require_choice,
     require_dtype,
     require_kernel_for,
@@ -95,14 +97,21 @@ def extreme(x: Tensor, dims: _Dims = None, keep: bool = False) -> Spec:
 kernel("max", "min", out=Out("unary_out"))(extreme)
 
 
-@kernel("aminmax")
+@kernel("aminmax", "_aminmax", "_aminmax.dim", out=None)
 def extremes(x: Tensor, dim: int | None = None, keep: bool = False) -> tuple[Spec, Spec]:
     require_kernel_for(x, REALS | BOOL)
     result = extreme(x, None if dim is None else [dim], keep)
     return result, result
 
 
-kernel("_aminmax", "_aminmax.dim")(extremes)
+kernel("_aminmax", "_aminmax.dim", functional=False)(extremes)
+
+
+@kernel("aminmax.out")
+def extremes_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    if versions.TORCH >= versions.AMINMAX_REFUSES_OVERLAP:
+        require_apart(*out)
+    return into_each(out, extremes(*args))
 
 
 @kernel("max.dim", out=Out("dim_max"))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
 from fakekernels.kernels.require import (
@@ -109,7 +110,8 @@ def _register_grid_sampler(ndim: int) -> None:
         fits = same(grid.shape[0], x.shape[0]) & same(grid.shape[-1], ndim)
         insist(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(x)}")
         require(not is_empty(x.shape[2:]), lambda: f"cannot sample the empty images of {shape(x)}")
-        require(ndim == 2 or interpolation != _BICUBIC, lambda: "bicubic sampling needs 4 dims")
+        if ndim == 3 and versions.TORCH < versions.GRID_SAMPLER_TAKES_BICUBIC_VOLUMES:
+            require(interpolation != _BICUBIC, lambda: "bicubic sampling needs 4 dims")
         result = new([*x.shape[:2], *grid.shape[1:-1]], x.dtype)
         if not is_empty(result.sizes):
             require_kernel_for(x, FLOATS)

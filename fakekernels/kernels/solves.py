@@ -8,15 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import INEXACT, LAPACK, real_part
+from fakekernels.kernels.dtypes import LAPACK, real_part
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.matrix import (
     lapack_matrices,
     require_lapack_to_run,
     require_matrix,
     require_square,
+    require_up_front,
     status,
 )
 from fakekernels.kernels.require import (
@@ -60,7 +62,7 @@ def _lu_solution(sizes: Ints, dtype: torch.dtype, left: bool) -> Spec:
 
 @kernel("linalg_lu_solve", devices=CPU_AND_CUDA, out=None)
 def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool) -> Spec:
-    require_dtype(lu, INEXACT, "LU")
+    require_up_front(lu)
     require_same_dtype(lu, b)
     require_dtype(pivots, {torch.int32}, "pivots")
     sizes = _solution_sizes(lu, b.shape, left)
@@ -85,7 +87,7 @@ def _into_solution(target: Tensor, solution: Spec) -> Any:
 
 @kernel("_linalg_solve_ex", devices=CPU_AND_CUDA, out=None)
 def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Spec, ...]:
-    require_dtype(a, INEXACT, "A")
+    require_up_front(a)
     require_same_dtype(a, b)
     is_vector = _is_vector(a, b)
     sizes = _solution_sizes(a, [*b.shape, 1] if is_vector else b.shape, left)
@@ -125,6 +127,7 @@ def triangular_solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
     results = triangular_solve(*args)
     laid_out = [spec_of(x) if surely(all_same(x.shape, spec.sizes)) else spec for x, spec in zip(out, results, strict=True)]
     is_direct = all(is_column_major(spec.sizes, spec.strides) for spec in laid_out)
+    is_direct &= versions.TORCH < versions.QR_AND_TRIANGULAR_OUTS_KEEP_STRIDES
     policy = Out(restrides_empty=(0,) if is_direct else ())
     return tuple(into(x, spec, policy) for x, spec in zip(out, results, strict=True))
 
@@ -148,7 +151,7 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     require_square(factor)
     require_min_ndim(b, 2, "B", IndexError)
     sizes = _solution_sizes(factor, b.shape)
-    require_dtype(factor, INEXACT, "LD")
+    require_up_front(factor)
     require_same_dtype(factor, b)
     require_sizes(pivots, factor.shape[:-1], "pivots", guard=True)
     require_dtype(pivots, {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}, "pivots")

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, INDICES, INTS, REALS
 from fakekernels.kernels.require import (
     require,
-    require_dtype,
     require_kernel_for,
     require_min_ndim,
     require_ndim,
@@ -74,5 +74,7 @@ def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Spec:
 @kernel("repeat_interleave.Tensor")
 def repeat_indices(repeats: Tensor, total: Int | None) -> Spec:
     require_ndim(repeats, [1], "repeats")
-    require_dtype(repeats, INDICES, "repeats")
-    return contiguous_like(repeats) if is_empty(repeats.shape) else AS_FUNCTIONAL
+    if is_empty(repeats.shape):
+        return contiguous_like(repeats)
+    require_kernel_for(repeats, INTS if versions.TORCH >= versions.REPEATS_MAY_BE_NARROW else INDICES)
+    return AS_FUNCTIONAL
