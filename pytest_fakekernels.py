@@ -61,7 +61,9 @@ class _Checker:
         from fakekernels.registry import glob_of, matches_overload
 
         globs = [glob_of(op) for marker in item.iter_markers("fakekernels_known") for op in marker.args or ["*"]]
-        return (finding.op, finding.kind.value) in self._known or any(matches_overload(finding.op, each) for each in globs)
+        return (finding.op, finding.kind.value) in self._known or any(
+            matches_overload(finding.op, each) for each in globs
+        )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         findings: Any = dict(report.user_properties).get(_PROPERTY, ())

@@ -33,7 +33,10 @@ def calls(mode, symbolic):
     groups = make(3, 2, dims=(0,))
     return {
         "batch_norm": (aten._native_batch_norm_legit.default, (image, *[channel] * 4, True, 0.1, 1e-5)),
-        "batch_norm_backward": (aten.native_batch_norm_backward.default, (image, image, *[channel] * 5, True, 1e-5, ALL)),
+        "batch_norm_backward": (
+            aten.native_batch_norm_backward.default,
+            (image, image, *[channel] * 5, True, 1e-5, ALL),
+        ),
         "layer_norm": (aten.native_layer_norm.default, (tokens, [64], width, width, 1e-5)),
         "layer_norm_backward": (
             aten.native_layer_norm_backward.default,
@@ -91,7 +94,13 @@ def model(name):
         config = transformers.LlamaConfig(num_hidden_layers=layers, num_attention_heads=4, use_cache=False, **small)
         return _FirstOutput(transformers.LlamaModel(config)), tokens, (0, 1)
     if name == "fnet-4":
-        return _FirstOutput(transformers.FNetModel(transformers.FNetConfig(num_hidden_layers=4, **small))), tokens, (0, 1)
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32, 64], depths=[2, 2, 2], layer_type="basic")
+        return (
+            _FirstOutput(transformers.FNetModel(transformers.FNetConfig(num_hidden_layers=4, **small))),
+            tokens,
+            (0, 1),
+        )
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[16, 32, 64], depths=[2, 2, 2], layer_type="basic"
+    )
     images = torch.randn(5, 3, 64, 64).contiguous(memory_format=torch.channels_last)
     return _FirstOutput(transformers.ResNetModel(config)).to(memory_format=torch.channels_last), images, (0,)

@@ -66,7 +66,9 @@ def composites() -> frozenset[str]:
 def runs_a_kernel(op: str) -> bool:
     """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
     name = qualified(op)
-    return name in _existing() and (name not in composites() or torch._C._dispatch_has_kernel_for_dispatch_key(name, "CPU"))
+    return name in _existing() and (
+        name not in composites() or torch._C._dispatch_has_kernel_for_dispatch_key(name, "CPU")
+    )
 
 
 def read_index() -> list[str]:

@@ -56,7 +56,11 @@ def overloads_like(op: OpOverload, name: str) -> list[OpOverload]:
     if packet is None:
         return []
     candidates = (getattr(packet, overload) for overload in packet.overloads())
-    return [other for other in candidates if other is not op and is_dispatched(other) and _signature(other) == _signature(op)]
+    return [
+        other
+        for other in candidates
+        if other is not op and is_dispatched(other) and _signature(other) == _signature(op)
+    ]
 
 
 @functools.cache

@@ -35,7 +35,10 @@ column_major = define("column_major", lambda x: _dense(x.mT).mT, FAKES["column_m
 widens = define("widens", lambda x: x.to(torch.float64, copy=True), FAKES["widens"])
 fakeless = define("fakeless", _dense, None)
 product = define(
-    "product", lambda a, b, scale=1.0: (b.t() @ a.t()).t(), FAKES["product"], "(Tensor a, Tensor b, *, float scale=1.0) -> Tensor"
+    "product",
+    lambda a, b, scale=1.0: (b.t() @ a.t()).t(),
+    FAKES["product"],
+    "(Tensor a, Tensor b, *, float scale=1.0) -> Tensor",
 )
 sorted_ = define("sorted", lambda x: tuple(x.sort()), FAKES["sorted"], "(Tensor x) -> (Tensor, Tensor)")
 shuffled = define("shuffled", lambda x: _dense(x.permute(1, 2, 0)).permute(2, 0, 1), FAKES["shuffled"])

@@ -10,7 +10,9 @@ class FNet(nn.Module):
         from transformers import FNetConfig, FNetModel
 
         super().__init__()
-        config = FNetConfig(vocab_size=50, hidden_size=16, num_hidden_layers=1, intermediate_size=24, hidden_dropout_prob=0.0)
+        config = FNetConfig(
+            vocab_size=50, hidden_size=16, num_hidden_layers=1, intermediate_size=24, hidden_dropout_prob=0.0
+        )
         self.model = FNetModel(config, add_pooling_layer=False)
 
     def forward(self, tokens):

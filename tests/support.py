@@ -42,7 +42,10 @@ def metadata(tree):
 
 def addressing(tree):
     """Dtypes, sizes, and the strides that address something."""
-    return [(x.dtype, x.shape, [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1]) for x in tensors(tree)]
+    return [
+        (x.dtype, x.shape, [step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1])
+        for x in tensors(tree)
+    ]
 
 
 def on_fakes(function, *args, static=True):
@@ -83,7 +86,9 @@ def planted(op, function):
 def python(*args, cwd=None, **variables):
     """Runs Python in a process of its own."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **variables}
-    return subprocess.run([sys.executable, *map(str, args)], cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+    return subprocess.run(
+        [sys.executable, *map(str, args)], cwd=cwd, env=environment, capture_output=True, text=True, check=False
+    )
 
 
 def output_of(code, **variables):

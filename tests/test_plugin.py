@@ -25,7 +25,9 @@ def run_pytest(tmp_path):
         if source:
             (tmp_path / "test_user.py").write_text(source)
         plugins = "-p", "pytest_fakekernels", "-p", "xdist.plugin"
-        done = python("-m", "pytest", "-q", *plugins, *args, cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **variables)
+        done = python(
+            "-m", "pytest", "-q", *plugins, *args, cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **variables
+        )
         return done.stdout + done.stderr
 
     return run
@@ -45,14 +47,17 @@ def test_it_fails_each_test_with_a_finding(run_pytest):
 def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path):
     options = "--fakekernels", "--fakekernels-baseline=known.jsonl"
     assert "4 passed" in run_pytest(SUITE, *options, "--fakekernels-update", "-n", "2")
-    assert (tmp_path / "known.jsonl").read_text().splitlines()[1:] == ['{"op":"planted.densifies.default","kind":"stride"}']
+    assert (tmp_path / "known.jsonl").read_text().splitlines()[1:] == [
+        '{"op":"planted.densifies.default","kind":"stride"}'
+    ]
     assert "4 passed" in run_pytest(None, *options)
     (tmp_path / "known.jsonl").write_text('{"format":"fakekernels-baseline","version":1}\n{"op":')
     assert "known.jsonl:2: invalid JSON" in run_pytest(None, *options)
 
 
 def test_inline_snapshots_fail_and_update(run_pytest, tmp_path):
-    source = 'import torch, fakekernels\ndef test():\n    fakekernels.testing.assert_strides_inline(torch.ones(2, 3).t(), """""")\n'
+    source = "import torch, fakekernels\ndef test():\n"
+    source += '    fakekernels.testing.assert_strides_inline(torch.ones(2, 3).t(), """""")\n'
     assert "1 failed" in run_pytest(source)
     assert "1 passed" in run_pytest(None, EXPECTTEST_ACCEPT="1")
     assert '"""float32[3, 2]/[1, 3]"""' in (tmp_path / "test_user.py").read_text()

@@ -71,7 +71,9 @@ class Case(NamedTuple):
         """Where sizes change, indices become zeros: many kernels follow one that is out of range, and crash."""
         values = self.values
         if [meta.sizes for meta in call.tensors] != [meta.sizes for meta in self.call.tensors]:
-            names = [each.name for each, value in call.named() for leaf in leaves(value) if isinstance(leaf, TensorMeta)]
+            names = [
+                each.name for each, value in call.named() for leaf in leaves(value) if isinstance(leaf, TensorMeta)
+            ]
             values = tuple(
                 NO_VALUES if name in _INDEX_NAMES and meta.dtype in INDICES else old
                 for name, meta, old in zip(names, call.tensors, values, strict=True)

@@ -52,7 +52,9 @@ def values_are_determined(op: str) -> bool:
 
 def _inputs(case: Case) -> list[Tensor]:
     tensors = case.build()
-    if case.variant.endswith(WITH_GRADIENT):  # Only the first: statistics, weights of a loss and the like are not differentiable.
+    if case.variant.endswith(
+        WITH_GRADIENT
+    ):  # Only the first: statistics, weights of a loss and the like are not differentiable.
         tensors[0].requires_grad_()
     return tensors
 
@@ -60,7 +62,12 @@ def _inputs(case: Case) -> list[Tensor]:
 def _differentiated(case: Case) -> Case:
     """Channels-last calls are differentiated where eager can; the others show what inference compiles to."""
     call = case.call
-    if case.variant != "channels-last" or "backward" in call.op or any(call.written()) or not values_are_determined(call.op):
+    if (
+        case.variant != "channels-last"
+        or "backward" in call.op
+        or any(call.written())
+        or not values_are_determined(call.op)
+    ):
         return case
     candidate = case._replace(variant=case.variant + WITH_GRADIENT)
     try:
@@ -72,8 +79,12 @@ def _differentiated(case: Case) -> Case:
 
 def _graph_of(cases: Sequence[Case]) -> GraphModule:
     graph = torch.fx.Graph()
-    inputs = [[graph.placeholder(f"x{at}_{index}") for index in range(len(case.values))] for at, case in enumerate(cases)]
-    calls = [graph.call_function(case.call.overload, *case.call.bind(own)) for case, own in zip(cases, inputs, strict=True)]
+    inputs = [
+        [graph.placeholder(f"x{at}_{index}") for index in range(len(case.values))] for at, case in enumerate(cases)
+    ]
+    calls = [
+        graph.call_function(case.call.overload, *case.call.bind(own)) for case, own in zip(cases, inputs, strict=True)
+    ]
     graph.output(tuple(calls))
     return GraphModule(torch.nn.Module(), graph)
 
@@ -155,7 +166,11 @@ class _Batch:
                 self._enter(cases[0], [failure])
             return
         for case, eager, result in zip(cases, _run(cases, graph), compiled, strict=True):
-            self._enter(case, layout_differences(eager.outcome, result.outcome) or self._misvalued(case, eager, result))
+            found = layout_differences(eager.outcome, result.outcome)
+            if found and len(cases) > 1:  # Its repro will stand alone, so the finding must too.
+                self.check([case])
+            else:
+                self._enter(case, found or self._misvalued(case, eager, result))
 
     def _misvalued(self, case: Case, eager: _Run, compiled: _Run) -> list[Difference]:
         if not values_are_determined(case.call.op):
@@ -188,23 +203,32 @@ class _Batch:
 def value_differences(names: Iterable[str], eager: Sequence[Any], compiled: Sequence[Any]) -> list[Difference]:
     """Values beyond the named ones are gradients."""
     rows = zip(itertools.chain(names, itertools.repeat("gradient")), eager, compiled, strict=False)
-    return [Difference(Kind.VALUES, name, _sketch(one), _sketch(other)) for name, one, other in rows if not values_agree(one, other)]
+    return [
+        Difference(Kind.VALUES, name, _sketch(one), _sketch(other))
+        for name, one, other in rows
+        if not values_agree(one, other)
+    ]
 
 
 def _sketch(value: Any) -> str:
     if not isinstance(value, Tensor):
         return repr(value)
-    return f"[{', '.join(f'{each:.4g}' for each in value.detach().flatten()[:8].tolist())}{', ...' * (value.numel() > 8)}]"
+    return (
+        f"[{', '.join(f'{each:.4g}' for each in value.detach().flatten()[:8].tolist())}{', ...' * (value.numel() > 8)}]"
+    )
 
 
 def _resizes_out(call: Call, real: Outcome) -> bool:
     """torch.compile does not support that."""
-    return bool(out_names(call.overload)) and [meta.sizes for meta in call.tensors] != [meta.sizes for meta in real.inputs_after]
+    return bool(out_names(call.overload)) and [meta.sizes for meta in call.tensors] != [
+        meta.sizes for meta in real.inputs_after
+    ]
 
 
 def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Case]:
     """One call that eager accepts for each variant, among those with the most dims."""
-    rng, judge, chosen = Random(f"{settings.seed} {cases[0].call.op}"), Judge(steps=steps), {}
+    rng, judge = Random(f"{settings.seed} {cases[0].call.op}"), Judge(steps=steps)
+    chosen: dict[str, Case] = {}
 
     def richness(case: Case) -> tuple[bool, int]:
         sizes = max((meta.sizes for meta in case.call.tensors), key=len, default=())
@@ -229,7 +253,13 @@ def _check_batch(settings: Settings, cases: Sequence[Case], steps: Steps) -> Tal
     return batch.tally
 
 
-def compile_gathered(selection: Selection, settings: Settings, gathered: Sequence[list[Case]], tally: Tally, progress: Progress = no_progress) -> Tally:
+def compile_gathered(
+    selection: Selection,
+    settings: Settings,
+    gathered: Sequence[list[Case]],
+    tally: Tally,
+    progress: Progress = no_progress,
+) -> Tally:
     import torch._inductor.compile_fx  # noqa: F401  Once, before the workers are forked.
 
     covered = [own for cases in gathered if (own := list(filter(selection.covers, cases)))]

@@ -41,7 +41,12 @@ class Fallback(NamedTuple):
 
 
 # Inductor's own passes put these into CPU graphs. They are extern kernels like the fallbacks, but in no table.
-_EMITTED_ON_CPU = ("mkldnn::_convolution_pointwise", "mkldnn::_convolution_transpose", "mkldnn::_linear", "mkl::_mkl_linear")
+_EMITTED_ON_CPU = (
+    "mkldnn::_convolution_pointwise",
+    "mkldnn::_convolution_transpose",
+    "mkldnn::_linear",
+    "mkl::_mkl_linear",
+)
 _ON_EVERY_DEVICE = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
 
 
@@ -60,7 +65,9 @@ def _runs_on_cpu(op: OpOverload) -> bool:
     if torch.Tag.generated in op.tags and out_names(op):
         return any(_runs_on_cpu(form) for form in overloads_like(op, op._opname) if not out_names(form))
     # An "overrideable" operator is a stub that raises, for out-of-tree devices to replace.
-    return "overrideable" not in op._opname and any(has_kernel(op, key) for key in ("CPU", "SparseCPU", *_ON_EVERY_DEVICE))
+    return "overrideable" not in op._opname and any(
+        has_kernel(op, key) for key in ("CPU", "SparseCPU", *_ON_EVERY_DEVICE)
+    )
 
 
 def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Settings) -> Fallback:

@@ -68,7 +68,9 @@ def crosscheck(
 
 
 class _Program:
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool
+    ) -> None:
         self.function, self.backward = function, backward
         self._leaves, self._tree = pytree.tree_flatten((args, kwargs))
         distinct = {id(each): each for each in self._leaves if isinstance(each, Tensor) and is_plain(each)}

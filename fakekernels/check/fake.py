@@ -28,7 +28,9 @@ def new_mode() -> FakeTensorMode:
     return mode
 
 
-def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, mode: FakeTensorMode | None = None, kernel: Any = None) -> Outcome:
+def run_fake(
+    call: Call, real: Outcome, *, dynamic: bool = False, mode: FakeTensorMode | None = None, kernel: Any = None
+) -> Outcome:
     """The fake kernel's outcome. Sizes that depend on data take their values from `real`.
 
     A dynamic run has symbolic sizes and goes through the Python dispatcher, as torch.compile does.
@@ -61,9 +63,7 @@ def _static_mode() -> FakeTensorMode:
 
 
 def make_fakes(mode: FakeTensorMode, metas: Sequence[TensorMeta], dynamic: bool = False) -> list[torch.Tensor]:
-    memory = {
-        number: torch.UntypedStorage(nbytes, device="meta") for number, (nbytes, _) in storages_of(metas).items()
-    }
+    memory = {number: torch.UntypedStorage(nbytes, device="meta") for number, (nbytes, _) in storages_of(metas).items()}
     owners = [meta.storage for meta in metas]
     fakes = []
     for index, meta in enumerate(metas):

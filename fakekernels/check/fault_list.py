@@ -100,7 +100,11 @@ def updated(known: Sequence[Entry], fresh: Sequence[Entry], checked: Collection[
 
 def ratchet_breaks(patched: Tally, known: Sequence[Entry], compiled: bool = False) -> list[str]:
     """How a check with the rules on contradicts the list."""
-    listed = {each.op: each for each in for_this_build(known) if each.status == OPEN and (each.backend == INDUCTOR) == compiled}
+    listed = {
+        each.op: each
+        for each in for_this_build(known)
+        if each.status == OPEN and (each.backend == INDUCTOR) == compiled
+    }
     wrong = {finding.op for finding in patched.findings}
     return [
         *(f"wrong but not listed as open: {finding}" for finding in patched.findings if finding.op not in listed),

@@ -110,7 +110,9 @@ class Tally:
         known = self._findings.get(key)
         if known is not None:
             calls = known.calls + finding.calls
-            finding = dataclasses.replace(known if known.by_line else min(known, finding, key=Finding.awkwardness), calls=calls)
+            finding = dataclasses.replace(
+                known if known.by_line else min(known, finding, key=Finding.awkwardness), calls=calls
+            )
         self._findings[key] = finding
 
     def merge(self, other: Tally) -> None:

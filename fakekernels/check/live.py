@@ -25,7 +25,9 @@ from fakekernels.check.real import RealRun
 from fakekernels.schemas import is_composite, is_dispatched
 
 _MOST_REMEMBERED = 20_000
-_LIBRARY_FOLDERS = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (torch, sys.modules["fakekernels"]))
+_LIBRARY_FOLDERS = tuple(
+    os.path.dirname(module.__file__ or "") + os.sep for module in (torch, sys.modules["fakekernels"])
+)
 
 
 class Memory:
@@ -82,7 +84,9 @@ class Watch(TorchDispatchMode):
         self._clean = clean or Memory()  # May be shared, whereas each watch meets the wrong calls for itself.
         self._wrong = Memory()
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         if not isinstance(func, OpOverload) or not is_dispatched(func):
             return func(*args, **kwargs)
@@ -113,5 +117,11 @@ class Watch(TorchDispatchMode):
             self._record(call, real.outcome)
         found = differences(call, real.outcome, run_fake(call, real.outcome, dynamic=self._dynamic))
         values = tuple(Values.corner_of(each) if found else NO_VALUES for each in inputs)
-        self.tally.enter(Case(call, values, users_line() if found else "", self.variant), real.outcome, found, self._dynamic, by_line=True)
+        self.tally.enter(
+            Case(call, values, users_line() if found else "", self.variant),
+            real.outcome,
+            found,
+            self._dynamic,
+            by_line=True,
+        )
         return bool(found)

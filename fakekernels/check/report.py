@@ -19,7 +19,11 @@ from fakekernels.check.shrink import shrunk
 from fakekernels.check.suggest import Suggestion, suggest
 from fakekernels.check.text import plain_text
 
-CRASH, LAYOUT_CHANGE, NEITHER = "a crash in compiled code", "a visible layout change", "neither a crash nor a visible change"
+CRASH, LAYOUT_CHANGE, NEITHER = (
+    "a crash in compiled code",
+    "a visible layout change",
+    "neither a crash nor a visible change",
+)
 _HARMLESS = (Kind.UNIT_STRIDE, Kind.TOO_LENIENT, Kind.ERROR_TYPE)
 _LAYOUT_KINDS = (Kind.STRIDE, Kind.OFFSET, Kind.ALIASING, Kind.CONJ, Kind.NEG)
 _SECONDS_TO_EXPLAIN = 120
@@ -46,7 +50,10 @@ class Fault:
         text = linecache.getline(path, int(line)).strip() if line.isdigit() else ""
         rows = {"at": f"{self.source}  {text}".strip(), "call": self.call, "real": self.real, "fake": self.fake}
         rows |= {"causes": self.consequence, "layout": self.layout or ""}
-        parts = [f"{self.op}: {self.kind} in {self.where}", *(f"  {name:7}{value}" for name, value in rows.items() if value)]
+        parts = [
+            f"{self.op}: {self.kind} in {self.where}",
+            *(f"  {name:7}{value}" for name, value in rows.items() if value),
+        ]
         # Not indented, so that they run when pasted.
         parts += [f"\n# Repro\n{self.repro}"] if self.repro else []
         parts += [f"# A fake that matched every real output seen\n{self.suggestion}"] if self.suggestion else []

@@ -111,11 +111,15 @@ def repro_script(case: Case, kind: Kind, *, dynamic: bool, patched: bool) -> str
     parts = _common_parts(case, patched)
     parts["imports"] += "from torch._dispatch.python import enable_python_dispatcher\n" * dynamic
     refusal = "type(error)" if kind is Kind.ERROR_TYPE else '"refused"'
-    return _SCRIPT.format(**parts, refusal=refusal, static=not dynamic, dispatcher=", enable_python_dispatcher()" * dynamic)
+    return _SCRIPT.format(
+        **parts, refusal=refusal, static=not dynamic, dispatcher=", enable_python_dispatcher()" * dynamic
+    )
 
 
 def compile_repro_script(case: Case, *, dynamic: bool, patched: bool) -> str:
-    return _COMPILE_SCRIPT.format(**_common_parts(case, patched), dynamic=dynamic, differentiate=case.variant.endswith(WITH_GRADIENT))
+    return _COMPILE_SCRIPT.format(
+        **_common_parts(case, patched), dynamic=dynamic, differentiate=case.variant.endswith(WITH_GRADIENT)
+    )
 
 
 def _input_lines(case: Case, names: list[_Name]) -> list[str]:

@@ -67,7 +67,9 @@ def seed_everything(seed: int, name: str) -> None:
     torch.manual_seed(mixed)
 
 
-def harvest(name: str, device: str, dtype: torch.dtype, seed: int, wanted: Callable[[str], bool], steps: Steps) -> Harvest:
+def harvest(
+    name: str, device: str, dtype: torch.dtype, seed: int, wanted: Callable[[str], bool], steps: Steps
+) -> Harvest:
     """Run a source's samples, forward and backward, and keep the calls they make."""
     seed_everything(seed, name)
     capture = Capture(name, wanted)
@@ -85,7 +87,9 @@ def harvest(name: str, device: str, dtype: torch.dtype, seed: int, wanted: Calla
             result.mishaps.append(f"{name}: sample {number} {lost}")
             continue
         if sample.refused is not None and sample.refused != (refusal is not None):
-            result.mishaps.append(f"{name}: sample {number} was unexpectedly {f'refused: {refusal}' if refusal else 'accepted'}")
+            result.mishaps.append(
+                f"{name}: sample {number} was unexpectedly {f'refused: {refusal}' if refusal else 'accepted'}"
+            )
     return result
 
 

@@ -32,7 +32,9 @@ class Journal(TorchDispatchMode):
         self._fresh: set[int] = set()
         self._saved: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Any:
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
         kwargs = kwargs or {}
         if not isinstance(func, OpOverload):
             return func(*args, **kwargs)
@@ -88,7 +90,9 @@ def generators_restored(arguments: Any = ()) -> Iterator[None]:
 
 
 @contextmanager
-def leaving_no_trace(function: Any, arguments: Any, journal: Journal | None = None, watching: bool = True) -> Iterator[None]:
+def leaving_no_trace(
+    function: Any, arguments: Any, journal: Journal | None = None, watching: bool = True
+) -> Iterator[None]:
     journal = journal or Journal()
     with generators_restored(arguments), _attributes_restored(function):
         try:

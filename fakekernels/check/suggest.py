@@ -58,7 +58,9 @@ def _observe(cases: Sequence[Case]) -> list[_Observation]:
     doubled = (meta._replace(dtype=torch.float64) if meta.dtype == torch.float32 else meta for meta in metas)
     similar.append(first.varied("float64", first.call.with_tensors(doubled)))
     varied = [case.varied(name, vary(case.call, name, rng)) for case in similar[:6] for name in _LAYOUT_VARIANTS * 2]
-    padded = (case._replace(call=case.call.with_tensors(map(with_room, case.call.tensors))) for case in similar + varied)
+    padded = (
+        case._replace(call=case.call.with_tensors(map(with_room, case.call.tensors))) for case in similar + varied
+    )
     return [_Observation(case, real) for case in padded if (real := run_real(case).outcome).error is None]
 
 
@@ -68,12 +70,17 @@ class _Fitter:
     def __init__(self, observations: Sequence[_Observation]) -> None:
         self.observations = observations
         self.parameters = observations[0].case.call.overload._schema.arguments
-        self.names = [each.name + "_" * (keyword.iskeyword(each.name) or each.name in ("torch", "layouts")) for each in self.parameters]
+        self.names = [
+            each.name + "_" * (keyword.iskeyword(each.name) or each.name in ("torch", "layouts"))
+            for each in self.parameters
+        ]
         self.scopes = [self._scope(each.case.call) for each in observations]
         self.tensors = [name for name in self._accessors() if self._always(f"isinstance({name}, torch.Tensor)")]
 
     def _scope(self, call: Call) -> dict[str, Any]:
-        metas = (torch.empty_strided(meta.sizes, meta.strides, dtype=meta.dtype, device="meta") for meta in call.tensors)
+        metas = (
+            torch.empty_strided(meta.sizes, meta.strides, dtype=meta.dtype, device="meta") for meta in call.tensors
+        )
         args, kwargs = call.bind(metas)
         values = [*args, *(kwargs.get(each.name, each.default_value) for each in self.parameters[len(args) :])]
         return {"torch": torch, "layouts": layouts, **dict(zip(self.names, values, strict=True))}
@@ -105,7 +112,8 @@ class _Fitter:
         numbers = [*dims, *(name for name in self.names if type(self.scopes[0][name]) is int)]
         candidates = [form.format(each) for form in _SIZE_FORMS for each in numbers]
         sizes = [
-            self._first([*candidates, str(outputs[0].sizes[dim])], [meta.sizes[dim] for meta in outputs]) for dim in range(ndim)
+            self._first([*candidates, str(outputs[0].sizes[dim])], [meta.sizes[dim] for meta in outputs])
+            for dim in range(ndim)
         ]
         return None if None in sizes else f"[{', '.join(map(str, sizes))}]"
 

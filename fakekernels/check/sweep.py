@@ -43,7 +43,7 @@ class Settings:
     dtype: torch.dtype = torch.float32
     dynamic: bool = False
     seed: int = 0
-    rounds: int = 8  # How often each overload is tried in each layout variant and each error probe.
+    rounds: int = 4  # How often each overload is tried in each layout variant and each error probe.
     jobs: int = field(default_factory=usable_cores)
     timeout: float = 30.0
     record: bool = False  # Keep each call with its real outcome.
@@ -81,7 +81,9 @@ def no_progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
     return items
 
 
-def in_workers(work: Callable[..., Any], tasks: Sequence[Any], settings: Settings, label: str, progress: Progress) -> Iterable[Any]:
+def in_workers(
+    work: Callable[..., Any], tasks: Sequence[Any], settings: Settings, label: str, progress: Progress
+) -> Iterable[Any]:
     results = run_tasks(work, tasks, jobs=settings.jobs, timeout=settings.timeout, fork=settings.device == "cpu")
     return progress(results, len(tasks), label)
 
@@ -95,7 +97,9 @@ def _harvest_source(selection: Selection, settings: Settings, name: str, steps: 
         return harvest(name, settings.device, settings.dtype, settings.seed, wanted, steps)
 
 
-def gather(selection: Selection, settings: Settings, tally: Tally, progress: Progress = no_progress) -> list[list[Case]]:
+def gather(
+    selection: Selection, settings: Settings, tally: Tally, progress: Progress = no_progress
+) -> list[list[Case]]:
     """The distinct calls of the selected samples, one list for each overload, longest first."""
     names = sorted(all_sources() if selection.overloads else selection.sources)
     work = functools.partial(_harvest_source, selection, settings)
@@ -166,7 +170,11 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
 
 
 def check_gathered(
-    selection: Selection, settings: Settings, gathered: Sequence[list[Case]], tally: Tally, progress: Progress = no_progress
+    selection: Selection,
+    settings: Settings,
+    gathered: Sequence[list[Case]],
+    tally: Tally,
+    progress: Progress = no_progress,
 ) -> Tally:
     work = functools.partial(check_overload, selection, settings)
     with disabled() if settings.stock else nullcontext():  # Once here, so that forked workers need not.

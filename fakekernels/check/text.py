@@ -20,6 +20,9 @@ def markdown_text(text: str) -> str:
 
 def near_names(name: str, known: Iterable[str]) -> str:
     """An overload is also known by its operator's bare name."""
-    spellings = {each.split(".")[1] if each.startswith("aten.") and "aten." not in name else each: each for each in sorted(known, reverse=True)}
+    spellings = {
+        each.split(".")[1] if each.startswith("aten.") and "aten." not in name else each: each
+        for each in sorted(known, reverse=True)
+    }
     near = [spellings[each] for each in difflib.get_close_matches(name, spellings, n=4, cutoff=0.5)]
     return f" Near names: {', '.join(near)}." if near else ""

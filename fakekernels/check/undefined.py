@@ -42,14 +42,18 @@ def _any_overlaps(*args: Any) -> bool:
 
 
 def _formats_differ(grad: Any, x: Any, weight: Any, *rest: Any) -> bool:
-    return not any(all(is_in(each.sizes, each.strides) for each in (x, weight)) for is_in in (is_row_major, is_channels_last))
+    return not any(
+        all(is_in(each.sizes, each.strides) for each in (x, weight)) for is_in in (is_row_major, is_channels_last)
+    )
 
 
 def _statistics_are_negated(*args: Any) -> bool:
     return any(each is not None and each.neg for each in args[3:5])
 
 
-def _library_decides(x: Any, weight: Any, bias: Any, steps: Any, padding: Any, dilation: Any, transposed: bool, *rest: Any) -> bool:
+def _library_decides(
+    x: Any, weight: Any, bias: Any, steps: Any, padding: Any, dilation: Any, transposed: bool, *rest: Any
+) -> bool:
     is_thin = transposed and 1 in x.sizes[2:] and any(padding)
     return is_thin or (bias is not None and bias.dtype != x.dtype)
 
@@ -97,7 +101,9 @@ def is_undefined(call: Call) -> bool:
 
 
 # These expect arguments that a wrapper has checked or a forward has saved, and index one by the sizes of another.
-_TRUSTING = re.compile(r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv")
+_TRUSTING = re.compile(
+    r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv"
+)
 
 
 def takes_probe_on_trust(case: Case) -> bool:
@@ -106,8 +112,10 @@ def takes_probe_on_trust(case: Case) -> bool:
 
 
 # Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.
-_RIGID = re.compile(r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward"
-    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward|unfold_backward|_learnable.*backward")
+_RIGID = re.compile(
+    r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward"
+    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward|unfold_backward|_learnable.*backward"
+)
 
 
 def is_rigid(op: str) -> bool:
@@ -115,7 +123,9 @@ def is_rigid(op: str) -> bool:
     return _RIGID.search(op) is not None
 
 
-_REFUSALS_OF_VALUES = re.compile("to sum to data.size|allocated size does not match|`zero_point` must be between|pivots passed to lu_unpack")
+_REFUSALS_OF_VALUES = re.compile(
+    "to sum to data.size|allocated size does not match|`zero_point` must be between|pivots passed to lu_unpack"
+)
 
 
 def only_data_decides(call: Call, real: Outcome) -> bool:

@@ -116,7 +116,9 @@ def overlaps_itself(meta: TensorMeta) -> bool:
     return False
 
 
-def relaid(metas: Sequence[TensorMeta], written: Sequence[bool], variant: str, rng: Random, share: float | None = None) -> list[TensorMeta]:
+def relaid(
+    metas: Sequence[TensorMeta], written: Sequence[bool], variant: str, rng: Random, share: float | None = None
+) -> list[TensorMeta]:
     """All of the tensors, or some of them, in the variant's layout; each in a storage of its own."""
     share = share or rng.choice((1.0, 0.5))
     certain = rng.randrange(len(metas)) if metas else 0

@@ -20,7 +20,11 @@ from fakekernels.hooks.patch import is_enabled
 
 
 def compare_compiled(
-    function: Callable[..., Any], run: Callable[[Any], list[Any]], metas: Sequence[TensorMeta], watch: Watch, dynamic: bool
+    function: Callable[..., Any],
+    run: Callable[[Any], list[Any]],
+    metas: Sequence[TensorMeta],
+    watch: Watch,
+    dynamic: bool,
 ) -> None:
     """`run` calls what it is given on fresh inputs, and returns the outputs followed by the gradients."""
     output_count = 0
@@ -45,7 +49,9 @@ def compare_compiled(
             if not found and all(map(values_are_determined, watch.tally.calls)):
                 found = value_differences((f"output {at}" for at in range(output_count)), eager, compiled)
     name = getattr(function, "__qualname__", type(function).__name__)
-    case = Case(Call(f"torch.compile({name})", tuple(metas), {}), (NO_VALUES,) * len(metas), users_line(), watch.variant)
+    case = Case(
+        Call(f"torch.compile({name})", tuple(metas), {}), (NO_VALUES,) * len(metas), users_line(), watch.variant
+    )
     for difference in found:
         watch.tally.add(Finding(case, difference, dynamic, is_enabled(), compiled=True))
 

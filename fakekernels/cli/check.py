@@ -22,6 +22,8 @@ from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import enable, is_enabled
 
+_ROUNDS_FOR_GLOBS = 12  # A few operators can be tried harder than all.
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="OpInfo names or aten overloads (default: all)")
@@ -33,7 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", help="also write everything to FILE; - for standard output alone")
 
 
-def measure(globs: Sequence[str], all_settings: Sequence[Settings], sides: Sequence[bool], compiled: bool, sample: int | None = None) -> list[Tally]:
+def measure(
+    globs: Sequence[str],
+    all_settings: Sequence[Settings],
+    sides: Sequence[bool],
+    compiled: bool,
+    sample: int | None = None,
+) -> list[Tally]:
     """A tally for each side, on the same calls. A side is whether the fakes are stock's."""
     selection, tallies = Selection.matching(globs), [Tally() for _ in sides]
     for settings in all_settings:
@@ -57,7 +65,9 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UsageError("--compare checks stock already; leave out --stock")
     if arguments.compare and not is_enabled():
         enable()
-    all_settings = options.sweep_settings(arguments, 1 if arguments.compile else Settings.rounds)
+    all_settings = options.sweep_settings(
+        arguments, 1 if arguments.compile else _ROUNDS_FOR_GLOBS if arguments.globs else Settings.rounds
+    )
     first = all_settings[0]
     sides = [True, False] if arguments.compare else [first.stock]
     with options.optional_output(arguments.json) as file:
@@ -81,12 +91,16 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _show_reach(reached: list[str], others: list[str], device: str) -> None:
-    display.say(f"\nReached {len(reached)} of {len(reached) + len(others)} aten overloads with a {device} kernel. The others:")
+    display.say(
+        f"\nReached {len(reached)} of {len(reached) + len(others)} aten overloads with a {device} kernel. The others:"
+    )
     names = " ".join(op.removeprefix("aten.").removesuffix(".default") for op in others)
     display.say(textwrap.fill(names, 120, initial_indent="  ", subsequent_indent="  "))
 
 
-def _as_json(sides: Mapping[str, Tally], all_settings: Sequence[Settings], compiled: bool, reached: Any) -> dict[str, Any]:
+def _as_json(
+    sides: Mapping[str, Tally], all_settings: Sequence[Settings], compiled: bool, reached: Any
+) -> dict[str, Any]:
     *_, (name, tally) = sides.items()
     first = all_settings[0]
     return {

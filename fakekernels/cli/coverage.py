@@ -29,20 +29,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="overloads among the fallbacks (default: all)")
     options.add_sweep_options(parser)
     for name in ("json", "markdown"):
-        parser.add_argument(f"--{name}", nargs="?", const="-", metavar="FILE", help="write to FILE, or to standard output")
+        parser.add_argument(
+            f"--{name}", nargs="?", const="-", metavar="FILE", help="write to FILE, or to standard output"
+        )
     parser.add_argument("--fail-under", type=_percentage, metavar="PERCENT", help="exit 1 if fewer are verified")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    settings, *others = options.sweep_settings(arguments, rounds=4)
+    settings, *others = options.sweep_settings(arguments)
     if others:
         raise UsageError("coverage takes one --dtype")
     if arguments.json == arguments.markdown == "-":
         raise UsageError("--json and --markdown cannot both go to standard output; name a file for one")
-    with options.optional_output(arguments.json) as json_file, options.optional_output(arguments.markdown) as markdown_file:
+    with (
+        options.optional_output(arguments.json) as json_file,
+        options.optional_output(arguments.markdown) as markdown_file,
+    ):
         fallbacks = coverage.measure(settings, arguments.globs, display.progress)
         percent = coverage.percent_verified(fallbacks)
-        verdict = f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.device} are verified."
+        verdict = (
+            f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.device} are verified."
+        )
         if json_file:
             rows = [{**each._asdict(), "status": each.status.value} for each in fallbacks]
             header = {"format": "fakekernels-coverage", "version": 1, "torch": str(torch.__version__)}
@@ -51,7 +58,9 @@ def execute(arguments: argparse.Namespace) -> int:
             markdown_file.write(as_markdown(fallbacks, verdict))
     if "-" not in (arguments.json, arguments.markdown):
         ranked = sorted(fallbacks, key=lambda each: list(Status).index(each.status))
-        display.table(["fallback", "status", "calls", "note"], ([op, status.value, *rest] for op, status, *rest in ranked))
+        display.table(
+            ["fallback", "status", "calls", "note"], ([op, status.value, *rest] for op, status, *rest in ranked)
+        )
         display.say()
         display.table(["status", "fallbacks"], _totals(fallbacks))
         display.say(f"\n{verdict}")
@@ -70,5 +79,7 @@ def as_markdown(fallbacks: Sequence[Fallback], verdict: str) -> str:
         lines = [f"| {' | '.join(markdown_text(str(cell)) for cell in cells)} |" for cells in all_cells]
         return "\n".join([lines[0], "|" + "---|" * len(all_cells[0]), *lines[1:]])
 
-    details = rows(("Fallback", "Status", "Calls", "Note"), *((op, status.value, *rest) for op, status, *rest in fallbacks))
+    details = rows(
+        ("Fallback", "Status", "Calls", "Note"), *((op, status.value, *rest) for op, status, *rest in fallbacks)
+    )
     return f"# Inductor's fallbacks\n\n{verdict}\n\n{rows(('Status', 'Fallbacks'), *_totals(fallbacks))}\n\n{details}\n"

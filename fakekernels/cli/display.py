@@ -24,7 +24,9 @@ _LAYOUT_FAULTS = set(Kind) - {Kind.TOO_LENIENT, Kind.TOO_STRICT, Kind.ERROR_TYPE
 def progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
     console = Console(stderr=True)
     # Workers are forked while the bar runs, so it must have no thread of its own.
-    return track(items, label, total, auto_refresh=False, console=console, transient=True, disable=not console.is_terminal)
+    return track(
+        items, label, total, auto_refresh=False, console=console, transient=True, disable=not console.is_terminal
+    )
 
 
 def say(text: str = "", file: Any = None) -> None:
@@ -81,7 +83,9 @@ def summary(sides: Mapping[str, Tally], file: Any = None) -> None:
     table(["", *sides], [row for index, row in enumerate(rows) if index < 4 or any(row[1:])], file)
 
 
-def findings(tally: Tally, *, with_repros: bool = True, reasons: Mapping[str, str] | None = None, file: Any = None) -> None:
+def findings(
+    tally: Tally, *, with_repros: bool = True, reasons: Mapping[str, str] | None = None, file: Any = None
+) -> None:
     for finding in tally.findings:
         say(f"{finding}\n  from  {finding.case.origin}, {finding.case.variant}; {finding.calls} such calls", file)
         if reason := (reasons or {}).get(finding.op):

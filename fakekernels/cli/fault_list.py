@@ -35,7 +35,9 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     measured = sorted({each.torch for each in everything}, key=_distance)
     if measured[0] != fault_list.installed_version():
-        display.say(f"torch {fault_list.installed_version()} has not been measured; this is the list for {measured[0]}.\n")
+        display.say(
+            f"torch {fault_list.installed_version()} has not been measured; this is the list for {measured[0]}.\n"
+        )
     entries = fault_list.for_this_build(everything, measured[0])
     if arguments.globs and not arguments.update:
         for glob in arguments.globs:
@@ -44,7 +46,9 @@ def execute(arguments: argparse.Namespace) -> int:
         entries = [each for each in entries if any(matches_overload(each.op, glob) for glob in arguments.globs)]
     still_open = [each for each in entries if each.status == fault_list.OPEN]
     shown = still_open if arguments.open or arguments.update else sorted(entries, key=lambda each: each.status)
-    display.table(["overload", "backend", "stock's faults", "status", "reason"], ([*each[:2], *each[3:]] for each in shown))
+    display.table(
+        ["overload", "backend", "stock's faults", "status", "reason"], ([*each[:2], *each[3:]] for each in shown)
+    )
     display.say(f"\ntorch {measured[0]}: {len(entries) - len(still_open)} entries fixed, {len(still_open)} open.")
     return 0
 

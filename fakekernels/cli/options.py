@@ -60,7 +60,9 @@ def _present_device(name: str) -> str:
 def sweep_settings(arguments: argparse.Namespace, rounds: int = Settings.rounds) -> list[Settings]:
     """One for each dtype."""
     device, stock = _present_device(arguments.device), arguments.stock or not is_enabled()
-    common = Settings(stock, device, torch.float32, arguments.dynamic, arguments.seed, arguments.rounds or rounds, arguments.jobs)
+    common = Settings(
+        stock, device, torch.float32, arguments.dynamic, arguments.seed, arguments.rounds or rounds, arguments.jobs
+    )
     return [dataclasses.replace(common, dtype=dtype) for dtype in dict.fromkeys(arguments.dtype or [torch.float32])]
 
 

@@ -29,7 +29,9 @@ class Program(NamedTuple):
             raise UsageError(f"there is no script {program.target}")
         # Only the top package is looked for: finding a submodule would run its parents, unwatched.
         sys.path.insert(0, os.getcwd() if program.is_module else os.path.dirname(os.path.abspath(program.target)))
-        if program.is_module and not (words[0].partition(".")[0] and importlib.util.find_spec(words[0].partition(".")[0])):
+        if program.is_module and not (
+            words[0].partition(".")[0] and importlib.util.find_spec(words[0].partition(".")[0])
+        ):
             raise UsageError(f"there is no module {program.target}")
         return program
 

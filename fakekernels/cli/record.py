@@ -36,7 +36,11 @@ def execute(arguments: argparse.Namespace) -> int:
     program = Program.of(arguments.script, arguments.module) if is_program else None
     try:
         with writing(arguments.output, Build.current(arguments.device)) as writer:
-            tally = _record_program(program, arguments, writer) if program else _record_samples(arguments, all_settings, writer)
+            tally = (
+                _record_program(program, arguments, writer)
+                if program
+                else _record_samples(arguments, all_settings, writer)
+            )
     except _ProgramFailed as failure:
         display.say(f"fakekernels record: the program failed, so {arguments.output} was not written", sys.stderr)
         return int(failure.args[0])

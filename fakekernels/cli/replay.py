@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a recording")
     options.add_fake_options(parser)
     parser.add_argument(
-        "--import", dest="modules", action="append", default=[], metavar="MODULE", help="first import what defines your operators"
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="first import what defines your operators",
     )
 
 

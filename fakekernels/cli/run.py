@@ -33,4 +33,6 @@ def report_on(tally: Tally) -> None:
     display.say(f"\nfakekernels, with {display.fakes_name(False)} fakes:\n\n{Report.of(tally)}", sys.stderr)
     listed = inductor_fallbacks()
     fallbacks = sorted(op for op in tally.calls if op in listed or not op.startswith(("aten.", "prims.", "prim.")))
-    display.say(f"Inductor fallbacks among its {len(tally.calls)} operators: {', '.join(fallbacks) or 'none'}", sys.stderr)
+    display.say(
+        f"Inductor fallbacks among its {len(tally.calls)} operators: {', '.join(fallbacks) or 'none'}", sys.stderr
+    )

@@ -72,7 +72,8 @@ def _is_symbolic_on_cpu(args: Sequence[Any]) -> bool:
     first = next((each for each in tensors if isinstance(each, Tensor) and each._has_symbolic_sizes_strides), None)
     if first is None or first.device.type != "cpu":
         return False
-    return all(type(size) is int or size.node.hint is not None for size in first.shape)
+    sizes: Sequence[Any] = first.shape
+    return all(type(size) is int or size.node.hint is not None for size in sizes)
 
 
 def tag_compile_caches(ops: Collection[str], undo: ExitStack) -> None:

@@ -28,7 +28,9 @@ from fakekernels.registry import has_rule
 _DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 
 
-def to_fake(decompose: Any, proxy_mode: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]) -> Any:
+def to_fake(
+    decompose: Any, proxy_mode: Any, op: Any, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]
+) -> Any:
     """For a decomposition that is being traced. `decompose` gives NotImplemented if there is none."""
     try:
         result = decompose(proxy_mode, op, args, kwargs)
@@ -64,7 +66,9 @@ def _tracing(proxy_mode: Any) -> Iterator[None]:
             proxy_mode.decomp_layers -= 1
 
 
-def to_rule(decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]) -> Any:
+def to_rule(
+    decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]
+) -> Any:
     """For a decomposition above autograd, where calling the operator would only lead back here."""
     if not _is_conformable(op, ops, args, kwargs):
         return decomposition(*args, **kwargs)
@@ -73,7 +77,9 @@ def to_rule(decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dic
     return _conform(decomposition(*args, **kwargs), expected, exactly=proxy_tensor.get_proxy_mode() is None)
 
 
-def to_upsampler(decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]) -> Any:
+def to_upsampler(
+    decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]
+) -> Any:
     """For the `vec` overloads, which work out the sizes from scales and then stand for the default overload."""
     if kwargs or not _is_conformable(op, ops, args, kwargs):
         return decomposition(*args, **kwargs)

@@ -28,7 +28,9 @@ def conform_lowerings(ops: Collection[str], undo: ExitStack) -> None:
             return result
         if torch.Tag.pointwise in target.tags and torch.can_cast(result.get_dtype(), expected.dtype):
             # It has not promoted its operands, and casting the result would not bring back the lost digits.
-            args = [lowering.to_dtype(each, expected.dtype) if isinstance(each, ir.TensorBox) else each for each in args]
+            args = [
+                lowering.to_dtype(each, expected.dtype) if isinstance(each, ir.TensorBox) else each for each in args
+            ]
             result = lower(self, target, args, kwargs)
         return lowering.to_dtype(result, expected.dtype)
 

@@ -104,7 +104,9 @@ def _require_operator(glob: str) -> None:
 
     known = [registry.dotted(name) for name in torch._C._dispatch_get_all_op_names()]
     if not any(registry.matches_overload(op, glob) for op in known):
-        near = difflib.get_close_matches(glob.removeprefix("aten."), {op.split(".")[1] for op in registry.ruled_overloads()})
+        near = difflib.get_close_matches(
+            glob.removeprefix("aten."), {op.split(".")[1] for op in registry.ruled_overloads()}
+        )
         raise ValueError(f"{glob!r} matches no operator." + (f" Near names: {', '.join(near)}." if near else ""))
 
 
@@ -118,7 +120,9 @@ def _activate(rules: frozenset[str] | None) -> None:
             return
         if not versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED:
             tested = " to ".join(".".join(map(str, each)) for each in (versions.OLDEST_TESTED, versions.NEWEST_TESTED))
-            _warn_once(f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it")
+            _warn_once(
+                f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it"
+            )
         with _collector_paused():
             for module, name in _HOOKS:
                 install(module, name, rules, _state.undo)

@@ -60,7 +60,9 @@ class Server:
                 return self.rule.function(*args, *rest, out=[kwargs[name] for name in self._outs])
             return self.rule.function(*args, *rest)
         except _REFUSALS as error:
-            if type(error).__name__ == "GuardOnDataDependentSymNode" or (type(error) in _REFUSALS and _is_compilers_call()):
+            if type(error).__name__ == "GuardOnDataDependentSymNode" or (
+                type(error) in _REFUSALS and _is_compilers_call()
+            ):
                 return STOCK
             if type(error) in _REFUSALS:
                 error.args = (f"{self.rule.op}: {error}",)
@@ -77,7 +79,9 @@ def _is_compilers_call() -> bool:
         place = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         if place == ("torch._dynamo.utils", "run_node"):
             return False
-        if place == ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp") or place[0].startswith("torch._inductor."):
+        if place == ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp") or place[0].startswith(
+            "torch._inductor."
+        ):
             return True
         frame = frame.f_back
     return False
@@ -106,9 +110,7 @@ def modelled_device(values: Sequence[Any], found: torch.device | None = None, to
                 continue
         elif isinstance(value, torch.device):
             device = value
-        elif isinstance(value, torch.dtype) and value not in MODELLED:
-            return None
-        elif isinstance(value, torch.layout) and value is not torch.strided:
+        elif isinstance(value, (torch.dtype, torch.layout)) and value not in MODELLED and value is not torch.strided:
             return None
         else:
             continue

@@ -28,7 +28,9 @@ def run_stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, 
     if _may_decompose(op, is_symbolic):
         is_plain = all(x.layout == torch.strided for x in tensors)
         with mode:
-            if op in decomposition_table and (is_symbolic or (fake_tensor.torch_decomp_decompositions(op) and is_plain)):
+            if op in decomposition_table and (
+                is_symbolic or (fake_tensor.torch_decomp_decompositions(op) and is_plain)
+            ):
                 return decomposition_table[op](*args, **kwargs)
             if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
@@ -60,7 +62,9 @@ def _run_meta_kernel(mode: Any, op: OpOverload, leaves: list[Any], tree: Any, is
         except NotImplementedError as error:
             missing = error
         else:
-            return FakeTensorMode.wrap_meta_outputs_with_default_device_logic(mode, result, op, leaves, kwargs.get("device"))  # type: ignore[arg-type]
+            return FakeTensorMode.wrap_meta_outputs_with_default_device_logic(
+                mode, result, op, leaves, kwargs.get("device")
+            )  # type: ignore[arg-type]
     if is_symbolic or not (mode.allow_fallback_kernels and op.namespace == "aten"):
         raise fake_tensor.UnsupportedOperatorException(op)
     return fake_tensor.run_fallback_kernel(mode, op, leaves, tree, missing)  # type: ignore[arg-type]

@@ -122,7 +122,9 @@ def backward_with_parameters(grad: Any, x: Any, *parameters: _Scalar) -> Spec:
 
 
 @kernel("elu_backward", out=ITERATES)
-def elu_backward(grad: Tensor, alpha: _Scalar, scale: _Scalar, input_scale: _Scalar, is_result: bool, x: Tensor) -> Spec:
+def elu_backward(
+    grad: Tensor, alpha: _Scalar, scale: _Scalar, input_scale: _Scalar, is_result: bool, x: Tensor
+) -> Spec:
     require(not is_result or alpha >= 0, lambda: f"an in-place elu has no backward for alpha {alpha}")
     return backward_with_parameters(grad, x, alpha, scale, input_scale)
 
@@ -240,5 +242,7 @@ def glu_backward_tangent(
     gate, first_grad = second.sigmoid(), grad_x.narrow(dim, 0, grad.shape[dim])
     gated, negated = first * gate, second_tangent - second_tangent * gate
     first_result = grad_tangent * gate + first_grad * negated
-    second_result = first_result * (first - gated) + first_grad * (first_tangent - first_tangent * gate - gated * negated)
+    second_result = first_result * (first - gated) + first_grad * (
+        first_tangent - first_tangent * gate - gated * negated
+    )
     return torch.cat([first_result, second_result], dim)

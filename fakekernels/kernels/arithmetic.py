@@ -1,4 +1,4 @@
-"""Elementwise operators with checks or steps of their own. Mirrors BinaryOps.cpp, UnaryOps.cpp and TensorCompare.cpp."""
+"""Elementwise operators with checks or steps of their own. Mirrors BinaryOps.cpp and UnaryOps.cpp."""
 
 from __future__ import annotations
 

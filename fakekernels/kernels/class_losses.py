@@ -64,7 +64,9 @@ def nll(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore
 
 
 @kernel("nll_loss_backward")
-def nll_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
+def nll_backward(
+    grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor
+) -> Spec:
     _require_loss_gradient(grad, x, _per_sample_sizes(x, target, weight), reduction)
     require_numel(total, 1, "total_weight")
     if reduction != NONE or x.ndim == 1:
@@ -85,7 +87,9 @@ def nll_2d(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ign
     return reduced(new(_per_pixel_sizes(x, target, weight), x.dtype), reduction), new((), x.dtype)
 
 
-def _nll_2d_gradient(grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor) -> Spec:
+def _nll_2d_gradient(
+    grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: Int, total: Tensor
+) -> Spec:
     _require_loss_gradient(grad, x, _per_pixel_sizes(x, target, weight), reduction)
     require_numel(total, 1, "total_weight")
     if reduction != NONE:
@@ -175,7 +179,9 @@ def _ctc_results(scores: Tensor, states: Int) -> tuple[Spec, ...]:
 
 
 @kernel("_ctc_loss")
-def ctc(scores: Tensor, targets: Tensor, steps: Ints, lengths: Ints, blank: int, zero_infinity: bool) -> tuple[Spec, ...]:
+def ctc(
+    scores: Tensor, targets: Tensor, steps: Ints, lengths: Ints, blank: int, zero_infinity: bool
+) -> tuple[Spec, ...]:
     _require_sequences(scores, targets, (steps, lengths), blank)
     require(min(*steps, *lengths) >= 0, lambda: f"lengths cannot be negative, got {steps} and {lengths}")
     require(max(steps) <= scores.shape[0], lambda: f"input lengths {steps} exceed log_probs of {shape(scores)}")
@@ -185,7 +191,9 @@ def ctc(scores: Tensor, targets: Tensor, steps: Ints, lengths: Ints, blank: int,
 
 
 @kernel("_ctc_loss.Tensor")
-def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tensor, blank: int, _: bool) -> tuple[Spec, ...]:
+def ctc_of_tensors(
+    scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tensor, blank: int, _: bool
+) -> tuple[Spec, ...]:
     _require_sequences(scores, targets, (steps, lengths), blank)
     # `ctc_loss` drops the second result, so Dynamo never sees where the symbol comes from.
     return _ctc_results(scores, unbacked_size(torch.ops.aten._ctc_loss.Tensor, may_be_dropped=True))
@@ -193,7 +201,15 @@ def ctc_of_tensors(scores: Tensor, targets: Tensor, steps: Tensor, lengths: Tens
 
 @kernel("_ctc_loss_backward", "_ctc_loss_backward.Tensor")
 def ctc_backward(
-    grad: Tensor, scores: Tensor, targets: Tensor, steps: Any, lengths: Any, loss: Tensor, paths: Tensor, blank: int, _: bool
+    grad: Tensor,
+    scores: Tensor,
+    targets: Tensor,
+    steps: Any,
+    lengths: Any,
+    loss: Tensor,
+    paths: Tensor,
+    blank: int,
+    _: bool,
 ) -> Spec:
     if scores.ndim != 3 or hint(scores.shape[1]):
         _require_sequences(scores, targets, [each for each in (steps, lengths) if isinstance(each, Tensor)], blank)

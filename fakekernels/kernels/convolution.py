@@ -49,7 +49,10 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
     require_ndim(x, [weight.ndim])
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
     steps, padding = per_dim(window.steps, ndim, "stride", 1), per_dim(window.padding, ndim, "padding", 0)
-    dilation, extra = per_dim(window.dilation, ndim, "dilation", 1), per_dim(window.output_padding, ndim, "output_padding", 0)
+    dilation, extra = (
+        per_dim(window.dilation, ndim, "dilation", 1),
+        per_dim(window.output_padding, ndim, "output_padding", 0),
+    )
     filters, depth = weight.shape[:2]
     is_split = (filters >= groups) & (filters % groups == 0)
     require(is_split, lambda: f"weight of {shape(weight)} cannot be split into {groups} groups")
@@ -62,7 +65,10 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
     else:
         counts = list(map(window_count, x.shape[2:], spans, steps, padding))
     for count in counts:
-        require(count >= (0 if window.transposed else 1), lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}")
+        require(
+            count >= (0 if window.transposed else 1),
+            lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}",
+        )
     if not is_empty(x.shape[:2]):
         require(not is_empty([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
         if window.transposed:
@@ -115,7 +121,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
 def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
     window, wanted = Window(*options[:-1]), options[-1]
     sizes = convolved_sizes(x, weight, window)
-    require(window.transposed or not any(window.output_padding), lambda: "output_padding needs a transposed convolution")
+    require(
+        window.transposed or not any(window.output_padding), lambda: "output_padding needs a transposed convolution"
+    )
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
         return masked((like(x), like(weight), new(sizes[1:2], weight.dtype)), wanted)

@@ -12,6 +12,7 @@ from fakekernels.registry import Rule, runs_a_kernel
 
 Decorated = TypeVar("Decorated", bound=Function)
 
+
 def _out_overload(packet: str, overload: str, policy: Out) -> str | None:
     is_main = overload == ("default" if runs_a_kernel(f"{packet}.default") else "Tensor")
     plain = ("out", "grad_input") if is_main else ()
@@ -27,7 +28,11 @@ _IN_PLACE_NAMES = {
     "aten.floor_divide.default": "aten.floor_divide_.Tensor",
     "aten.ldexp.Tensor": "aten.ldexp_.default",
     "aten.normal_functional.default": "aten.normal_.default",
-    **{f"aten.__{side}shift__.{kind}": f"aten.__i{side}shift__.{kind}" for side in "lr" for kind in ("Tensor", "Scalar")},
+    **{
+        f"aten.__{side}shift__.{kind}": f"aten.__i{side}shift__.{kind}"
+        for side in "lr"
+        for kind in ("Tensor", "Scalar")
+    },
 }
 
 
@@ -53,8 +58,8 @@ def kernel(
                 registry.add(Rule(op, function, devices, op, cacheable, compiles))
             if out and (form := _out_overload(packet, overload, out)):
                 registry.add(Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable, compiles))
-            if in_place and runs_a_kernel(form := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
-                registry.add(Rule(form, in_place_form(function, out or Out()), devices, op, cacheable, compiles))
+            if in_place and runs_a_kernel(mutating := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
+                registry.add(Rule(mutating, in_place_form(function, out or Out()), devices, op, cacheable, compiles))
         return function
 
     return register

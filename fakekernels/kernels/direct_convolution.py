@@ -33,7 +33,9 @@ def _slow_format(x: Tensor, weight: Tensor) -> torch.memory_format:
 @kernel("_slow_conv2d_forward", out=Out("output", restrides=True))
 @kernel("slow_conv3d_forward", out=Out("output", must_be_contiguous=True))
 @kernel("slow_conv_dilated2d", "slow_conv_dilated3d")
-def slow_convolution(x: Tensor, weight: Tensor, widths: Ints, bias: Any, steps: Ints, padding: Ints, dilation: Ints = (1,)) -> Spec:
+def slow_convolution(
+    x: Tensor, weight: Tensor, widths: Ints, bias: Any, steps: Ints, padding: Ints, dilation: Ints = (1,)
+) -> Spec:
     return _slowly(x, weight, widths, bias, Window(steps, padding, dilation, False, [0], 1))
 
 
@@ -61,7 +63,9 @@ def _fused(x: Tensor, weight: Tensor, window: Window) -> Spec:
 
 
 @kernel("mkldnn::_convolution_pointwise")
-def fused_convolution(x: Tensor, weight: Tensor, bias: Any, padding: Ints, steps: Ints, dilation: Ints, groups: int, *_: Any) -> Spec:
+def fused_convolution(
+    x: Tensor, weight: Tensor, bias: Any, padding: Ints, steps: Ints, dilation: Ints, groups: int, *_: Any
+) -> Spec:
     return _fused(x, weight, Window(steps, padding, dilation, False, [0], groups))
 
 

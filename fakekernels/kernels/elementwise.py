@@ -47,7 +47,11 @@ _table("exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt sigmoid sqrt", INEX
 _table("digamma erf erfc erfinv i0 lgamma", FLOATS, to_float=True)
 _table(_special("entr i0e i1 i1e"), FLOATS, to_float=True)
 _table(_special("airy_ai erfcx log_ndtr ndtri spherical_bessel_j0"), FULL_FLOATS, to_float=True)
-_table(_special("bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_i0 modified_bessel_i1"), FULL_FLOATS, to_float=True)
+_table(
+    _special("bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_i0 modified_bessel_i1"),
+    FULL_FLOATS,
+    to_float=True,
+)
 _table(_special("modified_bessel_k0 modified_bessel_k1"), FULL_FLOATS, to_float=True)
 _table(_special("scaled_modified_bessel_k0 scaled_modified_bessel_k1"), FULL_FLOATS, to_float=True)
 _table("ceil floor round trunc", REALS, out=ITERATES_UNCAST)

@@ -90,7 +90,9 @@ def bags_backward(grad: Tensor, indices: Tensor, offsets: Tensor, bag_of: Tensor
 
 
 @kernel("_embedding_bag_per_sample_weights_backward")
-def scales_backward(grad: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bag_of: Tensor, mode: int, _: int) -> Spec:
+def scales_backward(
+    grad: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bag_of: Tensor, mode: int, _: int
+) -> Spec:
     require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
     require_ndim(grad, [2], "the gradient")
     require_ndim(indices, [1], "indices")

@@ -44,7 +44,9 @@ def clone(x: Tensor, memory_format: _Format) -> Spec:
 
 
 @kernel("_to_copy", out=None)
-def to_copy(x: Tensor, dtype: Any, layout: Any, device: Any, pinned: bool, non_blocking: bool, memory_format: _Format) -> Spec:
+def to_copy(
+    x: Tensor, dtype: Any, layout: Any, device: Any, pinned: bool, non_blocking: bool, memory_format: _Format
+) -> Spec:
     return STOCK if pinned else _like_in(x, dtype, memory_format)
 
 
@@ -179,7 +181,9 @@ def resize_in_place(x: Tensor, sizes: Ints, memory_format: _Format) -> Any:
 
 @kernel("resize_as", in_place=False)
 def resize_as(x: Tensor, template: Tensor, memory_format: _Format) -> Spec:
-    return resize(x, template.shape, suggested_format(template) if memory_format == torch.preserve_format else memory_format)
+    return resize(
+        x, template.shape, suggested_format(template) if memory_format == torch.preserve_format else memory_format
+    )
 
 
 @kernel("randn", "randn.generator", out=None)
@@ -197,7 +201,8 @@ def uniform_floats(sizes: Ints, *options: Any) -> Spec:
 
 @kernel("randint", "randint.generator", "randint.low", "randint.low_generator", out=None)
 def random_integers_sized(*args: Any) -> Spec:
-    *limits, sizes = (each for each in args[:-4] if isinstance(each, (int, torch.SymInt, list)))
+    given: list[Any] = [each for each in args[:-4] if isinstance(each, (int, torch.SymInt, list))]
+    *limits, sizes = given
     dtype, _, _, pinned = args[-4:]
     dtype = dtype or torch.get_default_dtype()
     require_dtype(dtype, REALS | BOOL)

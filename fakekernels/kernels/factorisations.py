@@ -102,7 +102,9 @@ def geqrf(a: Tensor) -> tuple[Spec, ...]:
 
 @kernel("geqrf.a", devices=CPU_AND_CUDA)
 def geqrf_out(a: Tensor, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
-    policy = Out(casts=True, restrides_empty=() if versions.TORCH >= versions.QR_AND_TRIANGULAR_OUTS_KEEP_STRIDES else (0,))
+    policy = Out(
+        casts=True, restrides_empty=() if versions.TORCH >= versions.QR_AND_TRIANGULAR_OUTS_KEEP_STRIDES else (0,)
+    )
     return into_each(out, geqrf(a), policy)
 
 
@@ -241,4 +243,8 @@ def matrix_exp(a: Tensor) -> Any:
 
 @kernel("linalg_matrix_sqrth")
 def matrix_root(a: Tensor) -> Any:
-    return like(a) if a.ndim >= 2 and a.dtype in LAPACK and equals(a.shape[-1], 0) and equals(a.shape[-2], 0) else AS_FUNCTIONAL
+    return (
+        like(a)
+        if a.ndim >= 2 and a.dtype in LAPACK and equals(a.shape[-1], 0) and equals(a.shape[-2], 0)
+        else AS_FUNCTIONAL
+    )

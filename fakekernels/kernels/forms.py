@@ -33,7 +33,9 @@ class Out(NamedTuple):
 
 def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), position: int = 0) -> Tensor | Resized:
     spec = Spec(result.sizes, result.strides, result.base.dtype) if isinstance(result, View) else spec_of(result)
-    is_allowed = policy.sets_dtype or (can_cast(spec.dtype, target.dtype) if policy.casts else spec.dtype == target.dtype)
+    is_allowed = policy.sets_dtype or (
+        can_cast(spec.dtype, target.dtype) if policy.casts else spec.dtype == target.dtype
+    )
     require(is_allowed, lambda: f"a result of dtype {spec.dtype} cannot go into an out tensor of {target.dtype}")
     restrides = policy.restrides or (position in policy.restrides_empty and is_empty(spec.sizes))
     if not restrides and surely(all_same(target.shape, spec.sizes)):
@@ -95,7 +97,9 @@ def in_place_form(function: Function, policy: Out) -> Function:
     def rule(target: Tensor, *args: Any) -> Any:
         def finish(result: Spec | Tensor) -> Any:
             sizes = spec_of(result).sizes
-            insist(all_same(target.shape, sizes), lambda: f"a result of sizes {list(sizes)} does not fit {shape(target)}")
+            insist(
+                all_same(target.shape, sizes), lambda: f"a result of sizes {list(sizes)} does not fit {shape(target)}"
+            )
             return into(target, result, policy)
 
         _check_memory(target, args, policy)

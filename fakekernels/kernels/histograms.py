@@ -83,7 +83,9 @@ def histogram_between(x: Tensor, edges: Tensor, weight: Tensor | None, density: 
 
 def _require_coordinates(x: Tensor, counts: Ints) -> None:
     require_min_ndim(x, 2)
-    require(same(x.shape[-1], len(counts)), lambda: f"needs bins for each of {x.shape[-1]} coordinates, got {len(counts)}")
+    require(
+        same(x.shape[-1], len(counts)), lambda: f"needs bins for each of {x.shape[-1]} coordinates, got {len(counts)}"
+    )
 
 
 @kernel("_histogramdd_from_bin_cts")

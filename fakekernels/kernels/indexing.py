@@ -77,7 +77,7 @@ def _has_mask(indices: _Indices) -> bool:
 
 
 @kernel("index.Tensor", out=Out(apart=True))
-def index(x: Tensor, indices: _Indices) -> Spec:
+def index(x: Tensor, indices: _Indices) -> Any:
     if _has_mask(indices):
         selection = _select(x, indices, 1)
         counted = -1 - len(selection.after)
@@ -95,19 +95,20 @@ def _indexed(x: Tensor, selection: _Selection) -> Spec:
     for each in given:
         expanded = converted(Spec(middle, expanded_strides(each.sizes, each.strides, middle), each.dtype), torch.int64)
         reshaped = None if any_unbacked(*middle) else view_strides(middle, expanded.strides, padded)
-        operands.append(Spec(padded, reshaped or [*[0] * len(before), *expanded.strides, *[0] * len(after)], torch.int64))
+        operands.append(
+            Spec(padded, reshaped or [*[0] * len(before), *expanded.strides, *[0] * len(after)], torch.int64)
+        )
     return iterate(operands, x.dtype)
 
 
 @kernel("index_put", "_index_put_impl", "_unsafe_index_put")
 def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spec:
-    if not _has_mask(indices):
+    masks = [each for each in indices if each is not None and each.dtype in _MASKS]
+    if not masks or any(is_empty(each.shape) for each in masks):
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
-    elif any(each is not None and each.dtype in _MASKS and is_empty(each.shape) for each in indices):
-        require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
-    elif len(indices) == 1 and indices[0] is not None and indices[0].ndim == 0:  # It selects all or nothing.
+    elif len(indices) == 1 and indices[0] is not None and indices[0].ndim == 0:  # All or nothing.
         require_expandable(values.shape, [1, *x.shape], "values")
-    elif not any(each is not None and each.dtype in _MASKS and each.ndim == 0 for each in indices):
+    elif all(each.ndim for each in masks):
         selection = _select(x, indices, 1)
         sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
         if values.ndim >= -counted and is_identical(sizes[counted], 1):  # Data decides how many the mask selects.

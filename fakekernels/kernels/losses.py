@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, INEXACT, NUMBERS, REALS
 from fakekernels.kernels.forms import Out, into
@@ -69,9 +70,16 @@ def _gradient_into(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Sp
     return promoted(x, target, grad, built_for=REALS)
 
 
-@kernel("mse_loss_backward", "smooth_l1_loss_backward", out=ITERATES._replace(rule=_gradient_into))
+@kernel("smooth_l1_loss_backward", out=ITERATES._replace(rule=_gradient_into))
 def loss_backward(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
     return written_over(contiguous_like(x), into_dtype(_gradient_into(grad, x, target), x.dtype))
+
+
+@kernel("mse_loss_backward", out=ITERATES._replace(rule=_gradient_into))
+def squared_error_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Spec:
+    if versions.TORCH < versions.MSE_BACKWARD_PROMOTES:
+        require_same_dtype(x, target, grad)
+    return loss_backward(grad, x, target)
 
 
 @kernel("huber_loss_backward", out=ITERATES_UNCAST._replace(rule=_gradient_into))
@@ -117,7 +125,9 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduc
 
 
 @kernel("binary_cross_entropy_backward", out=None)
-def binary_cross_entropy_backward(grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Spec:
+def binary_cross_entropy_backward(
+    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int
+) -> Spec:
     _require_probabilities(x, weight, target, grad)
     return like(x)
 
@@ -138,7 +148,9 @@ def binary_cross_entropy_out(x: Tensor, target: Tensor, weight: Any, reduction: 
 
 
 @kernel("binary_cross_entropy_backward.grad_input")
-def binary_cross_entropy_backward_out(grad: Tensor, x: Tensor, target: Tensor, *options: Any, out: Sequence[Tensor]) -> Any:
+def binary_cross_entropy_backward_out(
+    grad: Tensor, x: Tensor, target: Tensor, *options: Any, out: Sequence[Tensor]
+) -> Any:
     binary_cross_entropy_backward(grad, x, target, *options)
     return _through_squeezed_view(out[0], x, options[0])
 

@@ -42,7 +42,9 @@ from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, ti
 def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, guard: bool) -> Ints:
     count = x.ndim - len(normalized)
     fits = len(normalized) > 0 and count >= 0 and all_same(x.shape[count:], normalized)
-    (insist if guard else require)(fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}")
+    (insist if guard else require)(
+        fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}"
+    )
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
             require_sizes(parameter, normalized, name, guard=guard)
@@ -58,7 +60,14 @@ def layer_norm(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, eps: flo
 
 @kernel("native_layer_norm_backward")
 def layer_norm_backward(
-    grad: Tensor, x: Tensor, normalized: Ints, mean: Tensor, rstd: Tensor, weight: Maybe, bias: Maybe, wanted: Sequence[bool]
+    grad: Tensor,
+    x: Tensor,
+    normalized: Ints,
+    mean: Tensor,
+    rstd: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    wanted: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
     _leading_sizes(x, normalized, weight, bias, guard=False)
     if not is_empty(x.shape):
@@ -106,7 +115,8 @@ def group_norm_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    _require_groups(x, weight if hint(batch) else None, batch, channels, area, groups)
+    is_unchecked = versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT and not hint(batch)
+    _require_groups(x, None if is_unchecked else weight, batch, channels, area, groups)
     require_same_dtype(x, grad)
     require_numel(grad, x.numel(), "the gradient")
     for statistic in (mean, rstd):

@@ -11,13 +11,13 @@ def _follow(names: str, policy: Out = Out()) -> None:
     kernel(*names.split(), out=policy, functional=False, in_place=False)(lambda *args: AS_FUNCTIONAL)
 
 
-_follow("_adaptive_avg_pool3d_backward _embedding_bag_dense_backward embedding_dense_backward _unique2")
+_follow("_adaptive_avg_pool3d_backward _embedding_bag_dense_backward embedding_dense_backward")
 _follow("masked_select", Out(apart=True))
 _follow("nonzero", Out(apart=True))
 
 # Generated forms, whose C++ cannot resize to symbolic sizes.
 _follow("_adaptive_avg_pool2d_backward _cdist_forward _pdist_forward _pdist_backward _trilinear embedding_renorm")
-_follow("_segment_reduce_backward mkldnn_rnn_layer unsafe_split.Tensor unsafe_split_with_sizes")
+_follow("_segment_reduce_backward mkldnn_rnn_layer unsafe_split_with_sizes")
 _follow("copy set set.source_Tensor lift_fresh_copy detach_copy _conj_copy _neg_view_copy select_copy.int")
 _follow("slice_copy.Tensor view_as_complex_copy view_as_real_copy view_copy.dtype _unsafe_view")
 _follow("_to_copy", Out(sets_dtype=True))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import FLOATS, REALS
+from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, REALS
 from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.require import (
     require,
@@ -118,6 +118,23 @@ def max_pool_3d_backward(
         return _pooled_like(grad, x.shape, 3)
     _pooled_like(grad, grad.shape, 3)
     return suggested_like(x)
+
+
+def _average_pool(
+    ndim: int, x: Tensor, widths: Ints, steps: Ints, padding: Ints, ceil: bool, _: bool, divisor: Any
+) -> Spec:
+    require(divisor != 0, lambda: "divisor_override cannot be 0")
+    sizes = _pooled_sizes(x, ndim, widths, steps, padding, [1], ceil)
+    require_kernel_for(x, (FLOATS if ndim == 2 else FULL_FLOATS) | {torch.int64})
+    if ndim == 2:
+        return suggested_like(x, sizes)
+    for size, width in zip(x.shape[-3:], per_dim(widths, 3, "kernel_size", 1), strict=True):
+        require(size >= width, lambda: f"a window of {list(widths)} is larger than {shape(x)}")
+    return new(sizes, x.dtype)
+
+
+kernel("avg_pool2d")(functools.partial(_average_pool, 2))
+kernel("avg_pool3d")(functools.partial(_average_pool, 3))
 
 
 def _adapted_sizes(x: Tensor, sizes: Ints, ndim: int) -> Ints:

@@ -93,7 +93,9 @@ def add_outer_product(x: Tensor, column: Tensor, row: Tensor, beta: _Scalar, alp
     upright = Spec([sizes[0], 1], view_strides(column.shape, column.stride(), [sizes[0], 1]) or (), column.dtype)
     result = promoted(addend, upright, row)
     for factor in (beta, alpha):
-        is_allowed = result.dtype == torch.bool if isinstance(factor, bool) else type(factor) is int or result.dtype in INEXACT
+        is_allowed = (
+            result.dtype == torch.bool if isinstance(factor, bool) else type(factor) is int or result.dtype in INEXACT
+        )
         require(is_allowed, lambda: f"beta {beta} and alpha {alpha} do not suit a result of {result.dtype}")
         require_fits(factor, result.dtype)
     return result
@@ -175,7 +177,9 @@ def grouped_product(one: Tensor, other: Tensor, offsets: Any, bias: Any, dtype: 
 def product_with_bytes(x: Tensor, weight: Tensor, scales: Tensor) -> Spec:
     require_ndim(x, [2])
     require_ndim(weight, [2], "the weight")
-    require(hint(x.stride(1)) == 1 and is_contiguous(weight), lambda: "the input's rows and the weight must be contiguous")
+    require(
+        hint(x.stride(1)) == 1 and is_contiguous(weight), lambda: "the input's rows and the weight must be contiguous"
+    )
     require_sizes(weight, [weight.shape[0], x.shape[1]], "the weight")
     require_sizes(scales, weight.shape[:1], "scales")
     require_dtype(x, HALVES | {torch.float32})

@@ -1,4 +1,4 @@
-"""Fake quantisation. Mirrors FakeQuantPerTensorAffine.cpp, FakeQuantPerChannelAffine.cpp and fused_obs_fake_quant.cpp."""
+"""Fake quantisation. Mirrors FakeQuantPer*Affine.cpp and fused_obs_fake_quant.cpp."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ def per_tensor(x: Tensor, scale: float, zero_point: int, least: int, most: int) 
 
 
 @kernel("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
-def per_tensor_switched(x: Tensor, scale: Tensor, zero_point: Tensor, on: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
+def per_tensor_switched(
+    x: Tensor, scale: Tensor, zero_point: Tensor, on: Tensor, least: int, most: int
+) -> tuple[Spec, Spec]:
     for each in (scale, zero_point, on):
         require_numel(each, 1, "a per-tensor parameter")
     return _rounded(x, least, most)
@@ -67,7 +69,9 @@ def learnable_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, least: in
 
 
 @kernel("_fake_quantize_learnable_per_channel_affine")
-def learnable_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int, _: float) -> Spec:
+def learnable_per_channel(
+    x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int, _: float
+) -> Spec:
     require_dtype(scale, {torch.float32}, "scale")
     _require_per_channel(x, scale, zero_point, axis)
     return _rounded(x, least, most)[0]

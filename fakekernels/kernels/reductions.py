@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, real_part
+from fakekernels.kernels.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, common_dtype, real_part
 from fakekernels.kernels.forms import Out, into_each
 from fakekernels.kernels.require import (
     require,
@@ -84,6 +85,21 @@ def spread_and_mean(x: Tensor, *options: Any) -> tuple[Spec, Spec]:
 def sum_of_powers(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
     require_kernel_for(dtype or x.dtype, INEXACT)
     return new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
+
+
+@kernel("linalg_vector_norm")
+def vector_norm(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
+    require_dtype(x, INEXACT)
+    require(not isinstance(order, complex), lambda: f"ord must be real, got {order}")
+    if dtype is not None:
+        is_wider = (
+            dtype.is_complex == x.is_complex()
+            and dtype in INEXACT
+            and common_dtype((new([1], x.dtype), new([1], dtype))) == dtype
+        )
+        require(is_wider, lambda: f"{x.dtype} cannot be converted to {dtype} without narrowing")
+    has_no_identity = type(order) in (int, float) and (order < 0 or order == math.inf)
+    return new(_reduced_sizes(x, dims, keep, has_no_identity), real_part(dtype or x.dtype))
 
 
 @kernel("amax", "amin")
@@ -175,11 +191,16 @@ def running_extreme(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> Non
 
 
 @kernel("segment_reduce")
-def reduce_segments(x: Tensor, reduction: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, _: Any) -> Spec:
+def reduce_segments(
+    x: Tensor, reduction: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, _: Any
+) -> Spec:
     require_choice(reduction, ("max", "min", "amax", "amin", "mean", "sum", "prod"), "reduce")
     require(indices is None and (lengths is not None or offsets is not None), lambda: "needs lengths or offsets")
     bounds = lengths if offsets is None else offsets
-    require(1 <= bounds.ndim <= x.ndim and wrap_dim(axis, x.ndim) == bounds.ndim - 1, lambda: f"axis {axis} must be the last of {shape(bounds)}")
+    require(
+        1 <= bounds.ndim <= x.ndim and wrap_dim(axis, x.ndim) == bounds.ndim - 1,
+        lambda: f"axis {axis} must be the last of {shape(bounds)}",
+    )
     require(unsafe or offsets is not None or not is_empty(bounds.shape), lambda: "lengths cannot be empty")
     require_kernel_for(x, FLOATS)
     require_kernel_for(bounds, INDICES)

@@ -101,7 +101,8 @@ def wrap_dims(dims: Sequence[int], ndim: int) -> list[int]:
 
 
 def broadcast(*all_sizes: Ints, error: Error = RuntimeError) -> list[Int]:
-    result = list(max(all_sizes, key=len))
+    longest: Ints = max(all_sizes, key=len)
+    result = list(longest)
     for sizes in all_sizes:
         for dim, size in enumerate(sizes, len(result) - len(sizes)):
             known = result[dim]
@@ -137,7 +138,8 @@ def require_apart(written: Tensor, *inputs: Any, may_coincide: bool = False, gro
         if not isinstance(other, Tensor) or (other is written and may_coincide):
             continue
         require(other is not written, lambda: "the tensor written to is also an input; clone it")
-        if not torch._C._is_alias_of(written, other) or not (spans := _dense_spans(written, other)):
+        shares_memory = torch._C._is_alias_of(written, other)  # type: ignore[attr-defined]
+        if not shares_memory or not (spans := _dense_spans(written, other)):
             continue
         (start, end), (other_start, other_end) = spans
         if grown_to is not None:

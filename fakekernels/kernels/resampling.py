@@ -1,4 +1,4 @@
-"""Upsampling, shuffling, grid sampling and folding. Mirrors UpSample*.cpp, *Shuffle.cpp, GridSampler.cpp, Col2Im.cpp."""
+"""Upsampling, shuffling, grid sampling and folding. Mirrors UpSample*.cpp, *Shuffle.cpp and GridSampler.cpp."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ _FILLS = Out(iterates=True)
 _MAX_CATEGORIES = 2**24  # The last integer up to which float32 has no gaps.
 
 
-def require_random_range(low: int, high: int, dtype: torch.dtype) -> None:
+def require_random_range(low: Int, high: Int, dtype: torch.dtype) -> None:
     require(low < high, lambda: f"needs low < high, got {low} and {high}")
     if dtype == torch.bool:
         least, most = 0.0, 1.0

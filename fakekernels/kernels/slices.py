@@ -53,7 +53,7 @@ def _scatter_into(take: str) -> None:
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
         if not any_unbacked(*x.shape, *where):
             require_sizes(source, sizes_taken(x, *where), "src")
-        return AS_FUNCTIONAL
+        return like(x) if is_expanded(x) else AS_FUNCTIONAL  # Otherwise the whole storage is copied.
 
     @kernel(f"{name}_backward")
     def backward(grad: Tensor, sizes: Ints, *where: Any) -> Spec:

@@ -125,7 +125,9 @@ def triangular_solve(b: Tensor, a: Tensor, upper: bool, transpose: bool, unitria
 def triangular_solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
     """Tensors that LAPACK can work in directly are laid out anew if they have no elements."""
     results = triangular_solve(*args)
-    laid_out = [spec_of(x) if surely(all_same(x.shape, spec.sizes)) else spec for x, spec in zip(out, results, strict=True)]
+    laid_out = [
+        spec_of(x) if surely(all_same(x.shape, spec.sizes)) else spec for x, spec in zip(out, results, strict=True)
+    ]
     is_direct = all(is_column_major(spec.sizes, spec.strides) for spec in laid_out)
     is_direct &= versions.TORCH < versions.QR_AND_TRIANGULAR_OUTS_KEEP_STRIDES
     policy = Out(restrides_empty=(0,) if is_direct else ())

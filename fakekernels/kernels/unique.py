@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from fakekernels.kernels.require import (
     shape,
     wrap_dim,
 )
-from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, contiguous_like, new, nothing, unbacked_size
+from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, new, nothing, unbacked_size
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, is_empty, with_size
 
@@ -44,31 +45,49 @@ def unique_along(x: Tensor, dim: int, *flags: bool) -> tuple[Spec, ...]:
     return _unique_slices(torch.ops.aten.unique_dim.default, x, dim)
 
 
+def _unique_values(x: Tensor, with_inverse: bool, with_counts: bool) -> AfterStock:
+    """Stock gives the count, since it remembers the one that it gave for the same tensor."""
+    require_kernel_for(x, REALS | BOOL)
+
+    def correct(stock: Sequence[Tensor]) -> tuple[Any, ...]:
+        values, absent = stock[0], nothing(torch.int64)
+        inverse, counts = contiguous_like(x, torch.int64), contiguous_like(values, torch.int64)
+        return values, inverse if with_inverse else absent, counts if with_counts else absent
+
+    return AfterStock(correct)
+
+
 @kernel("unique_consecutive")
-def unique_consecutive(x: Tensor, with_inverse: bool, with_counts: bool, dim: int | None) -> tuple[Spec, ...]:
-    if dim is None or (dim == 0 and x.ndim == 1):
-        require_kernel_for(x, REALS | BOOL)
-        return AS_FUNCTIONAL if dim is None else torch.ops.aten.unique_consecutive(x, with_inverse, with_counts)
+def unique_consecutive(x: Tensor, with_inverse: bool, with_counts: bool, dim: int | None) -> Any:
+    if dim is None:
+        return _unique_values(x, with_inverse, with_counts)
+    if dim == 0 and x.ndim == 1:
+        return torch.ops.aten.unique_consecutive(x, with_inverse, with_counts)
     return _unique_slices(torch.ops.aten.unique_consecutive.default, x, dim)
+
+
+@kernel("_unique2")
+def unique_with_counts(x: Tensor, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
+    return _unique_values(x, with_inverse, with_counts)
 
 
 @kernel("_unique")
 def unique(x: Tensor, is_sorted: bool, with_inverse: bool) -> Any:
-    require_kernel_for(x, REALS | BOOL)
     return torch.ops.aten._unique2(x, is_sorted, with_inverse)[:2]
 
 
 @kernel("bincount")
-def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Spec:
+def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Any:
     require_ndim(x, [1])
     require_kernel_for(x, INTS)
     require(least >= 0, lambda: f"minlength cannot be negative, got {least}")
     if is_empty(x.shape):
         return new([least], torch.int64)
-    if weights is None:
-        return AS_FUNCTIONAL
-    require_sizes(weights, x.shape, "weights")
-    return AS_FUNCTIONAL
+    dtype = torch.int64
+    if weights is not None:
+        require_sizes(weights, x.shape, "weights")
+        dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
+    return AfterStock(lambda stock: contiguous_like(stock, dtype))
 
 
 @kernel("repeat_interleave.Tensor")

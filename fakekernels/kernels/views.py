@@ -143,7 +143,11 @@ def select(x: Tensor, dim: int, index: Int) -> View:
     if any_unbacked(size, index):
         return STOCK
     position = index + size if index < 0 else index
-    insist(position >= 0 and position < size, lambda: f"index {index} is out of range for dim {dim} of {shape(x)}", IndexError)
+    insist(
+        position >= 0 and position < size,
+        lambda: f"index {index} is out of range for dim {dim} of {shape(x)}",
+        IndexError,
+    )
     return View(x, sizes, strides, x.storage_offset() + times(position, stride))
 
 
@@ -173,6 +177,25 @@ def slice_along(x: Tensor, dim: int, start: Int, end: Int, step: Int) -> View:
         length = (length + step - 1) // step
     offset = offset if is_from_front else offset + times(start, strides[dim])
     return View(x, with_size(sizes, dim, length), with_size(strides, dim, times(strides[dim], step)), offset)
+
+
+@kernel("split.Tensor", "unsafe_split.Tensor")
+def split(x: Tensor, length: Int, dim: int) -> Any:
+    require_min_ndim(x, 1)
+    require(length >= 0, lambda: f"split_size cannot be negative, got {length}")
+    sizes, strides, offset = x.shape, x.stride(), x.storage_offset()
+    dim = wrap_dim(dim, len(sizes))
+    if is_empty([sizes[dim]]):
+        return [alias_of(x)]
+    require(length > 0, lambda: f"only an empty dim can be split into pieces of 0, got {shape(x)}")
+    if any_unbacked(sizes[dim], length):
+        return STOCK
+    starts = [times(piece, length) for piece in range(int((sizes[dim] + length - 1) // length))]
+    lengths = [*[length] * (len(starts) - 1), sizes[dim] - starts[-1]]
+    pieces = zip(starts, lengths, strict=True)
+    return [
+        View(x, with_size(sizes, dim, size), strides, offset + times(start, strides[dim])) for start, size in pieces
+    ]
 
 
 @kernel("diagonal")

@@ -10,7 +10,11 @@ from fakekernels.layouts.symbolic import Ints, is_less
 
 def by_falling_stride(dims: Sequence[int], strides: Ints) -> list[int]:
     """Tied dims stay as they stand, as in the insertion sort that C++ uses for so few items."""
-    return sorted(dims, key=functools.cmp_to_key(lambda one, other: -is_less(strides[other], strides[one])))
+
+    def compare(one: int, other: int) -> int:
+        return -is_less(strides[other], strides[one])
+
+    return sorted(dims, key=functools.cmp_to_key(compare))
 
 
 def pass_order(strides: Ints, transformed: Sequence[int]) -> list[int]:

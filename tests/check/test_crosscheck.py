@@ -19,7 +19,13 @@ PLANTED = {
     "wrong dtype": (ops.widens, [(4, 5)], "widens", "dtype", "follows argument 0"),
     "wrong in backward": (ops.wrong_backward, [(4, 5)], "gradient", "stride", "follows argument 0"),
     "other sizes": (ops.product, [(4, 4), (4, 4)], "product", "stride", "column-major"),
-    "two outputs": (ops.sorted_, [(4, 5)], "sorted", "stride", "output 0: follows argument 0; output 1: follows argument 0"),
+    "two outputs": (
+        ops.sorted_,
+        [(4, 5)],
+        "sorted",
+        "stride",
+        "output 0: follows argument 0; output 1: follows argument 0",
+    ),
     "no fake": (ops.fakeless, [(4, 5)], "fakeless", "missing", "always contiguous"),
 }
 

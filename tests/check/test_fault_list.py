@@ -13,7 +13,9 @@ from fakekernels.registry import has_rule
 from tests.support import planted
 
 VERSION = fault_list.installed_version()
-is_measured = pytest.mark.skipif(not fault_list.for_this_build(fault_list.load()), reason=f"torch {VERSION} is not on the list")
+is_measured = pytest.mark.skipif(
+    not fault_list.for_this_build(fault_list.load()), reason=f"torch {VERSION} is not on the list"
+)
 
 
 @pytest.mark.slow
@@ -22,7 +24,9 @@ is_measured = pytest.mark.skipif(not fault_list.for_this_build(fault_list.load()
     ("settings", "sample"),
     [
         pytest.param([Settings()], None, id="all of float32"),
-        pytest.param([Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 150, id="other dtypes"),
+        pytest.param(
+            [Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 150, id="other dtypes"
+        ),
         pytest.param([Settings(dynamic=True, rounds=1)], 80, id="symbolic"),
     ],
 )
@@ -32,7 +36,9 @@ def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
     assert [each for each in breaks if sample is None or not each.startswith("listed as open")] == []
     assert len(tally.calls) >= (sample or 1500)
     if sample is None:
-        statuses = {each.op: each.status for each in coverage.judge_all(coverage.inductor_fallbacks(), tally, settings[0])}
+        statuses = {
+            each.op: each.status for each in coverage.judge_all(coverage.inductor_fallbacks(), tally, settings[0])
+        }
         verified = (coverage.Status.OUR_RULE, coverage.Status.STOCK, coverage.Status.NEEDS_GPU)
         assert {op for op, status in statuses.items() if status not in verified} <= fault_list.open_reasons().keys()
 

@@ -70,7 +70,8 @@ def test_a_cuda_line_replays_without_a_gpu(file_of):
 
     def findings(strides):
         tensor = '{{"tensor":["complex64",[5,3,6],{}],"device":"cuda:0","storage":{}}}'.format
-        line = f'{{"op":"aten._fft_c2c.default","args":[{tensor([18, 6, 1], 0)},[1],0,true],"outputs":[{tensor(strides, 1)}]}}\n'
+        args, output = f"[{tensor([18, 6, 1], 0)},[1],0,true]", tensor(strides, 1)
+        line = f'{{"op":"aten._fft_c2c.default","args":{args},"outputs":[{output}]}}\n'
         return [each.kind.value for each in replay(Reader(file_of(header + line + END))).findings]
 
     assert findings([18, 1, 3]) == []
@@ -88,7 +89,9 @@ def test_every_kind_of_argument_round_trips_as_strict_json(tmp_path):
             writer.add(call, outcome)
     for line in (tmp_path / "calls.jsonl").read_text().splitlines():
         json.loads(line, parse_constant=pytest.fail)
-    assert [repr(record[1:]) for record in Reader(tmp_path / "calls.jsonl")] == [repr((call, each)) for each in outcomes]
+    assert [repr(record[1:]) for record in Reader(tmp_path / "calls.jsonl")] == [
+        repr((call, each)) for each in outcomes
+    ]
 
 
 def test_an_interrupted_write_keeps_the_old_file(file_of):
@@ -145,9 +148,13 @@ def test_an_operator_that_this_torch_lacks_is_reported_and_skipped(cli, file_of)
 
 def test_reading_neither_allocates_by_sizes_nor_runs_a_real_kernel(file_of):
     ran = []
-    torch.library.custom_op("planted::spy", lambda x: ran.append(1) or x.clone(), mutates_args=(), schema="(Tensor x) -> Tensor")
+    torch.library.custom_op(
+        "planted::spy", lambda x: ran.append(1) or x.clone(), mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
     huge = relu_line(f"[{2**20},{2**30}]", f"[{2**30},1]")
-    reader = Reader(file_of(HEADER + huge + huge.replace("relu.default", "unbind.int") + relu_line(op="planted.spy.default") + END))
+    reader = Reader(
+        file_of(HEADER + huge + huge.replace("relu.default", "unbind.int") + relu_line(op="planted.spy.default") + END)
+    )
     tally = replay(reader)
     assert ([each.op for each in tally.findings], tally.calls.total(), ran) == (["planted.spy.default"], 2, [])
     assert reader.skipped.total() == 1

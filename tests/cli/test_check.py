@@ -1,4 +1,3 @@
-
 import json
 
 import pytest
@@ -30,7 +29,9 @@ def test_findings_exit_1_and_their_repros_run(cli):
 
 
 def test_a_seed_decides_the_run(cli):
-    runs = [cli("check", "--stock", "flip", "--seed", seed, "--jobs", jobs)[1] for seed, jobs in ((1, 1), (1, 2), (2, 2))]
+    runs = [
+        cli("check", "--stock", "flip", "--seed", seed, "--jobs", jobs)[1] for seed, jobs in ((1, 1), (1, 2), (2, 2))
+    ]
     assert runs[0] == runs[1] != runs[2].replace("seed 2", "seed 1")
 
 
@@ -76,7 +77,13 @@ def test_coverage_takes_each_status_from_a_run(cli):
     with planted("aten.igamma.default", lambda x, other: contiguous_like(x)):
         status, output, errors = cli("coverage", *names, "--json", "--fail-under", 100)
     statuses = {row["op"].removeprefix("aten."): row["status"] for row in json.loads(output)["fallbacks"]}
-    assert [statuses[name] for name in names] == ["verified with our rule", "verified stock", "wrong", "no fake", "needs a GPU"]
+    assert [statuses[name] for name in names] == [
+        "verified with our rule",
+        "verified stock",
+        "wrong",
+        "no fake",
+        "needs a GPU",
+    ]
     assert status == 1
     assert "50.0% is under 100%" in errors
 
@@ -96,4 +103,6 @@ def test_markdown_keeps_names_plain():
 def test_list_shows_the_installed_torchs_entries(cli):
     status, output, _ = cli("list", "channel_shuffle")
     assert status == 0
-    assert any(line.split()[:2] == ["aten.channel_shuffle.default", "cpu"] and "fixed" in line for line in output.splitlines())
+    assert any(
+        line.split()[:2] == ["aten.channel_shuffle.default", "cpu"] and "fixed" in line for line in output.splitlines()
+    )

@@ -42,7 +42,7 @@ def test_a_module_records_clean_with_the_rules_on(cli, folder):
 
 @pytest.mark.parametrize(
     ("source", "status", "message"),
-    [("import sys; sys.exit(7)", 7, "No finding"), ("def f(): 1 / 0\nf()", 1, 'line 1, in f\n    def f(): 1 / 0')],
+    [("import sys; sys.exit(7)", 7, "No finding"), ("def f(): 1 / 0\nf()", 1, "line 1, in f\n    def f(): 1 / 0")],
 )
 def test_the_scripts_own_failure_comes_through(cli, tmp_path, monkeypatch, source, status, message):
     monkeypatch.setattr("sys.argv", [])

@@ -34,10 +34,17 @@ PROGRAMS = {
         torch.randn(2, 3, 8, 8, requires_grad=True),
         torch.randn(32, 3, 3, 3) / 9,
     ),
-    "conjugated solution": lambda: (lambda a, b: torch.linalg.solve(a, b, left=False).imag + 1, complex_(4, 4), complex_(3, 4)),
+    "conjugated solution": lambda: (
+        lambda a, b: torch.linalg.solve(a, b, left=False).imag + 1,
+        complex_(4, 4),
+        complex_(3, 4),
+    ),
     "lstsq": lambda: (lambda a, b: torch.linalg.lstsq(a, b).solution, torch.randn(6, 3), torch.randn(6, 2)),
     "padding backward": lambda: (lambda x: F.pad(x, (2, 1, 1, 0), "replicate"), nhwc(2, 4, 3, 5).requires_grad_()),
-    "view of a batch norm": lambda: (lambda x: F.batch_norm(x, None, None, training=True).view(4, -1), swapped(4, 3, 6)),
+    "view of a batch norm": lambda: (
+        lambda x: F.batch_norm(x, None, None, training=True).view(4, -1),
+        swapped(4, 3, 6),
+    ),
     "channel shuffle": lambda: (lambda x: F.channel_shuffle(x, 2), nhwc(2, 8, 3, 5)),
     "operand order": lambda: (torch.copysign, swapped(5, 6), torch.randn(5, 6)),
     "strides of size-1 dims": lambda: (
@@ -48,7 +55,13 @@ PROGRAMS = {
     "ldexp promotes": lambda: (torch.ldexp, torch.randn(5).bfloat16(), torch.rand(5)),
     "encoder layer": lambda: (encoder(), swapped(2, 7, 16)),
     "nansum of all": lambda: (lambda x: torch.nansum(x, dim=[]), torch.randn(3, 4)),
-    "ctc with tensor lengths": lambda: (ctc, torch.randn(7, 2, 5), torch.randint(1, 5, (2, 3)), torch.tensor([7, 6]), torch.tensor([3, 2])),
+    "ctc with tensor lengths": lambda: (
+        ctc,
+        torch.randn(7, 2, 5),
+        torch.randint(1, 5, (2, 3)),
+        torch.tensor([7, 6]),
+        torch.tensor([3, 2]),
+    ),
 }
 
 
@@ -61,7 +74,9 @@ def test_operators_that_had_no_symbolic_fake():
     def function(x, at, buffer):
         return *torch.geqrf(x), torch.gather(x, 1, at, out=buffer)
 
-    assert_compiles_to_eager(function, torch.randn(6, 4), torch.randint(4, (6, 3)), torch.zeros(6, 3), dynamic=True, fullgraph=True)
+    assert_compiles_to_eager(
+        function, torch.randn(6, 4), torch.randint(4, (6, 3)), torch.zeros(6, 3), dynamic=True, fullgraph=True
+    )
 
 
 @pytest.mark.parametrize("channels_seen", [0, 8], ids=["first step", "later step"])
@@ -71,7 +86,12 @@ def test_the_fused_observer_updates_its_statistics(channels_seen):
         return result, *(each.float() + 1 for each in statistics)
 
     known = max(channels_seen, 1)
-    statistics = -torch.ones(channels_seen), torch.ones(channels_seen), torch.ones(known), torch.zeros(known, dtype=torch.int32)
+    statistics = (
+        -torch.ones(channels_seen),
+        torch.ones(channels_seen),
+        torch.ones(known),
+        torch.zeros(known, dtype=torch.int32),
+    )
     assert_compiles_to_eager(step, swapped(8, 3), torch.tensor([1]), *statistics, fullgraph=channels_seen > 0)
 
 
@@ -113,7 +133,14 @@ def small_resnet():
         def forward(self, x):
             return x + super().forward(x)
 
-    layers = *block(3, 8, 2), nn.MaxPool2d(2), Residual(*block(8, 8, 1)), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 4)
+    layers = (
+        *block(3, 8, 2),
+        nn.MaxPool2d(2),
+        Residual(*block(8, 8, 1)),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, 4),
+    )
     return nn.Sequential(*layers), torch.randn(2, 3, 16, 16)
 
 
@@ -138,7 +165,11 @@ def test_where_stock_was_right_the_generated_code_is_the_same(build):
 def test_exported_graphs_have_stocks_nodes():
     def nodes():
         programs = (torch.export.export(module, (x,)) for module, x in (small_resnet(), small_transformer()))
-        return [[node.target for node in each.graph.nodes] for program in programs for each in (program, program.run_decompositions())]
+        return [
+            [node.target for node in each.graph.nodes]
+            for program in programs
+            for each in (program, program.run_decompositions())
+        ]
 
     ours = nodes()
     with fakekernels.disabled():

@@ -54,7 +54,8 @@ def test_disable_restores_every_table():
         from torch.fx.experimental import proxy_tensor
 
         def tables():
-            kernels = {name: entry.fake_impl.kernel for name, entry in torch._library.simple_registry.singleton._data.items()}
+            entries = torch._library.simple_registry.singleton._data
+            kernels = {name: entry.fake_impl.kernel for name, entry in entries.items()}
             return (
                 dict(torch._decomp.meta_table), dict(fake_impls.get_fast_op_impls()), list(sys.meta_path),
                 {name: kernel for name, kernel in kernels.items() if kernel},
@@ -82,7 +83,9 @@ def test_a_live_shape_env_forgets_stocks_answers():
         assert batch_norm(x).is_contiguous()
 
 
-@pytest.mark.parametrize("operator", ["native_batch_norm", "aten::native_batch*", aten.native_batch_norm, [aten.native_batch_norm.default]])
+@pytest.mark.parametrize(
+    "operator", ["native_batch_norm", "aten::native_batch*", aten.native_batch_norm, [aten.native_batch_norm.default]]
+)
 def test_one_operator_can_be_left_to_stock(operator):
     fakekernels.enable(skip=operator)
     assert not fake_is_right()

@@ -49,7 +49,11 @@ EXAMPLES = {
         floats(4, 5, grad=True),
         floats(4, 5),
     ),
-    "nll in two dims": lambda: (lambda x, y: F.nll_loss(x, y, reduction="none"), floats(2, 3, 4, 5), indices(3, 2, 4, 5)),
+    "nll in two dims": lambda: (
+        lambda x, y: F.nll_loss(x, y, reduction="none"),
+        floats(2, 3, 4, 5),
+        indices(3, 2, 4, 5),
+    ),
     "margin loss": lambda: (F.multi_margin_loss, floats(4, 5, grad=True), indices(5, 4)),
     "ctc": lambda: (_ctc, floats(6, 2, 4, grad=True), indices(3, 2, 3)),
     "replicate": lambda: (lambda x: F.pad(x, (1, 2, 0, 1), "replicate"), image()),

@@ -22,7 +22,9 @@ def added_guards(ours, stock):
     groups = [[symbol for symbol in values if values[symbol] == value] for value in set(values.values())]
     trials = [
         {**values, **{symbol: change(values[symbol]) for symbol in group}}
-        for group, change in itertools.product([*groups, list(values)], (lambda n: n + 1, lambda n: 6 * n, lambda n: n // n + 1))
+        for group, change in itertools.product(
+            [*groups, list(values)], (lambda n: n + 1, lambda n: 6 * n, lambda n: n // n + 1)
+        )
     ]
     kept = [trial for trial in trials if all(guard.xreplace(trial) for guard in stock[0])]
     return [guard for guard in ours[0] if not all(guard.xreplace(trial) for trial in kept)]

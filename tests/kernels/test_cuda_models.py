@@ -44,7 +44,10 @@ def test_stock_agrees_wherever_no_strides_tie():
     rng = Random(0)
     for _ in range(25):
         sizes = [rng.randint(2, 5) for _ in range(rng.randint(1, 6))]
-        order, dims = rng.sample(range(len(sizes)), len(sizes)), rng.sample(range(len(sizes)), rng.randint(1, len(sizes)))
+        order, dims = (
+            rng.sample(range(len(sizes)), len(sizes)),
+            rng.sample(range(len(sizes)), rng.randint(1, len(sizes))),
+        )
         strides = torch.empty_permuted(sizes, order, device="meta").stride()
         for op, dtype, option in (
             (aten._fft_c2c, torch.complex64, True),

@@ -53,7 +53,8 @@ def test_extreme_scales_get_eagers_outcome(scale, mode):
             return interpolate(x)
 
     x = torch.ones(1, 2, 3, 3)
-    assert outcome(on_fakes, interpolate, x) == outcome(on_fakes, traced, x) == outcome(interpolate, x) == RuntimeError
+    outcomes = {outcome(on_fakes, interpolate, x), outcome(on_fakes, traced, x), outcome(interpolate, x)}
+    assert outcomes == {RuntimeError}
 
 
 REFUSED = {

@@ -69,7 +69,9 @@ def test_sparse_nested_and_subclass_calls_get_stocks_answer():
 
 def test_no_rule_adds_a_guard(calls):
     ours, stock = both_ways(guards_of, calls)
-    added = {str(call): found for call, *sides in zip(calls, ours, stock, strict=True) if (found := added_guards(*sides))}
+    added = {
+        str(call): found for call, *sides in zip(calls, ours, stock, strict=True) if (found := added_guards(*sides))
+    }
     assert added == {}
 
 
@@ -112,7 +114,10 @@ def test_sizes_that_depend_on_data_stay_free(name):
         rows = torch.empty(9).nonzero().shape[0]
         result = UNBACKED[name](torch.empty(rows, 4))
     real = UNBACKED[name](torch.rand(7, 4))
-    values = [each if type(each) is int else int(each.node.expr.subs(rows.node.expr, 7)) for each in (*result.shape, *result.stride())]
+    values = [
+        each if type(each) is int else int(each.node.expr.subs(rows.node.expr, 7))
+        for each in (*result.shape, *result.stride())
+    ]
     assert isinstance(result.shape[0], torch.SymInt)
     assert values == [*real.shape, *real.stride()]
 

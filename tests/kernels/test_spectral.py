@@ -14,7 +14,9 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.complex64, False), (torch.float32, True)])
+@pytest.mark.parametrize(
+    ("dtype", "dynamic"), [(torch.float32, False), (torch.complex64, False), (torch.float32, True)]
+)
 def test_own_samples_show_no_fault_in_any_variant(device, dtype, dynamic):
     settings = Settings(device=device, dtype=dtype, dynamic=dynamic, rounds=1 if dynamic else 3)
     (tally,) = measure(["fft.own.*", "linalg.own.*"], [settings], [False], compiled=False)
@@ -43,7 +45,10 @@ def test_a_complex_solve_from_the_right_has_the_conjugate_bit():
 @pytest.mark.parametrize("driver", ["gels", "gelsy", "gelsd", "gelss"])
 def test_only_the_residuals_of_lstsq_by_svd_depend_on_data(driver):
     a, b = torch.randn(5, 3), torch.randn(5, 4)
-    real, fake = torch.linalg.lstsq(a, b, driver=driver), on_fakes(lambda *args: torch.linalg.lstsq(*args, driver=driver), a, b)
+    real, fake = (
+        torch.linalg.lstsq(a, b, driver=driver),
+        on_fakes(lambda *args: torch.linalg.lstsq(*args, driver=driver), a, b),
+    )
     assert metadata([fake[0], *fake[2:]]) == metadata([real[0], *real[2:]])
     assert isinstance(fake.residuals.shape[0], torch.SymInt) == (driver in ("gelsd", "gelss"))
 

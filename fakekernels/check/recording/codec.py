@@ -28,7 +28,9 @@ class UnknownName(ValueError):
 
 def encode(value: Any) -> Any:
     if isinstance(value, TensorMeta):
-        given = {name: getattr(value, name) for name, default in _OPTIONAL_FIELDS.items() if getattr(value, name) != default}
+        given = {
+            name: getattr(value, name) for name, default in _OPTIONAL_FIELDS.items() if getattr(value, name) != default
+        }
         if "layout" in given:
             given["layout"] = _name(value.layout)
         return {"tensor": [_name(value.dtype), value.sizes, value.strides], **given}

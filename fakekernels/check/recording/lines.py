@@ -39,7 +39,9 @@ def read(path: Any, kind: str, newest: int) -> Iterator[tuple[int, dict[str, Any
     if type(version) is not int or version < 1:
         raise DamagedFile(path, number, "the format version must be a positive integer")
     if version > newest:
-        raise DamagedFile(path, number, f"format version {version} is newer than {newest}; upgrade fakekernels to read it")
+        raise DamagedFile(
+            path, number, f"format version {version} is newer than {newest}; upgrade fakekernels to read it"
+        )
     yield number, first
     yield from objects
 

@@ -45,7 +45,9 @@ def _obstacle(call: Call) -> str | None:
         return f"this torch has no {call.op}"
     if is_composite(call.overload):
         return f"{call.op} has no kernel of its own in this torch"
-    if not call.tensors and "Tensor" not in str(call.overload._schema.returns and call.overload._schema.returns[0].type):
+    if not call.tensors and "Tensor" not in str(
+        call.overload._schema.returns and call.overload._schema.returns[0].type
+    ):
         return f"{call.op} involves no tensor"
     if any(meta.layout != torch.strided for meta in call.tensors):
         return f"{call.op} on tensors that are not dense"
@@ -72,7 +74,9 @@ def replay(reader: Reader, *, dynamic: bool = False) -> Tally:
             try:
                 fake = run_fake(call, real, dynamic=dynamic)
             except (RuntimeError, TypeError, ValueError) as error:
-                raise DamagedFile(reader.path, line, f"no tensor can have this metadata: {Outcome.of_error(error)}") from None
+                raise DamagedFile(
+                    reader.path, line, f"no tensor can have this metadata: {Outcome.of_error(error)}"
+                ) from None
             case = Case(call, (NO_VALUES,) * len(call.tensors), f"{reader.path}:{line}", "recorded")
             tally.enter(case, real, differences(call, real, fake), dynamic)
     return tally

@@ -90,7 +90,8 @@ class Reader:
         self.skipped[reason if reason in self.skipped or len(self.skipped) < self._MOST_NAMES else "other reasons"] += 1
 
     def __iter__(self) -> Iterator[Record]:
-        for self._line, fields in self._objects:
+        for line, fields in self._objects:
+            self._line = line
             if fields == {"end": True}:
                 for number, _ in self._objects:
                     raise DamagedFile(self.path, number, "text follows the end of the recording")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +27,9 @@ def optimisers(make: Maker) -> Iterator[Sample]:
         for adam in (aten._fused_adam_, aten._fused_adamw_):
             options = {"lr": rate, "beta1": 0.9, "beta2": 0.9, "eps": 1e-8, "amsgrad": True}
             yield sample(getattr(adam, overload), *lists(5), steps, **options, **common)
-        yield sample(getattr(aten._fused_adagrad_, overload), *lists(3), steps, lr=rate, lr_decay=0.0, eps=1e-8, **common)
+        yield sample(
+            getattr(aten._fused_adagrad_, overload), *lists(3), steps, lr=rate, lr_decay=0.0, eps=1e-8, **common
+        )
         options = {"lr": rate, "momentum": 0.9, "dampening": 0.0, "nesterov": False, "is_first_step": False}
         yield sample(getattr(aten._fused_sgd_, overload), *lists(3), **options, **common)
     yield sample(aten._amp_foreach_non_finite_check_and_unscale_.default, *lists(1), scalar(), scalar())
@@ -46,7 +49,9 @@ def products(make: Maker) -> Iterator[Sample]:
     yield sample(aten._weight_int4pack_mm_for_cpu.default, make(3, 32), packed, 32, make(1, 16, 2))
     nibbles = make(8, 16, dtype=torch.uint8), make(8, 1, dtype=torch.float32), None, 32, 32, 8
     yield sample(aten._dyn_quant_pack_4bit_weight.default, *nibbles)
-    yield sample(aten._dyn_quant_matmul_4bit.default, make(3, 32), aten._dyn_quant_pack_4bit_weight(*nibbles), 32, 32, 8)
+    yield sample(
+        aten._dyn_quant_matmul_4bit.default, make(3, 32), aten._dyn_quant_pack_4bit_weight(*nibbles), 32, 32, 8
+    )
     yield sample(aten._grouped_mm.default, make(2, 8, 16), make(2, 16, 8))
     yield sample(aten._trilinear.default, make(2, 3), make(4, 3, 5), make(2, 5), [1, 3], [0], [1, 2], [2, 3])
     yield sample(aten._efficientzerotensor.default, [2, 3], dtype=make.dtype)
@@ -58,14 +63,18 @@ def products(make: Maker) -> Iterator[Sample]:
 def onednn(make: Maker) -> Iterator[Sample]:
     if not torch.backends.mkldnn.is_available():
         return
-    mkldnn, relu, plain = torch.ops.mkldnn, ("relu", [], ""), (None, None, [], None)
+    mkldnn = torch.ops.mkldnn
+    relu: tuple[Any, ...] = ("relu", [], "")
+    plain: tuple[Any, ...] = (None, None, [], None)
     for ndim in (2, 3):
         x, weight, bias = make(2, 4, *(5, 6, 4)[:ndim]), make(4, 4, *[3] * ndim), make(4)
         ones, other = [1] * ndim, make(*x.shape)
         yield sample(mkldnn._convolution_pointwise.default, x, weight, bias, ones, ones, ones, 1, *relu)
         yield sample(mkldnn._convolution_pointwise.binary, x, other, weight, bias, ones, ones, ones, 1, "add", *plain)
         yield sample(mkldnn._convolution_pointwise_.binary, other, x, weight, bias, ones, ones, ones, 1, "add", *plain)
-        yield sample(mkldnn._convolution_transpose_pointwise.default, x, weight, bias, ones, [0] * ndim, ones, ones, 1, *relu)
+        yield sample(
+            mkldnn._convolution_transpose_pointwise.default, x, weight, bias, ones, [0] * ndim, ones, ones, 1, *relu
+        )
     for batch in ((3,), (2, 3)):
         x, weight, bias = make(*batch, 4), make(5, 4), make(5)
         yield sample(mkldnn._linear_pointwise.default, x, weight, bias, *relu)

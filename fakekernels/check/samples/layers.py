@@ -54,7 +54,12 @@ def images(make: Maker) -> Iterator[Sample]:
         yield sample(F.channel_shuffle, x, 2)
     yield sample(aten.adaptive_avg_pool2d.out, picture.detach(), [2, 3], out=make(0))
     yield sample(aten.adaptive_avg_pool3d.out, volume.detach(), [2, 3, 2], out=make(0))
-    yield sample(aten.adaptive_avg_pool3d_backward.grad_input, make(2, 4, 2, 3, 2), volume.detach(), grad_input=make(2, 4, 3, 4, 5))
+    yield sample(
+        aten.adaptive_avg_pool3d_backward.grad_input,
+        make(2, 4, 2, 3, 2),
+        volume.detach(),
+        grad_input=make(2, 4, 3, 4, 5),
+    )
 
 
 @source("own.convolutions", FLOAT_DTYPES, cpu_only=True)
@@ -77,7 +82,9 @@ def attention(make: Maker) -> Iterator[Sample]:
     rest = *(make(8) for _ in range(4)), make(16, 8), make(16), make(8, 16), make(8)
     for one, other in itertools.product((True, False), repeat=2):
         yield sample(aten._native_multi_head_attention.default, x, x, x, width, heads, *projections, None, one, other)
-        yield sample(aten._transformer_encoder_layer_fwd.default, x, width, heads, *projections, one, other, 1e-5, *rest)
+        yield sample(
+            aten._transformer_encoder_layer_fwd.default, x, width, heads, *projections, one, other, 1e-5, *rest
+        )
     yield sample(aten._transform_bias_rescale_qkv.default, make(2, 5, 24), make(24), heads)
     query, key, value = (make(2, 3, length, 8, grad=True) for length in (4, 5, 5))
     yield sample(aten._scaled_dot_product_flash_attention_for_cpu.default, query, key, value, attn_mask=make(4, 5))
@@ -95,7 +102,9 @@ def recurrent(make: Maker) -> Iterator[Sample]:
 def embeddings(make: Maker) -> Iterator[Sample]:
     indices, offsets = make.indices(3, 6), make.exactly([0, 2, 6])
     for mode, with_last in itertools.product(range(3), (True, False)):
-        yield sample(aten._embedding_bag_forward_only.default, make(5, 4), indices, offsets, False, mode, False, None, with_last)
+        yield sample(
+            aten._embedding_bag_forward_only.default, make(5, 4), indices, offsets, False, mode, False, None, with_last
+        )
         bags = torch.zeros_like(indices), torch.ones_like(offsets), make.indices(3, 3, 4)
         yield sample(aten._embedding_bag_dense_backward.default, make(3, 4), indices, *bags, 5, False, mode, None)
     yield sample(aten.embedding_renorm_.default, make(5, 4), indices, 1.0, 2.0)
@@ -113,7 +122,9 @@ def fake_quantisation(make: Maker) -> Iterator[Sample]:
     for sizes in _IMAGES:
         x = make(*sizes, grad=True)
         yield sample(aten.fake_quantize_per_tensor_affine_cachemask.default, x, 0.1, 0, -8, 7)
-        yield sample(aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default, x, floats(1), points(1), on, -8, 7)
+        yield sample(
+            aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default, x, floats(1), points(1), on, -8, 7
+        )
         yield sample(aten.fake_quantize_per_channel_affine_cachemask.default, x, floats(6), points(6), 1, -8, 7)
         yield sample(aten._fake_quantize_learnable_per_tensor_affine.default, x, floats(1), floats(1), -8, 7)
         yield sample(aten._fake_quantize_learnable_per_channel_affine.default, x, floats(6), floats(6), 1, -8, 7)

@@ -29,7 +29,9 @@ def _with_numbers(names: str, x: Tensor, other: Tensor, number: Any) -> Iterator
             parameters = [each for each in overload._schema.arguments if not each.has_default_value()]
             kinds = [str(each.type) for each in parameters]
             if is_dispatched(overload) and len(kinds) == 2 and "Tensor" in kinds and set(kinds) <= {"Tensor", "number"}:
-                yield sample(overload, *(t if kind == "Tensor" else number for t, kind in zip((x, other), kinds, strict=True)))
+                yield sample(
+                    overload, *(t if kind == "Tensor" else number for t, kind in zip((x, other), kinds, strict=True))
+                )
 
 
 @source("own.binary", EVERY_DTYPE)
@@ -144,7 +146,7 @@ def extreme_scalars(make: Maker) -> Iterator[Sample]:
     """Numbers that many dtypes cannot hold. Whether eager refuses them is for the check to find out."""
     device = torch.device(make.device)
     for number in (math.inf, -math.inf, math.nan, 1e10, 1e39, 2**40, -1, 1j):
-        x, real = make(1, 2, 3), not isinstance(number, complex)
+        x = make(1, 2, 3)
         yield probe(torch.masked_fill, x, make(3, dtype=torch.bool), number)
         yield probe(torch.full, (2, 3), number, dtype=make.dtype, device=device)
         yield probe(torch.full, (), number, dtype=make.dtype, device=device)
@@ -153,8 +155,8 @@ def extreme_scalars(make: Maker) -> Iterator[Sample]:
         yield probe(aten.constant_pad_nd.default, x, (1, 1), number)
         yield probe(torch.linspace, 0, number, 3, dtype=make.dtype, device=device)
         yield probe(torch.histc, x, 3, 0, number)
-        if real and (number < 0 or not math.isfinite(number)):  # type: ignore[operator, arg-type]
-            yield probe(F.interpolate, x, scale_factor=float(number))
+    for scale in (math.inf, -math.inf, math.nan, -1.0):
+        yield probe(F.interpolate, make(1, 2, 3), scale_factor=scale)
 
 
 @source("own.reductions", FLOAT_DTYPES)

@@ -63,4 +63,6 @@ def linalg_solves(make: Maker) -> Iterator[Sample]:
             yield sample(aten.linalg_lu_solve.default, lu, pivots, rhs, left=left, adjoint=flag)
             for coefficients in (matrix, matrix.mH):
                 yield sample(aten.linalg_solve_triangular.default, coefficients, rhs, upper=flag, left=left)
-            yield sample(aten.ormqr.default, *reflectors, make(*batch, *((4, width) if left else (width, 4))), left, flag)
+            yield sample(
+                aten.ormqr.default, *reflectors, make(*batch, *((4, width) if left else (width, 4))), left, flag
+            )

@@ -1,0 +1,48 @@
+"""The examples of the task pages run, in order, in an empty folder."""
+
+import re
+import shlex
+
+import pytest
+import torch
+
+from fakekernels.check.baseline import load_baseline
+from fakekernels.check.recording.replay import replay
+from fakekernels.check.recording.store import Reader
+from tests.support import ROOT, python
+
+MODULES = {"python": [], "fakekernels": ["-m", "fakekernels"], "pytest": ["-m", "pytest", "-p", "pytest_fakekernels"]}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run_command(line, folder):
+    words = shlex.split(line if torch.cuda.is_available() else line.replace("--device cuda", ""), comments=True)
+    variables = dict([words.pop(0).split("=")]) if "=" in words[0] else {}
+    return python(*MODULES[words[0]], *words[1:], cwd=folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **variables)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["fix-a-crash.md", "test-a-custom-op.md", "guard-an-upgrade.md", "record-on-a-gpu.md"])
+def test_examples_run(page, tmp_path):
+    session = ""
+    for source in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", source):
+            (tmp_path / named[1]).write_text(source)
+        else:
+            session += source
+    commands = [line for block in blocks(page, "sh") for line in block.splitlines() if not line.startswith("#")]
+    assert commands
+    for line in [*([f"python -c {shlex.quote(session)}"] if session else []), *commands]:
+        done = run_command(line, tmp_path)
+        assert done.returncode == line.endswith("# exits 1"), f"{line}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+
+
+def test_the_format_examples_open(tmp_path):
+    for name, text in zip(("recording", "baseline"), blocks("files.md", "json"), strict=True):
+        (tmp_path / name).write_text(text)
+    tally = replay(Reader(tmp_path / "recording"))
+    assert (tally.calls.total(), tally.findings) == (1, [])
+    assert load_baseline(tmp_path / "baseline") == {("mine.double.default", "stride")}
