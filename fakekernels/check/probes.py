@@ -59,7 +59,7 @@ def other_dtype(call: Call, rng: Random) -> Call:
 
 def _odd_values(parameter: torch.Argument, value: Any, rng: Random) -> list[Any]:
     declared = str(parameter.real_type)
-    if parameter.name == "pin_memory":  # The machine decides whether it can.
+    if parameter.name in ("pin_memory", "reduction"):  # The machine decides on one; the other is a C++ enum.
         return []
     if isinstance(value, str) or "str" in declared:
         return ["unheard-of"]

@@ -1,4 +1,4 @@
-"""Makes Inductor's lowerings end in eager's dtype. It takes their layout from the traced graph already."""
+"""Edits to Inductor itself, which takes the layout of its results from the traced graph already."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from fakekernels.hooks.edits import replace_attribute
 
 
 def conform_lowerings(ops: Collection[str], undo: ExitStack) -> None:
+    """Makes a lowering end in eager's dtype."""
     from torch._inductor import graph, ir, lowering
 
     lower = graph.GraphLowering.call_function
@@ -35,3 +36,19 @@ def conform_lowerings(ops: Collection[str], undo: ExitStack) -> None:
         return lowering.to_dtype(result, expected.dtype)
 
     replace_attribute(graph.GraphLowering, "call_function", call_function, undo)
+
+
+def order_symbolic_strides(ops: Collection[str], undo: ExitStack) -> None:
+    """Inductor sorts the strides of a view that a graph returns without the means to compare symbols, and crashes."""
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+
+    order = ir.get_fill_order
+
+    def get_fill_order(seq: Any, shape_env: Any = None) -> Any:
+        try:
+            return order(seq, shape_env)
+        except TypeError:
+            return order(seq, V.graph.sizevars.shape_env)
+
+    replace_attribute(ir, "get_fill_order", get_fill_order, undo)

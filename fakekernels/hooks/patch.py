@@ -126,7 +126,7 @@ def _activate(rules: frozenset[str] | None) -> None:
         with _collector_paused():
             for module, name in _HOOKS:
                 install(module, name, rules, _state.undo)
-        when_imported("torch._inductor.graph", _install_inductor_hook, _state.undo)
+        when_imported("torch._inductor.graph", _install_inductor_hooks, _state.undo)
 
 
 @contextmanager
@@ -141,10 +141,11 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _install_inductor_hook() -> None:
+def _install_inductor_hooks() -> None:
     with _state.lock:
         if _state.active is not None:
-            install("inductor", "conform_lowerings", _state.active, _state.undo)
+            for name in ("conform_lowerings", "order_symbolic_strides"):
+                install("inductor", name, _state.active, _state.undo)
 
 
 def install(module: str, name: str, rules: frozenset[str], undo: ExitStack) -> None:

@@ -243,8 +243,6 @@ def matrix_exp(a: Tensor) -> Any:
 
 @kernel("linalg_matrix_sqrth")
 def matrix_root(a: Tensor) -> Any:
-    return (
-        like(a)
-        if a.ndim >= 2 and a.dtype in LAPACK and equals(a.shape[-1], 0) and equals(a.shape[-2], 0)
-        else AS_FUNCTIONAL
-    )
+    require_square(a)
+    require_up_front(a, LAPACK)
+    return like(a) if equals(a.shape[-1], 0) else AS_FUNCTIONAL

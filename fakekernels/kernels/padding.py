@@ -100,7 +100,7 @@ def _register(mode: str, ndim: int) -> None:
 
     @kernel(f"{mode}_pad{ndim}d_backward.grad_input")
     def backward_out(grad: Tensor, x: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Any:
-        keeps_strides = ndim == 1 or (is_empty(x.shape) and (ndim == 3 or not reflects))
+        keeps_strides = ndim == 1 or (is_empty(x.shape) and ndim == 3 and reflects)
         return into(out[0], backward(grad, x, padding), Out(restrides=not keeps_strides))
 
 

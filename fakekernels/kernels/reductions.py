@@ -102,6 +102,18 @@ def vector_norm(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dty
     return new(_reduced_sizes(x, dims, keep, has_no_identity), real_part(dtype or x.dtype))
 
 
+@kernel("any.dim", "all.dim", out=_SETS_DTYPE._replace(name="out"))
+def truth_along(x: Tensor, dim: int, keep: bool) -> Spec:
+    return new(_reduced_sizes(x, [dim], keep), torch.uint8 if x.dtype == torch.uint8 else torch.bool)
+
+
+@kernel("any.dims", "all.dims", out=_SETS_DTYPE)
+def truth_over(x: Tensor, dims: _Dims, keep: bool) -> Spec:
+    """Here an empty list of dims reduces none."""
+    sizes = x.shape if dims is not None and not dims else _reduced_sizes(x, dims, keep)
+    return new(sizes, torch.uint8 if x.dtype == torch.uint8 else torch.bool)
+
+
 @kernel("amax", "amin")
 def extreme(x: Tensor, dims: _Dims = None, keep: bool = False) -> Spec:
     result = new(_reduced_sizes(x, dims, keep, needs_elements=True), x.dtype)

@@ -108,7 +108,7 @@ def _register_grid_sampler(ndim: int) -> None:
         require_ndim(x, [ndim + 2])
         require_ndim(grid, [ndim + 2], "grid")
         fits = same(grid.shape[0], x.shape[0]) & same(grid.shape[-1], ndim)
-        insist(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(x)}")
+        require(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(x)}")
         require(not is_empty(x.shape[2:]), lambda: f"cannot sample the empty images of {shape(x)}")
         if ndim == 3 and versions.TORCH < versions.GRID_SAMPLER_TAKES_BICUBIC_VOLUMES:
             require(interpolation != _BICUBIC, lambda: "bicubic sampling needs 4 dims")

@@ -23,6 +23,7 @@ from fakekernels.kernels.require import (
     require_ndim,
     require_sizes,
     require_writable,
+    shape,
     wrap_dim,
 )
 from fakekernels.kernels.spec import (
@@ -44,22 +45,24 @@ aten = torch.ops.aten
 
 
 def _scatter_into(take: str) -> None:
-    def sizes_taken(x: Tensor, *where: Any) -> Ints:
-        return find_overload(f"aten.{take}")(x, *where).shape
+    def sizes_taken(x: Tensor, sizes: Ints, where: Sequence[Any]) -> Ints:
+        """On example values, so that the check adds no guard."""
+        return find_overload(f"aten.{take}")(x.new_empty(hints(sizes)), *hints(where)).shape
 
     name = take.partition(".")[0]
 
     @kernel(f"{name}_scatter")
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
-        if not any_unbacked(*x.shape, *where):
-            require_sizes(source, sizes_taken(x, *where), "src")
+        if not any_unbacked(*x.shape, *source.shape, *where):
+            taken = sizes_taken(x, x.shape, where)
+            require(hints(source.shape) == list(taken), lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
         return like(x) if is_expanded(x) else AS_FUNCTIONAL  # Otherwise the whole storage is copied.
 
     @kernel(f"{name}_backward")
     def backward(grad: Tensor, sizes: Ints, *where: Any) -> Spec:
         require_lengths_not_negative(sizes)
-        if not any_unbacked(*sizes, *where):
-            require_expandable(grad.shape, sizes_taken(grad.new_empty(sizes), *where), "the gradient")
+        if not any_unbacked(*sizes, *grad.shape, *where):
+            require_expandable(hints(grad.shape), sizes_taken(grad, sizes, where), "the gradient")
         return new(sizes, grad.dtype)
 
 

@@ -30,7 +30,7 @@ def ctc(x, labels, steps, lengths):
 PROGRAMS = {
     "fft of overlapping windows": lambda: (lambda x: torch.fft.rfft(x.unfold(1, 4, 1), dim=0).abs(), torch.randn(6, 7)),
     "fft after a convolution": lambda: (
-        lambda x, weight: torch.fft.ifft(F.conv2d(x, weight), n=12).real,
+        lambda x, weight: torch.fft.ifft(F.conv2d(x, weight), n=12).real.tanh(),
         torch.randn(2, 3, 8, 8, requires_grad=True),
         torch.randn(32, 3, 3, 3) / 9,
     ),

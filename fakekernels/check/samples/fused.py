@@ -89,6 +89,6 @@ def composite_fallbacks(make: Maker) -> Iterator[Sample]:
     x, whole = make(2, 3, 4), torch.inference_mode()
     for op, count in ((aten.special_gammainc, 2), (aten.special_gammaincc, 2), (aten.special_ndtr, 1)):
         yield sample(whole(op.default), *[x] * count)
-        yield sample(whole(op.out), *[x] * count, out=make(0))
+        yield sample(whole(op.out), *[x] * count, out=make(*x.shape))
     for op in operators("_fused_rms_norm"):
         yield sample(whole(op.default), x, [4], make(4), 1e-5)
