@@ -49,7 +49,7 @@ class Judge:
         if needs_data(call, fake) or (found and self._data_decides(case, real.outcome)):
             self.tally.data_dependent += 1
             return []
-        if found and found[0].kind is Kind.TOO_STRICT and takes_probe_on_trust(case):
+        if found and found[0].kind is Kind.TOO_STRICT and takes_probe_on_trust(case, real.outcome):
             self.tally.unchecked += 1
             return []
         if not (real.outcome.error or fake.error):

@@ -106,9 +106,10 @@ _TRUSTING = re.compile(
 )
 
 
-def takes_probe_on_trust(case: Case) -> bool:
+def takes_probe_on_trust(case: Case, real: Outcome) -> bool:
     """Whether a fake may refuse this deliberately inconsistent call although the real kernel runs it."""
-    return case.variant in PROBES and _TRUSTING.search(case.call.op) is not None
+    has_negative_size = any(size < 0 for each in real.outputs for size in getattr(each, "sizes", ()))
+    return case.variant in PROBES and (has_negative_size or _TRUSTING.search(case.call.op) is not None)
 
 
 # Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.
@@ -132,6 +133,8 @@ def only_data_decides(call: Call, real: Outcome) -> bool:
     """Outcomes that depend on data in a way that filling the inputs with zeros or ones does not show."""
     if real.error:
         return _REFUSALS_OF_VALUES.search(real.error.message) is not None
+    if call.op in ("aten.masked_select.out", "aten.repeat_interleave.Tensor_out", "aten.bincount.out"):
+        return real.outputs[0].sizes == (0,) == call.kwargs["out"].sizes  # Left alone, whatever its stride.
     if not call.op.startswith("aten.linalg_lstsq."):
         return False
     # A batch with a matrix of deficient rank has no residuals: even their number of dims depends on data.

@@ -126,7 +126,7 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
     )
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
-        return masked((like(x), like(weight), new(sizes[1:2], weight.dtype)), wanted)
+        return masked((like(x), like(weight), new(bias_sizes or [0], weight.dtype)), wanted)
     if memory_format is None:
         return AS_FUNCTIONAL
     require_sizes(grad, sizes, "the gradient")

@@ -201,7 +201,10 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
     if x.ndim and source.ndim:
         _require_slices(x, dim, index, source, frozenset({torch.int64}))
         return contiguous_like(x)
-    return AS_FUNCTIONAL
+    _require_index_vector(index, frozenset({torch.int64}))
+    require_same_dtype(x, source)
+    require_numel(index, _size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
+    return contiguous_like(x)
 
 
 @kernel("isin.Tensor_Scalar")

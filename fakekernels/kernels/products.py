@@ -76,11 +76,17 @@ def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alp
     return _added(x, matrix_product(one, other), [*one.shape, *other.shape], beta, alpha)
 
 
-@kernel("addmv")
+@kernel("addmv", out=None)
 def add_vector_product(x: Tensor, matrix: Tensor, vector: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
     result = _added(x, vector_product(matrix, vector), matrix.shape, beta, alpha)
     # With an empty matrix, the addend is scaled into the result, which shrinks to its sizes.
     return contiguous_like(x) if is_empty(matrix.shape) and beta != 0 else result
+
+
+@kernel("addmv.out")
+def add_vector_product_out(x: Tensor, matrix: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
+    result = add_vector_product(x, matrix, *args)
+    return into(out[0], result, Out(restrides=hints(result.sizes) != hints(matrix.shape[:1])))
 
 
 @kernel("addr", out=ITERATES)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, REALS
-from fakekernels.kernels.forms import Out, into_each
+from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.require import (
     require,
     require_dtype,
@@ -55,7 +55,7 @@ def _require_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int
 
 @kernel("fake_quantize_per_channel_affine_cachemask")
 def per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int) -> tuple[Spec, Spec]:
-    require_dtype(scale, {torch.float32, torch.bfloat16}, "scale")
+    require_dtype(scale, {torch.float32}, "scale")
     require_dtype(zero_point, {torch.int32, torch.float32, torch.float16}, "zero_point")
     _require_per_channel(x, scale, zero_point, axis)
     return _rounded(x, least, most)
@@ -82,6 +82,7 @@ def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int 
     require(axis < x.ndim, lambda: f"ch_axis must be below {x.ndim}, got {axis}")
     if per_row:
         require_min_ndim(x, 2, error=IndexError)
+        require(axis >= 0, lambda: f"ch_axis cannot be negative, got {axis}")
     return x.shape[axis] if per_row and is_empty(low.shape) else None
 
 
@@ -90,17 +91,19 @@ def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any
     *statistics, _, least, most, axis, per_row, _ = args
     for switch in (observing, rounding):
         require_numel(switch, 1, "a switch")
+    for each in statistics[:2]:
+        require_dtype(each, FLOATS, "running_min and running_max")
     channels, result = _observed_channels(x, statistics[0], axis, per_row), _rounded(x, least, most)
     if channels is None:
         return result
-    return WithEffects(result, [Resized(each, new([channels], each.dtype)) for each in statistics], breaks_graph=True)
+    return WithEffects(result, [into(each, new([channels], each.dtype)) for each in statistics], breaks_graph=True)
 
 
 @kernel("_fused_moving_avg_obs_fq_helper_functional")
 def observe_and_round_functional(*args: Any) -> tuple[Spec, ...]:
     result = observe_and_round(*args)
     if isinstance(result, WithEffects):
-        return *result.result, *(each.spec for each in result.resized)
+        return *result.result, *(each.spec if isinstance(each, Resized) else like(each) for each in result.resized)
     return *result, *map(like, args[3:7])
 
 

@@ -98,8 +98,11 @@ def vector_norm(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dty
             and common_dtype((new([1], x.dtype), new([1], dtype))) == dtype
         )
         require(is_wider, lambda: f"{x.dtype} cannot be converted to {dtype} without narrowing")
-    has_no_identity = type(order) in (int, float) and (order < 0 or order == math.inf)
-    return new(_reduced_sizes(x, dims, keep, has_no_identity), real_part(dtype or x.dtype))
+    result = new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
+    if type(order) in (int, float) and (order < 0 or order == math.inf) and x.ndim:
+        reduced = [x.shape[dim] for dim in dims] if dims else x.shape
+        require(not is_empty(reduced), lambda: f"the {order} norm has no value over an empty dim of {shape(x)}")
+    return result
 
 
 @kernel("any.dim", "all.dim", out=_SETS_DTYPE._replace(name="out"))
@@ -149,22 +152,28 @@ def chosen_with_index(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
     return values, values._replace(dtype=torch.int64)
 
 
-@kernel("mode", out=Out("values"))
-def most_frequent(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    return chosen_with_index(x, dim, keep) if x.ndim else median(x, dim, keep)
-
-
-@kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
-def median(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+def _ranked(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
     values = new(_reduced_sizes(x, [dim], keep, needs_elements=True), x.dtype)
     if x.ndim and not is_empty(x.shape):
         require_kernel_for(x, REALS)
     return values, values._replace(dtype=torch.int64)
 
 
+@kernel("mode", out=Out("values"))
+def most_frequent(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+    return chosen_with_index(x, dim, keep) if x.ndim else _ranked(x, dim, keep)
+
+
+@kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
+def median(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+    if x.ndim == 0:
+        require_kernel_for(x, REALS)
+    return _ranked(x, dim, keep)
+
+
 @kernel("kthvalue", out=Out("values", apart=True))
 def kth_value(x: Tensor, rank: Int, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    results, length = median(x, dim, keep), x.shape[dim] if x.ndim else 1
+    results, length = _ranked(x, dim, keep), x.shape[dim] if x.ndim else 1
     require((rank >= 1) & (rank <= length), lambda: f"k must lie in [1, {length}], got {rank}")
     return results
 

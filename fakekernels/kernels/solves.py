@@ -26,6 +26,7 @@ from fakekernels.kernels.require import (
     insist,
     require,
     require_dtype,
+    require_expandable,
     require_kernel_for,
     require_min_ndim,
     require_same_dtype,
@@ -175,7 +176,9 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None)
     (rows, columns), width = a.shape[-2:], rhs[-1]
     insist(same(rows, rhs[-2]), lambda: f"B of {shape(b)} needs as many rows as A of {shape(a)}")
     require_dtype(a, LAPACK)
-    batch, real = broadcast(a.shape[:-2], rhs[:-2]), real_part(a.dtype)
+    # Even where B is a matrix with a dim fewer than A, its first dims are taken for the batch.
+    batch, real = broadcast(a.shape[:-2], rhs[: a.ndim - 2]), real_part(a.dtype)
+    require_expandable(rhs, [*batch, rows, width], "B")
     # The solution is the top of the buffer that held B.
     height = larger(rows, columns)
     if is_vector:

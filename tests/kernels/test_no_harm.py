@@ -54,7 +54,10 @@ def test_other_devices_get_stocks_answer(calls, device, dynamic):
 
 def test_sparse_nested_and_subclass_calls_get_stocks_answer():
     def describe(build):
-        result = on_fakes(torch.clone, build(), static=False)
+        try:
+            result = on_fakes(torch.clone, build(), static=False)
+        except RuntimeError as error:  # The C++ fake mode takes no nested tensors.
+            return str(error)
         return type(result), result.layout, result.dtype, result.ndim
 
     builders = [
