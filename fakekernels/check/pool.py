@@ -121,7 +121,8 @@ class _Job:
         So any other step is blamed only on a second try, in which each real kernel has a process of its own.
         """
         if step != _OUTSIDE_STEPS and (was_real or self.is_retry):
-            self.lost[step] = cause
+            # Without this step, later ones have other numbers.
+            self.lost = {number: why for number, why in self.lost.items() if number < step} | {step: cause}
         elif self.is_retry:
             raise WorkerFailed(f"a worker {cause} outside any kernel, while on {str(self.task)[:200]}")
         else:

@@ -21,6 +21,7 @@ from fakekernels.kernels.require import (
 from fakekernels.kernels.spec import (
     AS_FUNCTIONAL,
     Spec,
+    contiguous_like,
     formatted,
     like,
     made_contiguous,
@@ -117,6 +118,14 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     return AS_FUNCTIONAL if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
 
 
+def _runs_slowly(x: Tensor, weight: Tensor, window: Window) -> bool:
+    """On example values, as only the strides of size-1 dims depend on it."""
+    examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
+    options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
+    backend = torch._C._select_conv_backend(*examples, None, *options)  # type: ignore[call-arg]
+    return bool(backend == torch._C._ConvBackend.SlowTranspose2d)  # type: ignore[attr-defined]
+
+
 @kernel("convolution_backward")
 def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
     window, wanted = Window(*options[:-1]), options[-1]
@@ -127,10 +136,15 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
         return masked((like(x), like(weight), new(bias_sizes or [0], weight.dtype)), wanted)
+    require_sizes(grad, sizes, "the gradient")
     if memory_format is None:
         return AS_FUNCTIONAL
-    require_sizes(grad, sizes, "the gradient")
     require_same_dtype(x, weight, grad)
     require_kernel_for(x, FLOATS)
     gradients = [_laid_out(each.shape, x.dtype, memory_format) for each in (x, weight)]
+    if window.transposed and x.ndim == 4 and memory_format == torch.channels_last:
+        # The slow kernel asks the weight for its format again, and one with size-1 dims may answer otherwise.
+        suggested = suggested_format(made_contiguous(weight, memory_format))
+        if suggested != memory_format and _runs_slowly(x, weight, window):
+            gradients[1] = contiguous_like(weight)
     return masked((*gradients, new(sizes[1:2], x.dtype)), wanted)

@@ -79,6 +79,9 @@ def _has_mask(indices: _Indices) -> bool:
 @kernel("index.Tensor", out=Out(apart=True))
 def index(x: Tensor, indices: _Indices) -> Any:
     if _has_mask(indices):
+        if any(each is not None and each.dtype == torch.uint8 for each in indices):  # Stock takes only bool masks.
+            masks = [each.bool() if each is not None and each.dtype == torch.uint8 else each for each in indices]
+            return torch.ops.aten.index.Tensor(x, masks)
         selection = _select(x, indices, 1)
         counted = -1 - len(selection.after)
         if not is_empty(x.shape):

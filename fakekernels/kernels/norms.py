@@ -159,7 +159,7 @@ def softmax(x: Tensor, dim: int, half_to_float: bool) -> Spec:
 
 @kernel("_log_softmax_backward_data")
 def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
-    if input_dtype == torch.float16 and grad.dtype == torch.float32:
+    if input_dtype == torch.float16 and grad.dtype == torch.float32 and output.dtype == torch.float32:
         return STOCK
     if not is_empty(output.shape):
         require_same_dtype(grad, output)

@@ -41,8 +41,8 @@ def promoted(*operands: Any, built_for: DTypes = MODELLED, to_float: bool = Fals
     common = common_dtype(operands)
     if to_float:
         common = at_least_float(common)
-    if common in MODELLED:  # Half and a complex number give complex32, for which kernels vary.
-        require_kernel_for(common, built_for)
+    # Half and a complex number give complex32.
+    require_kernel_for(torch.complex64 if common == torch.complex32 else common, built_for)
     return iterate(operands, common, common)
 
 

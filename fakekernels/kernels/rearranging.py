@@ -19,14 +19,22 @@ from fakekernels.kernels.require import (
     wrap_dim,
     wrap_dims,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, like, new, spec_of
-from fakekernels.layouts.symbolic import Int, swapped
+from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, contiguous_like, like, new, spec_of
+from fakekernels.layouts.symbolic import Int, Ints, is_empty, swapped
 
 
 @kernel("flip")
 def flip(x: Tensor | Spec, dims: Sequence[int]) -> Spec:
     wrap_dims(dims, len(spec_of(x).sizes))
     return like(x)
+
+
+@kernel("roll")
+def roll(x: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
+    require(len(shifts) == max(len(dims), 1), lambda: f"needs one shift a dim, got {list(shifts)} for {list(dims)}")
+    if not dims:
+        return contiguous_like(x)
+    return like(x) if is_empty(x.shape) else AS_FUNCTIONAL
 
 
 @kernel("rot90")

@@ -12,7 +12,7 @@ from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import LAPACK, real_part
-from fakekernels.kernels.forms import Out, into
+from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.matrix import (
     lapack_matrices,
     require_lapack_to_run,
@@ -162,7 +162,7 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     return lapack_matrices(sizes, b.dtype)
 
 
-@kernel("linalg_lstsq", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0,)))
+@kernel("linalg_lstsq", devices=CPU_AND_CUDA, out=None)
 def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None) -> tuple[Spec, ...]:
     require_matrix(a)
     require_min_ndim(b, 1, "B")
@@ -195,3 +195,10 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None)
     else:
         residuals = new([*batch, width], real)
     return solution, residuals, rank, singular_values
+
+
+@kernel("linalg_lstsq.out", devices=CPU_AND_CUDA)
+def least_squares_out(a: Tensor, b: Tensor, rcond: Any, driver: str | None, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    chosen = (driver or _LSTSQ_DRIVERS[a.device.type][0]).lower()
+    written = {"gels": (0,), "gelsy": (0, 2)}.get(chosen, (0, 2, 3))
+    return into_each(out, least_squares(a, b, rcond, driver), Out(casts=True, restrides_empty=written))
