@@ -28,7 +28,7 @@ from fakekernels.check.undefined import is_rigid, is_undefined
 from fakekernels.check.variants import LAYOUTS, SHRUNK_TO, vary
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import disabled
-from fakekernels.registry import has_rule, matches_overload
+from fakekernels.registry import all_rules, has_rule, matches_overload
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 # Variants of a larger call cost much and show nothing new.
@@ -176,6 +176,7 @@ def check_gathered(
     tally: Tally,
     progress: Progress = no_progress,
 ) -> Tally:
+    all_rules()  # Loaded before the workers are forked.
     work = functools.partial(check_overload, selection, settings)
     with disabled() if settings.stock else nullcontext():  # Once here, so that forked workers need not.
         for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):

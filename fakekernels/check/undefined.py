@@ -140,4 +140,4 @@ def only_data_decides(call: Call, real: Outcome) -> bool:
     # A batch with a matrix of deficient rank has no residuals: even their number of dims depends on data.
     *batch, rows, columns = call.args[0].sizes
     by_svd = call.kwargs.get("driver") in ("gelsd", "gelss")
-    return by_svd and bool(batch) and rows > columns and real.outputs[1].sizes == (0,)
+    return by_svd and (bool(batch) or "residuals" in call.kwargs) and rows > columns and real.outputs[1].sizes == (0,)

@@ -75,6 +75,10 @@ def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offse
     require_sizes(source, sizes, "src")
     require_length(strides, [len(sizes)], "stride")
     require_lengths_not_negative([*strides, offset or 0])
+    is_distinct = is_empty(sizes) or all(
+        size < 2 or stride for size, stride in zip(hints(sizes), hints(strides), strict=True)
+    )
+    require(is_distinct, lambda: f"cannot write to a slice with sizes {list(sizes)} and strides {list(strides)}")
     if is_expanded(x):  # Otherwise the whole storage is copied.
         return like(x)
     if not any_unbacked(*x.shape, *sizes, *strides, offset) and not is_empty(sizes):

@@ -198,7 +198,9 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None)
 
 
 @kernel("linalg_lstsq.out", devices=CPU_AND_CUDA)
-def least_squares_out(a: Tensor, b: Tensor, rcond: Any, driver: str | None, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+def least_squares_out(
+    a: Tensor, b: Tensor, rcond: Any, driver: str | None, *, out: Sequence[Tensor]
+) -> tuple[Any, ...]:
     chosen = (driver or _LSTSQ_DRIVERS[a.device.type][0]).lower()
     written = {"gels": (0,), "gelsy": (0, 2)}.get(chosen, (0, 2, 3))
     return into_each(out, least_squares(a, b, rcond, driver), Out(casts=True, restrides_empty=written))
