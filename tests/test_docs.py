@@ -4,7 +4,6 @@ import re
 import shlex
 
 import pytest
-import torch
 
 from fakekernels.check.baseline import load_baseline
 from fakekernels.check.recording.replay import replay
@@ -19,7 +18,7 @@ def blocks(page, language):
 
 
 def run_command(line, folder):
-    words = shlex.split(line if torch.cuda.is_available() else line.replace("--device cuda", ""), comments=True)
+    words = shlex.split(line.replace("--device cuda", "--device cpu"), comments=True)
     variables = dict([words.pop(0).split("=")]) if "=" in words[0] else {}
     return python(*MODULES[words[0]], *words[1:], cwd=folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **variables)
 

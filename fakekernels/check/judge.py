@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import os
+
+import torch
+
 from fakekernels.check.calls import Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.compare import Difference, Kind, differences, needs_data
@@ -23,10 +28,21 @@ class Judge:
     def run_real(self, case: Case) -> RealRun | None:
         """None if the kernel crashed or hung, which is reported."""
         try:
-            return self.steps.run(lambda: run_real(case), real=True)
+            return self.steps.run(lambda: self._run_real(case), real=True)
         except StepLost as lost:
             self.tally.mishaps.append(f"the real kernel {lost}: {case.call}")
             return None
+
+    @staticmethod
+    def _run_real(case: Case) -> RealRun:
+        """A failed device-side assertion spoils every later call, so it counts as a crash of the worker."""
+        real = run_real(case)
+        if torch.cuda.is_initialized() and multiprocessing.parent_process() is not None:
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError:
+                os.abort()
+        return real
 
     def check(self, case: Case) -> RealRun | None:
         real = self.run_real(case)

@@ -102,7 +102,8 @@ def is_undefined(call: Call) -> bool:
 
 # These expect arguments that a wrapper has checked or a forward has saved, and index one by the sizes of another.
 _TRUSTING = re.compile(
-    r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv"
+    r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper"
+    r"|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv"
 )
 
 
@@ -115,7 +116,8 @@ def takes_probe_on_trust(case: Case, real: Outcome) -> bool:
 # Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.
 _RIGID = re.compile(
     r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward"
-    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward|unfold_backward|_learnable.*backward"
+    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward"
+    r"|unfold_backward|_learnable.*backward"
 )
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
+from torch.fx.experimental import _config as shape_config
+from torch.utils._pytree import tree_leaves
 
 from fakekernels.hooks.allocate import realise
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
@@ -18,6 +20,7 @@ from fakekernels.registry import Rule, all_rules
 from fakekernels.schemas import find_overload, out_names
 
 _CPU = torch.device("cpu")
+_DECOMPOSING = ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp")
 _REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeError)
 
 
@@ -35,7 +38,7 @@ class Server:
     def serve(self, args: Sequence[Any], kwargs: dict[str, Any], mode: Any = None, stock: Any = run_stock) -> Any:
         mode = mode or torch._C._get_dispatch_mode(FAKE_KEY)
         device = modelled_device((*args, *kwargs.values()) if kwargs else args)
-        if device is None or device.type not in self.rule.devices:
+        if device is None or device.type not in self.rule.devices or _hides_unit_sizes(args):
             return stock(mode, self.op, args, kwargs)
         if not self._compiles:
             self._break_graph()
@@ -60,13 +63,21 @@ class Server:
                 return self.rule.function(*args, *rest, out=[kwargs[name] for name in self._outs])
             return self.rule.function(*args, *rest)
         except _REFUSALS as error:
-            if type(error).__name__ == "GuardOnDataDependentSymNode" or (
-                type(error) in _REFUSALS and _is_compilers_call()
-            ):
+            is_refusal = type(error) in _REFUSALS
+            if type(error).__name__ == "GuardOnDataDependentSymNode" or (is_refusal and _is_compilers_call()):
                 return STOCK
-            if type(error) in _REFUSALS:
+            if is_refusal:
                 error.args = (f"{self.rule.op}: {error}",)
             raise
+
+
+def _hides_unit_sizes(args: Sequence[Any]) -> bool:
+    """In this mode, which ONNX export uses, a size whose example is 0 or 1 must be reasoned about as any other."""
+    if not shape_config.backed_size_oblivious:
+        return False
+    leaves = tree_leaves(args)
+    sizes = [size for leaf in leaves for size in (leaf.shape if isinstance(leaf, Tensor) else [leaf])]
+    return any(isinstance(size, torch.SymInt) and size.node.hint in (0, 1) for size in sizes)
 
 
 def _is_compilers_call() -> bool:
@@ -79,9 +90,7 @@ def _is_compilers_call() -> bool:
         place = frame.f_globals.get("__name__", ""), frame.f_code.co_name
         if place == ("torch._dynamo.utils", "run_node"):
             return False
-        if place == ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp") or place[0].startswith(
-            "torch._inductor."
-        ):
+        if place == _DECOMPOSING or place[0].startswith("torch._inductor."):
             return True
         frame = frame.f_back
     return False

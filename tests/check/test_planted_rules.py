@@ -1,6 +1,7 @@
 """The checker must catch a wrong rule, whichever property it gets wrong."""
 
 import contextlib
+import functools
 import os
 import time
 
@@ -13,6 +14,7 @@ from fakekernels.check.judge import Judge
 from fakekernels.check.pool import StepLost, Steps, run_tasks
 from fakekernels.check.samples import OWN_SOURCES
 from fakekernels.check.sources import harvest
+from fakekernels.check.sweep import Selection, Settings, check_overload
 from fakekernels.kernels.spec import Resized, View, WithEffects, alias_of, like, new
 from tests.support import aten, planted, swapped
 
@@ -104,6 +106,14 @@ def _risky(task, steps):
         except StepLost as lost:
             results.append(str(lost))
     return results
+
+
+def test_workers_can_be_spawned_as_they_are_for_cuda_and_off_linux():
+    selection, settings = Selection.matching(["fft.own.dims"]), Settings(rounds=1)
+    cases = list(harvest("fft.own.dims", "cpu", torch.float32, 0, "aten._fft_c2c.default".__eq__, Steps()).cases.values())
+    work = functools.partial(check_overload, selection, settings)
+    (tally,) = run_tasks(work, [cases], jobs=1, timeout=30, fork=False)
+    assert tally.calls == work(cases, Steps()).calls != {}
 
 
 def test_a_crash_or_a_hang_costs_one_step():

@@ -125,6 +125,17 @@ def test_sizes_that_depend_on_data_stay_free(name):
     assert values == [*real.shape, *real.stride()]
 
 
+def test_a_size_of_one_stays_free_where_export_asks_for_that():
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return (x.view(-1, 2, 2).relu() + x.new_ones(2)).transpose(0, 1).sum(0)
+
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        program = torch.export.export(Module(), (torch.randn(1, 4),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    x = torch.randn(5, 4)
+    torch.testing.assert_close(program.module()(x), Module()(x))
+
+
 def test_constants_still_propagate():
     with FakeTensorMode():
         assert (torch.tensor(3) * 2).view(1).t()[0].item() == 6
