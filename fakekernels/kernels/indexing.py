@@ -205,6 +205,8 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
         _require_slices(x, dim, index, source, frozenset({torch.int64}))
         return contiguous_like(x)
     _require_index_vector(index, frozenset({torch.int64}))
+    require(x.ndim + source.ndim <= 1, lambda: f"slices of {shape(source)} do not fit {shape(x)}")
+    wrap_dim(dim, x.ndim)
     require_same_dtype(x, source)
     require_numel(index, _size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
     return contiguous_like(x)
