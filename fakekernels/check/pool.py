@@ -35,7 +35,9 @@ class WorkerFailed(RuntimeError):
 class Steps:
     """Marks the risky steps of a task. A task must take the same steps each time it is run."""
 
-    def __init__(self, lost: dict[int, str] | None = None, position: Any = None, isolate: bool = False) -> None:
+    def __init__(
+        self, lost: dict[tuple[int, bool], str] | None = None, position: Any = None, isolate: bool = False
+    ) -> None:
         self._lost = lost or {}
         self._position = position or [_OUTSIDE_STEPS, 0.0, False]
         self._isolate = isolate
@@ -45,8 +47,9 @@ class Steps:
         """`real` marks a step that runs a real kernel, which may write out of bounds and yet return."""
         number = self._taken
         self._taken += 1
-        if number in self._lost:
-            raise StepLost(self._lost[number])
+        # A kernel that reads out of bounds may answer otherwise on another attempt, and so shift the numbers.
+        if (number, real) in self._lost:
+            raise StepLost(self._lost[number, real])
         self._position[1:] = time.monotonic(), real
         self._position[0] = number
         try:
@@ -111,7 +114,7 @@ def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, p
 class _Job:
     def __init__(self, task: Any, can_isolate: bool) -> None:
         self.task = task
-        self.lost: dict[int, str] = {}
+        self.lost: dict[tuple[int, bool], str] = {}
         self.can_isolate = can_isolate
         self.is_retry = False
 
@@ -122,7 +125,7 @@ class _Job:
         """
         if step != _OUTSIDE_STEPS and (was_real or self.is_retry):
             # Without this step, later ones have other numbers.
-            self.lost = {number: why for number, why in self.lost.items() if number < step} | {step: cause}
+            self.lost = {key: why for key, why in self.lost.items() if key[0] < step} | {(step, was_real): cause}
         elif self.is_retry:
             raise WorkerFailed(f"a worker {cause} outside any kernel, while on {str(self.task)[:200]}")
         else:

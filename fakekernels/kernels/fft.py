@@ -78,14 +78,17 @@ def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided
     are_named = versions.TORCH >= versions.FFT_NAMES_DTYPE_ERRORS
     require_dtype(x, FLOATS, error=TypeError if are_named else RuntimeError)
     built_for = FULL_FLOATS | _cufft_halves() if library is FFT.CUFFT else FULL_FLOATS
-    require_dtype(x, built_for, error=NotImplementedError if are_named else RuntimeError)
     _check(x, dims, normalization, library)
     last = dims[-1]
     halved = with_size(x.shape, last, x.shape[last] // 2 + 1)
     sizes, dtype = halved if onesided else x.shape, complex_form(x.dtype)
-    if library is FFT.POCKETFFT or is_empty(x.shape):
+    if library is FFT.MKL and is_empty(sizes):
+        return new(sizes, dtype)
+    require_dtype(x, built_for, error=NotImplementedError if are_named else RuntimeError)
+    if library is FFT.POCKETFFT:
         return new(sizes, dtype)
     if library is FFT.MKL:
+        require(not is_empty(x.shape), lambda: f"MKL cannot transform an empty dim, got {shape(x)}")
         return _one_pass(spec_of(x), [*by_falling_stride(dims[:-1], x.stride()), last], sizes, dtype)
     return _cufft_real_to_complex(x, dims, halved, sizes)
 
@@ -125,7 +128,7 @@ def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: 
     last = dims[-1]
     require(length >= 0, lambda: f"the output length cannot be negative, got {length}")
     sizes, dtype = with_size(x.shape, last, length), real_part(x.dtype)
-    if library is FFT.POCKETFFT or is_empty(x.shape):
+    if library is FFT.POCKETFFT or is_empty(sizes):
         return new(sizes, dtype)
     fits = x.shape[last] >= length // 2 + 1
     require(fits & (length > 0), lambda: f"an output length of {length} does not fit dim {last} of {shape(x)}")
@@ -141,6 +144,8 @@ def _out_form(transform: Function) -> Function:
         result = transform(x, dims, normalization, option)
         if result is STOCK:
             return STOCK
+        if transform is real_to_complex and not option:  # It computes one half, and mirrors that.
+            transform(x, dims, normalization, True)
         if x.device.type == "cpu" or (transform is real_to_complex and not option):
             return into(out[0], result._replace(dtype=out[0].dtype), Out(contiguous=True))
         strides = iterator.elementwise(result.sizes, [(result.sizes, result.strides), ((), ())])

@@ -79,11 +79,16 @@ def layer_norm_backward(
     return tuple(None if each is None else contiguous_like(each) for each in sources)
 
 
+def _skips_checks(batch: Int) -> bool:
+    return versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT and hint(batch) == 0
+
+
 def _require_groups(x: Tensor, weight: Maybe, batch: Int, channels: Int, area: Int, groups: int) -> None:
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
     insist(channels % groups == 0, lambda: f"{channels} channels cannot be split into {groups} groups")
-    require_numel(x, times(times(batch, channels), area), "the input")
-    require_numel(weight, channels, "weight")
+    if not _skips_checks(batch):
+        require_numel(x, times(times(batch, channels), area), "the input")
+        require_numel(weight, channels, "weight")
 
 
 @kernel("native_group_norm")
@@ -95,10 +100,11 @@ def group_norm(
         if parameter is not None:
             require_sizes(parameter, [channels], "a per-channel tensor")
     if versions.TORCH >= versions.GROUP_NORM_REFUSES_EMPTY_EXTENTS:
-        require(not is_empty([channels, area]), lambda: f"needs channels and a spatial extent, got {shape(x)}")
+        require((channels > 0) & (area > 0), lambda: f"needs channels and a spatial extent, got {shape(x)}")
     if versions.TORCH < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
         require(is_contiguous(x, suggested_format(x)), lambda: f"needs a dense input, got strides {x.stride()}")
-    statistic = new([batch, groups], parameter_dtype(x, weight, bias))
+    is_unchecked = _skips_checks(batch) and x.dtype not in FLOATS
+    statistic = new([batch, groups], x.dtype if is_unchecked else parameter_dtype(x, weight, bias))
     return suggested_like(x), statistic, statistic
 
 
@@ -115,8 +121,7 @@ def group_norm_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    is_unchecked = versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT and not hint(batch)
-    _require_groups(x, None if is_unchecked else weight, batch, channels, area, groups)
+    _require_groups(x, weight, batch, channels, area, groups)
     require_same_dtype(x, grad)
     require_numel(grad, x.numel(), "the gradient")
     for statistic in (mean, rstd):
@@ -124,7 +129,8 @@ def group_norm_backward(
     dtype = parameter_dtype(x, mean, rstd, weight)
     if versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
         per_channel = new([channels], dtype)
-        return masked((made_contiguous(x, suggested_format(x)), per_channel, per_channel), wanted)
+        gradient = suggested_like(x) if is_empty(x.shape) else made_contiguous(x, suggested_format(x))
+        return masked((gradient, per_channel, per_channel), wanted)
     require(weight is not None or not any(wanted[1:]), lambda: "cannot give the gradient of a weight that is None")
     per_channel = new([channels] if weight is None else weight.shape, dtype)
     return masked((suggested_like(x), per_channel, per_channel), wanted)

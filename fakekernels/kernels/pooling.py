@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, REALS
 from fakekernels.kernels.forms import Out, into, into_each
@@ -140,7 +141,9 @@ kernel("avg_pool3d")(functools.partial(_average_pool, 3))
 def _adapted_sizes(x: Tensor, sizes: Ints, ndim: int) -> Ints:
     require_ndim(x, (ndim + 1, ndim + 2))
     require_length(sizes, [ndim], "output_size")
-    checked = x.shape[-2:] if ndim == 2 else x.shape[1:]
+    checked = (
+        x.shape[-ndim:] if ndim == 2 or versions.TORCH >= versions.ADAPTIVE_POOL_TAKES_NO_CHANNELS else x.shape[1:]
+    )
     require(not is_empty(checked), lambda: f"cannot pool the empty images of {shape(x)}")
     require_lengths_not_negative(sizes)
     return [*x.shape[:-ndim], *sizes]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, HALVES, INEXACT, NUMBERS, REALS, accumulator
 from fakekernels.kernels.forms import Out, into
@@ -78,6 +79,8 @@ def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alp
 
 @kernel("addmv", out=None)
 def add_vector_product(x: Tensor, matrix: Tensor, vector: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+    if versions.TORCH < versions.ADDMV_CHECKS_ADDEND_DTYPE and not is_empty(matrix.shape):
+        x = x.to(matrix.dtype)
     result = _added(x, vector_product(matrix, vector), matrix.shape, beta, alpha)
     # With an empty matrix, the addend is scaled into the result, which shrinks to its sizes.
     return contiguous_like(x) if is_empty(matrix.shape) and beta != 0 else result

@@ -13,6 +13,7 @@ from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, common_dtype, real_part
 from fakekernels.kernels.forms import Out, into_each
+from fakekernels.kernels.matrix import require_up_front
 from fakekernels.kernels.require import (
     require,
     require_apart,
@@ -89,7 +90,7 @@ def sum_of_powers(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.d
 
 @kernel("linalg_vector_norm")
 def vector_norm(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    require_dtype(x, INEXACT)
+    require_up_front(x)
     require(not isinstance(order, complex), lambda: f"ord must be real, got {order}")
     if dtype is not None:
         is_wider = (

@@ -110,7 +110,9 @@ def _risky(task, steps):
 
 def test_workers_can_be_spawned_as_they_are_for_cuda_and_off_linux():
     selection, settings = Selection.matching(["fft.own.dims"]), Settings(rounds=1)
-    cases = list(harvest("fft.own.dims", "cpu", torch.float32, 0, "aten._fft_c2c.default".__eq__, Steps()).cases.values())
+    cases = list(
+        harvest("fft.own.dims", "cpu", torch.float32, 0, "aten._fft_c2c.default".__eq__, Steps()).cases.values()
+    )
     work = functools.partial(check_overload, selection, settings)
     (tally,) = run_tasks(work, [cases], jobs=1, timeout=30, fork=False)
     assert tally.calls == work(cases, Steps()).calls != {}

@@ -1,4 +1,3 @@
-
 import json
 import math
 import tracemalloc
@@ -39,7 +38,9 @@ def file_of(tmp_path):
 def test_every_committed_recording_replays_clean(path):
     reader = Reader(path)
     tally = replay(reader)
-    modelled = [each for each in tally.findings if has_rule(each.op) and reader.build.device in all_rules()[each.op].devices]
+    modelled = [
+        each for each in tally.findings if has_rule(each.op) and reader.build.device in all_rules()[each.op].devices
+    ]
     assert [str(finding) for finding in (tally.findings if reader.build.device == "cpu" else modelled)] == []
     assert tally.calls.total() > 500
     assert not reader.skipped
