@@ -99,7 +99,9 @@ class _Program:
         seeds = [_seed_for(root, variant.split()[0], rng) for root in roots]
         try:
             with mode:
-                return [*outputs, *torch.autograd.grad(roots, _leaves_behind(roots), seeds, allow_unused=True)]
+                # A part of the graph may be the caller's, and so must outlive this. Compiled graphs cannot be kept.
+                options = {"allow_unused": True, "retain_graph": not isinstance(mode, nullcontext)}
+                return [*outputs, *torch.autograd.grad(roots, _leaves_behind(roots), seeds, **options)]
         except RuntimeError as error:
             if not re.search("no autograd formula|derivative for .* is not implemented", str(error)):
                 raise

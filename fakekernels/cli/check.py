@@ -77,6 +77,7 @@ def execute(arguments: argparse.Namespace) -> int:
         reached = reach(tallies[-1], first.device) if is_whole else None
         if file:
             json.dump(_as_json(named, all_settings, arguments.compile, reached), file, indent=1)
+            print(file=file)
     if arguments.json != "-":
         reasons = {} if sides[-1] else open_reasons(arguments.compile)
         display.findings(tallies[-1], with_repros=not arguments.brief, reasons=reasons)

@@ -54,6 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
             rows = [{**each._asdict(), "status": each.status.value} for each in fallbacks]
             header = {"format": "fakekernels-coverage", "version": 1, "torch": str(torch.__version__)}
             json.dump({**header, "percent_verified": percent, "fallbacks": rows}, json_file, indent=1)
+            print(file=json_file)
         if markdown_file:
             markdown_file.write(as_markdown(fallbacks, verdict))
     if "-" not in (arguments.json, arguments.markdown):

@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+
 from fakekernels.errors import UsageError
 
 
@@ -39,10 +41,11 @@ class Program(NamedTuple):
         """Its exit status. A traceback is printed as Python would print it."""
         sys.argv = [self.target, *self.args]
         try:
-            if self.is_module:
-                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(self.target, run_name="__main__")
+            with torch.compiler.set_stance("force_eager"):  # Compiled code makes no calls that could be watched.
+                if self.is_module:
+                    runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+                else:
+                    runpy.run_path(self.target, run_name="__main__")
         except SystemExit as stop:
             if stop.code is None or isinstance(stop.code, int):
                 return stop.code or 0

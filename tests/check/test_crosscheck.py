@@ -113,6 +113,14 @@ def test_tensors_state_and_generators_are_left_as_they_were(wrap):
     assert all(each.grad is None for each in (x, *module.parameters()))
 
 
+def test_a_graph_that_the_caller_holds_can_still_be_differentiated():
+    weight = torch.randn(3, requires_grad=True)
+    shared = weight.exp()
+    assert crosscheck(lambda x: x * shared, (torch.randn(3),)).ok
+    shared.sum().backward()
+    torch.testing.assert_close(weight.grad, shared.detach())
+
+
 def test_the_functions_own_failure_comes_through():
     with pytest.raises(RuntimeError, match="contiguous input"):
         crosscheck(ops.insists, (swapped(3, 4),))
