@@ -28,7 +28,7 @@ class Rule(NamedTuple):
     devices: frozenset[str]
     base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
     cacheable: bool = True  # False if the answer depends on global flags, or resizes an argument.
-    compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph, as on stock.
+    compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph there.
 
     @property
     def exact_errors(self) -> bool:

@@ -268,7 +268,10 @@ def compile_gathered(
     covered = [cases for cases in covered if not cases[0].call.op.endswith(".from")]
     chosen = in_workers(functools.partial(_choose, settings), covered, settings, "Choosing calls", progress)
     cases = sorted(itertools.chain.from_iterable(chosen), key=lambda case: (case.call.op, case.variant))
-    batches = [cases[start : start + _CALLS_A_GRAPH] for start in range(0, len(cases), _CALLS_A_GRAPH)]
+    # Beside a call that changes an input's metadata, AOTAutograd can mix up the outputs of others.
+    batches = [[case] for case in cases if torch.Tag.inplace_view in case.call.overload.tags]
+    cases = [case for case in cases if torch.Tag.inplace_view not in case.call.overload.tags]
+    batches += [cases[start : start + _CALLS_A_GRAPH] for start in range(0, len(cases), _CALLS_A_GRAPH)]
     patient = dataclasses.replace(settings, timeout=max(settings.timeout, _SECONDS_A_GRAPH))
     for part in in_workers(functools.partial(_check_batch, settings), batches, patient, "Compiling", progress):
         tally.merge(part)

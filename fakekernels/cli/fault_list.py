@@ -63,7 +63,8 @@ def _update(globs: Sequence[str], compiled: bool) -> None:
     stock, patched = check.measure(globs, [settings], [True, False], compiled)
     known = fault_list.load()
     fresh = fault_list.measured(stock, patched, known, compiled)
-    fault_list.save(fault_list.updated(known, fresh, stock.calls.keys() | patched.calls.keys(), compiled))
+    checked = {*stock.calls, *patched.calls, *patched.not_captured}
+    fault_list.save(fault_list.updated(known, fresh, checked, compiled))
 
 
 def _summarise(entries: Sequence[fault_list.Entry]) -> None:

@@ -17,7 +17,7 @@ from fakekernels.hooks.stock import FAKE_KEY, run_stock
 from fakekernels.kernels.dtypes import MODELLED
 from fakekernels.kernels.spec import STOCK, AfterStock, WithEffects
 from fakekernels.registry import Rule, all_rules
-from fakekernels.schemas import find_overload, out_names
+from fakekernels.schemas import find_overload, has_kernel, out_names
 
 _CPU = torch.device("cpu")
 _DECOMPOSING = ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp")
@@ -40,21 +40,19 @@ class Server:
         device = modelled_device((*args, *kwargs.values()) if kwargs else args)
         if device is None or device.type not in self.rule.devices or _hides_unit_sizes(args):
             return stock(mode, self.op, args, kwargs)
-        if not self._compiles:
-            self._break_graph()
+        if not self._compiles and _is_being_compiled():
+            if not has_kernel(self.op, "Meta"):
+                raise UnsupportedOperatorException(self.op)
+            return stock(mode, self.op, args, kwargs)
         result = self.apply(args, kwargs)
         if result is STOCK:
             return stock(mode, self.op, args, kwargs)
         if type(result) is AfterStock:
             inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
             result = result.correct(stock(mode, find_overload(self.rule.base), args, inputs))
-        if type(result) is WithEffects and result.breaks_graph:
-            self._break_graph()
-        return realise(mode, device, result)
-
-    def _break_graph(self) -> None:
-        if torch._guards.CompileContext.try_get() is not None:
+        if type(result) is WithEffects and result.breaks_graph and _is_being_compiled():
             raise UnsupportedOperatorException(self.op)
+        return realise(mode, device, result)
 
     def apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         rest = [kwargs.get(name, default) for name, default in self._inputs[len(args) :]]
@@ -69,6 +67,10 @@ class Server:
             if is_refusal:
                 error.args = (f"{self.rule.op}: {error}",)
             raise
+
+
+def _is_being_compiled() -> bool:
+    return torch._guards.CompileContext.try_get() is not None
 
 
 def _hides_unit_sizes(args: Sequence[Any]) -> bool:

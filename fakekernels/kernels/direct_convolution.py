@@ -83,12 +83,12 @@ def fused_with_operand(x: Tensor, other: Tensor, *args: Any) -> Spec:
     return result
 
 
-@kernel("mkldnn::_convolution_pointwise_.binary")
+@kernel("mkldnn::_convolution_pointwise_.binary", compiles=False)
 def fused_into_operand(other: Tensor, x: Tensor, *args: Any) -> Tensor:
     fused_with_operand(x, other, *args)
     return other
 
 
-@kernel("mkldnn::_linear_pointwise.binary")
+@kernel("mkldnn::_linear_pointwise.binary", compiles=False)
 def fused_linear(x: Tensor, other: Tensor, weight: Tensor, *options: Any) -> Spec:
     return new([*x.shape[:-1], weight.shape[0]], x.dtype)

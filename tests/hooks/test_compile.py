@@ -162,6 +162,15 @@ def test_where_stock_was_right_the_generated_code_is_the_same(build):
     assert len(ours) == 2
 
 
+def test_frozen_inference_runs_on_onednns_fused_operators():
+    module, x = small_resnet()
+    torch.compiler.reset()
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        result, (source,) = run_and_get_code(torch.compile(module.eval(), dynamic=True), x)
+        torch.testing.assert_close(result, module(x))
+    assert ("mkldnn._convolution_pointwise" in source) == torch.backends.mkldnn.is_available()
+
+
 def test_exported_graphs_have_stocks_nodes():
     def nodes():
         programs = (torch.export.export(module, (x,)) for module, x in (small_resnet(), small_transformer()))
