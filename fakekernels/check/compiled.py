@@ -260,7 +260,7 @@ def compile_gathered(
     tally: Tally,
     progress: Progress = no_progress,
 ) -> Tally:
-    import torch._inductor.compile_fx  # noqa: F401  Once, before the workers are forked.
+    import torch._inductor.compile_fx  # Once, before the workers are forked.
 
     covered = [own for cases in gathered if (own := list(filter(selection.covers, cases)))]
     # FX cannot spell `random_.from`.
