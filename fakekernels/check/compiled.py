@@ -111,10 +111,7 @@ def compile_function(function: Callable[..., Any], dynamic: bool) -> Callable[..
 
     def compiled(*args: Any) -> Any:
         torch.compiler.reset()
-        with (
-            torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True),
-            torch._inductor.config.patch(size_asserts=True, compile_threads=1),
-        ):
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
             return torch.compile(function, fullgraph=True, dynamic=dynamic)(*args)
 
     return compiled
@@ -248,7 +245,9 @@ def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Cas
 
 def _check_batch(settings: Settings, cases: Sequence[Case], steps: Steps) -> Tally:
     batch = _Batch(settings, steps)
-    with quietly(), disabled() if settings.stock else nullcontext():
+    # A forked worker has none of the threads of its parent's compile pool, and would wait for them for ever.
+    inductor = torch._inductor.config.patch(size_asserts=True, compile_threads=1)
+    with quietly(), inductor, disabled() if settings.stock else nullcontext():
         batch.check([_differentiated(case) for case in cases])
     return batch.tally
 
