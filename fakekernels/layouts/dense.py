@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fakekernels.layouts.symbolic import Int, Ints, at_least_one, hints, is_less, times
+from fakekernels.layouts.symbolic import Int, Ints, at_least_one, equals, hints, is_less, times
 
 _CHANNELS_LAST_ORDERS = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 CHANNELS_LAST_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -88,7 +88,7 @@ def copy_of_dense(sizes: Ints, strides: Ints) -> Ints:
     """The same strides. Symbolic ones are rebuilt from the sizes: they were seen to be dense on their hints only."""
     if all(type(value) is int for value in (*sizes, *strides)) or 0 in hints(sizes):
         return strides
-    is_unit = [type(size) is int and size == 1 for size in sizes]
+    is_unit = [equals(size, 1) for size in sizes]
     rebuilt = in_order(sizes, [dim for dim in order_of(strides) if not is_unit[dim]])
     return [stride if unit else new for unit, stride, new in zip(is_unit, strides, rebuilt, strict=True)]
 
