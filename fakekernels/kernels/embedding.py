@@ -56,7 +56,7 @@ def _bags(
         require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
         require_same_dtype(weight, scales)
         require_sizes(scales, [indices.numel()], "per_sample_weights")
-    count = offsets.shape[0] - ends_with_total
+    count = offsets.shape[0] - int(ends_with_total)
     require(count >= 0, lambda: "include_last_offset needs at least one offset")
     has_unit_steps = equals(weight.stride(1), 1) and (scales is None or equals(scales.stride(0), 1))
     is_fast = mode == _SUM and weight.dtype != torch.float64 and has_unit_steps and padding_index < 0

@@ -226,4 +226,4 @@ def reduce_segments(
     require(unsafe or offsets is not None or not is_empty(bounds.shape), lambda: "lengths cannot be empty")
     require_kernel_for(x, FLOATS)
     require_kernel_for(bounds, INDICES)
-    return new(with_size(x.shape, bounds.ndim - 1, bounds.shape[-1] - (offsets is not None)), x.dtype)
+    return new(with_size(x.shape, bounds.ndim - 1, bounds.shape[-1] - int(offsets is not None)), x.dtype)
