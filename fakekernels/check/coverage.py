@@ -80,6 +80,8 @@ def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Setting
         return Fallback(op, Status.OUR_RULE if op in active_rules() and not settings.stock else Status.STOCK, calls)
     if settings.device == "cpu" and not _runs_on_cpu(find_overload(op)):
         return Fallback(op, Status.NEEDS_GPU, calls)
+    if op.startswith("aten._scaled_addmm"):
+        return Fallback(op, Status.NO_SAMPLES, calls, "It takes float8, which the samples and the rules leave out.")
     if "sparse" in op:
         return Fallback(op, Status.NO_SAMPLES, calls, "It makes a sparse tensor, at which Dynamo breaks the graph.")
     return Fallback(op, Status.NO_SAMPLES, calls, "eager refused every sample" if calls else "")
