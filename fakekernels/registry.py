@@ -29,6 +29,7 @@ class Rule(NamedTuple):
     base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
     cacheable: bool = True  # False if the answer depends on global flags, or resizes an argument.
     compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph there.
+    dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
 
     @property
     def exact_errors(self) -> bool:

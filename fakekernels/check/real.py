@@ -8,6 +8,7 @@ import torch
 
 from fakekernels.check.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.cases import Case
+from fakekernels.kernels.dtypes import COMPLEX_HALVES
 
 
 class RealRun(NamedTuple):
@@ -59,5 +60,5 @@ def _is_readable(output: Any) -> bool:
         isinstance(output, torch.Tensor)
         and output.layout == torch.strided
         and not (output.is_quantized or output.is_nested or output.is_meta)
-        and output.dtype != torch.complex32
+        and output.dtype not in COMPLEX_HALVES
     )

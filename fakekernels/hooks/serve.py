@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from fakekernels.hooks.allocate import realise
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
-from fakekernels.kernels.dtypes import MODELLED
+from fakekernels.kernels.dtypes import MODELLED, DTypes
 from fakekernels.kernels.spec import STOCK, AfterStock, WithEffects
 from fakekernels.registry import Rule, all_rules
 from fakekernels.schemas import find_overload, has_kernel, out_names
@@ -37,7 +37,7 @@ class Server:
 
     def serve(self, args: Sequence[Any], kwargs: dict[str, Any], mode: Any = None, stock: Any = run_stock) -> Any:
         mode = mode or torch._C._get_dispatch_mode(FAKE_KEY)
-        device = modelled_device((*args, *kwargs.values()) if kwargs else args)
+        device = modelled_device((*args, *kwargs.values()) if kwargs else args, self.rule.dtypes or MODELLED)
         if device is None or device.type not in self.rule.devices or _hides_unit_sizes(args):
             return stock(mode, self.op, args, kwargs)
         if not self._compiles and _is_being_compiled():
@@ -106,22 +106,24 @@ def _default(parameter: torch.Argument) -> Any:
     return torch.int64 if type(value) is int and "ScalarType" in declared else value
 
 
-def modelled_device(values: Sequence[Any], found: torch.device | None = None, top: bool = True) -> Any:
+def modelled_device(
+    values: Sequence[Any], dtypes: DTypes = MODELLED, found: torch.device | None = None, top: bool = True
+) -> Any:
     """The one device of a call on plain dense tensors, or None for any other call."""
     for value in values:
         if isinstance(value, Tensor):
-            if value.layout is not torch.strided or value.dtype not in MODELLED or value.is_nested:
+            if value.layout is not torch.strided or value.dtype not in dtypes or value.is_nested:
                 return None
             device = value.device
         elif isinstance(value, (list, tuple)):
             if not value or not (value[0] is None or isinstance(value[0], Tensor)):
                 continue
-            device = modelled_device(value, found, top=False)
+            device = modelled_device(value, dtypes, found, top=False)
             if device is False:
                 continue
         elif isinstance(value, torch.device):
             device = value
-        elif isinstance(value, (torch.dtype, torch.layout)) and value not in MODELLED and value is not torch.strided:
+        elif isinstance(value, (torch.dtype, torch.layout)) and value not in dtypes and value is not torch.strided:
             return None
         else:
             continue

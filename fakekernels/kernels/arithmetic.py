@@ -13,6 +13,8 @@ from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import (
     BOOL,
+    COMPLEX_HALF,
+    COMPLEX_HALVES,
     FLOATS,
     FULL_FLOATS,
     HALVES,
@@ -22,7 +24,6 @@ from fakekernels.kernels.dtypes import (
     MODELLED,
     NUMBERS,
     REALS,
-    DTypes,
     accumulator,
     at_least_float,
     can_cast,
@@ -51,8 +52,8 @@ def _is_integer(number: _Scalar) -> bool:
     return isinstance(number, (int, torch.SymInt, torch.SymBool))
 
 
-def _scaled_sum(one: Any, other: Any, alpha: _Scalar, built_for: DTypes = MODELLED) -> Spec:
-    result = promoted(one, other, built_for=built_for)
+def _scaled_sum(one: Any, other: Any, alpha: _Scalar) -> Spec:
+    result = promoted(one, other)
     if type(alpha) is not int or alpha != 1:
         is_allowed = result.dtype == torch.bool if isinstance(alpha, bool) else _is_integer(alpha)
         is_allowed |= not isinstance(alpha, bool) and can_cast(dtype_of_number(alpha), result.dtype)
@@ -99,7 +100,7 @@ def divide_with_rounding(x: Any, divisor: Any) -> Spec:
 @kernel("div.Scalar_mode")
 def divide(x: Any, divisor: Any, mode: str | None) -> Spec:
     require(mode in (None, "trunc", "floor"), lambda: f"rounding_mode must be None, 'trunc' or 'floor', got {mode!r}")
-    return divide_with_rounding(x, divisor) if mode else promoted(x, divisor, to_float=True)
+    return divide_with_rounding(x, divisor) if mode else promoted(x, divisor, built_for=INEXACT, to_float=True)
 
 
 @kernel("pow.Tensor_Scalar", out=ITERATES)
@@ -107,6 +108,8 @@ def power(base: Tensor, exponent: _Scalar) -> Spec:
     is_negative_integer = _is_integer(exponent) and hint(exponent) < 0
     require(base.dtype in INEXACT or not is_negative_integer, lambda: f"integers cannot be raised to {exponent}")
     dtype = common_dtype((base, exponent))
+    if dtype in COMPLEX_HALVES:  # The exponents 0 and 1 need only a fill or a copy.
+        require_kernel_for(dtype, COMPLEX_HALVES if exponent == 1 else COMPLEX_HALF if exponent == 0 else NUMBERS)
     if dtype in INTS or dtype in HALVES:
         require_fits(exponent, dtype, "exponent")
     return iterate([base], dtype, dtype)
@@ -116,7 +119,7 @@ def power(base: Tensor, exponent: _Scalar) -> Spec:
 def power_of_number(base: _Scalar, exponent: Tensor) -> Spec:
     dtype = common_dtype((base, exponent))
     if type(base) not in (int, bool) or base != 1:
-        require_kernel_for(dtype, NUMBERS)
+        require_kernel_for(dtype, NUMBERS | COMPLEX_HALF if type(base) is complex and base == 1 else NUMBERS)
     return contiguous_like(exponent, dtype)
 
 
@@ -158,7 +161,7 @@ def lerp(x: Tensor, end: Tensor, weight: Any) -> Spec:
 
 @kernel("addcmul", out=ITERATES)
 def add_product(x: Tensor, one: Tensor, other: Tensor, value: _Scalar) -> Spec:
-    result = promoted(x, one, other, built_for=NUMBERS)
+    result = promoted(x, one, other, built_for=NUMBERS | COMPLEX_HALF)
     require_fits(value, accumulator(result.dtype))
     return result
 
@@ -166,6 +169,7 @@ def add_product(x: Tensor, one: Tensor, other: Tensor, value: _Scalar) -> Spec:
 @kernel("addcdiv", out=ITERATES)
 def add_quotient(x: Tensor, dividend: Tensor, divisor: Tensor, value: _Scalar) -> Spec:
     require(dividend.dtype in INEXACT or divisor.dtype in INEXACT, lambda: "cannot divide integers by integers")
+    require_kernel_for(common_dtype((x, dividend, divisor)), NUMBERS)
     return add_product(x, dividend, divisor, value)
 
 
@@ -174,13 +178,13 @@ def heaviside(x: Tensor, values: Tensor) -> Spec:
     return uniform(x, values, built_for=REALS | BOOL)
 
 
-@kernel("complex", out=ITERATES_UNCAST)
+@kernel("complex", out=ITERATES_UNCAST, dtypes=MODELLED | COMPLEX_HALF)
 def complex_from_parts(one: Tensor, other: Tensor) -> Spec:
     require_dtype(one, FULL_FLOATS | {torch.float16})
     return uniform(one, other)._replace(dtype=complex_form(one.dtype))
 
 
-@kernel("polar", out=ITERATES_UNCAST)
+@kernel("polar", out=ITERATES_UNCAST, dtypes=MODELLED | COMPLEX_HALF)
 def polar(magnitude: Tensor, phase: Tensor) -> Spec:
     if versions.TORCH < versions.POLAR_TAKES_HALF:
         require_kernel_for(magnitude, FULL_FLOATS)

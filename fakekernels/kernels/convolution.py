@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, REALS
+from fakekernels.kernels.pointwise import promoted
 from fakekernels.kernels.require import (
     insist,
     require,
@@ -106,6 +107,12 @@ def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_forma
     return formatted(sizes, dtype, memory_format)
 
 
+def _scaled(x: Tensor, weight: Tensor) -> Spec:
+    """An empty batch is multiplied by one weight, and keeps that layout if its sizes stay."""
+    _, strides, dtype, *_ = promoted(_as_image(x), new((), weight.dtype))
+    return Spec(x.shape, [*strides[:2], strides[3]] if x.ndim == 3 else strides, dtype)
+
+
 @kernel("convolution")
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
     sizes = convolved_sizes(x, weight, Window(*options))
@@ -113,7 +120,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
         require_sizes(bias, sizes[1:2], "bias")
     memory_format = _memory_format(x, weight)
     if is_empty(x.shape):
-        return AS_FUNCTIONAL
+        require(is_empty(x.shape[1:2]) or not is_empty(weight.shape), lambda: f"the weight is empty: {shape(weight)}")
+        return _scaled(x, weight) if hints(sizes) == hints(x.shape) and hint(sizes[1]) else AS_FUNCTIONAL
     require_same_dtype(x, weight)
     if (bias is not None and bias.dtype != x.dtype) or is_empty(sizes):  # The library chosen decides on these.
         return AS_FUNCTIONAL

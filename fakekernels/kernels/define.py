@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from fakekernels import registry
 from fakekernels.backends import CPU
+from fakekernels.kernels.dtypes import DTypes
 from fakekernels.kernels.forms import Function, Out, in_place_form, out_form
 from fakekernels.registry import Rule, runs_a_kernel
 
@@ -44,6 +45,7 @@ def kernel(
     functional: bool = True,
     cacheable: bool = True,
     compiles: bool = True,
+    dtypes: DTypes | None = None,
 ) -> Callable[[Decorated], Decorated]:
     """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
 
@@ -55,11 +57,15 @@ def kernel(
             op = registry.dotted(name if "::" in name else f"aten::{name}")
             packet, _, overload = op.rpartition(".")
             if functional and runs_a_kernel(op):
-                registry.add(Rule(op, function, devices, op, cacheable, compiles))
+                registry.add(Rule(op, function, devices, op, cacheable, compiles, dtypes))
             if out and (form := _out_overload(packet, overload, out)):
-                registry.add(Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable, compiles))
+                registry.add(
+                    Rule(form, out_form(form, out.rule or function, out), devices, op, cacheable, compiles, dtypes)
+                )
             if in_place and runs_a_kernel(mutating := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
-                registry.add(Rule(mutating, in_place_form(function, out or Out()), devices, op, cacheable, compiles))
+                registry.add(
+                    Rule(mutating, in_place_form(function, out or Out()), devices, op, cacheable, compiles, dtypes)
+                )
         return function
 
     return register

@@ -22,6 +22,10 @@ REALS = INTS | FLOATS
 NUMBERS = REALS | COMPLEX
 # Kernels gain other dtypes (float8, uint16, complex32) with every release, so calls on those go to stock.
 MODELLED = NUMBERS | BOOL
+# What a half tensor and a complex number promote to. Few kernels are built for them.
+COMPLEX_HALF = frozenset({torch.complex32})
+COMPLEX_HALVES = frozenset(dtype.to_complex() for dtype in HALVES) - COMPLEX
+ARITHMETIC = MODELLED | COMPLEX_HALF
 
 _REAL_PARTS = {torch.complex32: torch.float16, torch.complex64: torch.float32, torch.complex128: torch.float64}
 _COMPLEX_FORMS = {real: whole for whole, real in _REAL_PARTS.items()} | {torch.bfloat16: torch.complex64}
@@ -73,7 +77,7 @@ def _outrank(stronger: torch.dtype | None, weaker: torch.dtype | None) -> torch.
         return stronger or weaker
     if _category(weaker) <= _category(stronger):
         return stronger
-    return complex_form(stronger) if stronger.is_floating_point else weaker
+    return stronger.to_complex() if stronger.is_floating_point else weaker
 
 
 def common_dtype(operands: Iterable[Any]) -> torch.dtype:

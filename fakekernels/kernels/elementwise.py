@@ -8,7 +8,19 @@ from typing import Any
 import torch
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT, INTS, MODELLED, NUMBERS, REALS, DTypes
+from fakekernels.kernels.dtypes import (
+    ARITHMETIC,
+    BOOL,
+    COMPLEX_HALVES,
+    FLOATS,
+    FULL_FLOATS,
+    INEXACT,
+    INTS,
+    MODELLED,
+    NUMBERS,
+    REALS,
+    DTypes,
+)
 from fakekernels.kernels.forms import Out
 from fakekernels.kernels.pointwise import ITERATES, ITERATES_UNCAST, promoted
 from fakekernels.kernels.spec import Spec
@@ -64,7 +76,7 @@ _table("bitwise_not", INTS | BOOL, out=ITERATES_UNCAST)
 _table("logical_not", MODELLED, result=torch.bool)
 _table("signbit isneginf isposinf", _ORDERED, result=torch.bool, out=ITERATES_UNCAST)
 
-_table("mul", MODELLED, 2, overloads=_BINARY)
+_table("mul", ARITHMETIC, 2, overloads=_BINARY)
 _table("div", INEXACT, 2, overloads=_BINARY, to_float=True)
 _table("atan2", FLOATS, 2, to_float=True)
 _table("copysign", FLOATS, 2, overloads=_BINARY, to_float=True)
@@ -87,7 +99,7 @@ _table("gcd lcm", INTS, 2)
 _table("bitwise_and bitwise_or bitwise_xor", INTS | BOOL, 2, overloads=_BITWISE)
 _table("bitwise_left_shift bitwise_right_shift", INTS, 2, overloads=("Tensor", "Tensor_Scalar", "Scalar_Tensor"))
 _table("__lshift__ __rshift__", INTS, 2, overloads=_BINARY)
-_table("eq ne", MODELLED, 2, overloads=_BINARY, result=torch.bool)
+_table("eq ne", MODELLED | COMPLEX_HALVES, 2, overloads=_BINARY, result=torch.bool)
 _table("ge gt le lt", _ORDERED, 2, overloads=_BINARY, result=torch.bool)
 _table("logical_and logical_or logical_xor", MODELLED, 2, result=torch.bool)
 

@@ -19,7 +19,6 @@ from fakekernels.kernels.require import (
     require_kernel_for,
     require_lengths_not_negative,
     require_ndim,
-    shape,
 )
 from fakekernels.kernels.sampling import require_random_range
 from fakekernels.kernels.spec import STOCK, Resized, Spec, formatted, like, new, suggested_format
@@ -30,12 +29,16 @@ _Scalar = Any
 _Format = torch.memory_format | None
 
 
+def _in_format(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
+    fits = memory_format in (torch.contiguous_format, dense.CHANNELS_LAST_FORMATS.get(len(sizes)))
+    require(fits, lambda: f"{memory_format} does not fit sizes {list(sizes)}")
+    return formatted(sizes, dtype, memory_format)
+
+
 def _like_in(x: Tensor, dtype: torch.dtype | None, memory_format: _Format) -> Spec:
     if memory_format is None or memory_format == torch.preserve_format:
         return like(x, dtype)
-    fits = memory_format in (torch.contiguous_format, dense.CHANNELS_LAST_FORMATS.get(x.ndim))
-    require(fits, lambda: f"{memory_format} does not fit {shape(x)}")
-    return formatted(x.shape, dtype or x.dtype, memory_format)
+    return _in_format(x.shape, dtype or x.dtype, memory_format)
 
 
 @kernel("clone")
@@ -166,9 +169,7 @@ def resize(x: Tensor, sizes: Ints, memory_format: _Format) -> Spec:
     require_lengths_not_negative(sizes)
     if memory_format is None:
         return like(x) if surely(all_same(x.shape, sizes)) else new(sizes, x.dtype)
-    fits = memory_format in (torch.contiguous_format, dense.CHANNELS_LAST_FORMATS.get(len(sizes)))
-    require(fits, lambda: f"{memory_format} does not fit sizes {list(sizes)}")
-    return formatted(sizes, x.dtype, memory_format)
+    return _in_format(sizes, x.dtype, memory_format)
 
 
 @kernel("resize_")

@@ -28,6 +28,7 @@ from fakekernels.kernels import (  # noqa: F401
     reductions,
     resampling,
     sampling,
+    searching,
     slices,
     solves,
     unique,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, INDICES, MODELLED, NUMBERS, REALS, DTypes, common_dtype
+from fakekernels.kernels.dtypes import BOOL, HALVES, INDICES, MODELLED, NUMBERS, REALS, DTypes, common_dtype
 from fakekernels.kernels.forms import Out
 from fakekernels.kernels.pointwise import iterate
 from fakekernels.kernels.require import (
@@ -20,6 +20,7 @@ from fakekernels.kernels.require import (
     require_expandable,
     require_fits,
     require_kernel_for,
+    require_min_ndim,
     require_ndim,
     require_numel,
     require_same_dtype,
@@ -29,11 +30,10 @@ from fakekernels.kernels.require import (
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, converted, like, new, spec_of
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, any_unbacked, hint, hints, is_empty, is_identical, with_size
+from fakekernels.layouts.symbolic import Int, any_unbacked, hint, is_empty, is_identical, with_size
 from fakekernels.layouts.view import view_strides
 
 _Indices = Sequence[Tensor | None]
-_FEWEST_TO_SORT = 10
 _MASKS = frozenset({torch.bool, torch.uint8})
 
 
@@ -109,8 +109,12 @@ def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spe
     masks = [each for each in indices if each is not None and each.dtype in _MASKS]
     if not masks or any(is_empty(each.shape) for each in masks):
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
-    elif len(indices) == 1 and indices[0] is not None and indices[0].ndim == 0:  # All or nothing.
-        require_expandable(values.shape, [1, *x.shape], "values")
+    elif len(indices) == 1 and indices[0] is not None and indices[0].ndim == 0:
+        # It gives no index for the kernel to follow, so only the shortcut through masked_fill works.
+        require_min_ndim(x, 1, error=IndexError)
+        if any(flags[:1]) or any(hint(size) != 1 for size in values.shape):
+            require(is_empty(x.shape), lambda: "a mask without dims takes one value, and cannot accumulate")
+            require_expandable(values.shape, x.shape, "values")
     elif all(each.ndim for each in masks):
         selection = _select(x, indices, 1)
         sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
@@ -194,6 +198,11 @@ def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: 
     require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
     _require_slices(x, dim, index, source)
     require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
+    if reduction == "prod" and x.dtype in HALVES and x.ndim > 1 and hint(index.numel()) > 1 and not is_empty(x.shape):
+        # The half kernel takes such a slice for a number and drops it, from an iterator that the next slice needs.
+        dims = (at for at in range(x.ndim) if at != dim % x.ndim)
+        varies = any(hint(source.shape[at]) > 1 and hint(source.stride(at)) for at in dims)
+        require(varies, lambda: f"cannot multiply {x.dtype} by slices of a single element, got {shape(source)}")
     is_sliced = x.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
     require_kernel_for(x, {"prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL) if is_sliced else REALS)
     return contiguous_like(x)
@@ -210,21 +219,6 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
     require_same_dtype(x, source)
     require_numel(index, _size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
     return contiguous_like(x)
-
-
-@kernel("isin.Tensor_Scalar")
-def is_in(x: Tensor, value: Any, unique: bool, invert: bool) -> Spec:
-    require_dtype(x, REALS)
-    return contiguous_like(x, torch.bool)
-
-
-@kernel("bucketize.Tensor", "bucketize.Scalar")
-def bucketize(x: Any, boundaries: Tensor, as_int32: bool, right: bool) -> Spec:
-    require_ndim(boundaries, [1], "boundaries")
-    sizes = x.shape if isinstance(x, Tensor) else ()
-    if not is_empty(sizes):
-        require_kernel_for(common_dtype((x, boundaries)), REALS)
-    return new(sizes, torch.int32 if as_int32 else torch.int64)
 
 
 def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:
@@ -292,13 +286,3 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Spec:
     require_same_dtype(x, source)
     require_numel(source, index.numel(), "source", IndexError)
     return like(x)
-
-
-@kernel("isin.Scalar_Tensor")
-def number_is_in(value: Any, candidates: Tensor, unique: bool, invert: bool) -> Spec:
-    require_dtype(candidates, REALS)
-    flat = converted(candidates, common_dtype((value, candidates)))
-    if hint(candidates.numel()) < _FEWEST_TO_SORT and not any_unbacked(*flat.sizes):
-        is_flat = view_strides(hints(flat.sizes), hints(flat.strides), [hint(candidates.numel())]) is not None
-        require(is_flat, lambda: f"so few test elements must be viewable as a vector, got strides {flat.strides}")
-    return new((), torch.bool)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.dtypes import MODELLED, DTypes, at_least_float, can_cast, common_dtype
+from fakekernels.kernels.dtypes import ARITHMETIC, MODELLED, DTypes, at_least_float, can_cast, common_dtype
 from fakekernels.kernels.forms import Out
 from fakekernels.kernels.require import broadcast, require, require_kernel_for, require_same_dtype
 from fakekernels.kernels.spec import Spec, converted, spec_of
@@ -36,13 +36,12 @@ def iterate(operands: Sequence[Any], dtype: torch.dtype, common: torch.dtype | N
     return Spec(sizes, iterator.elementwise(sizes, layouts), dtype)
 
 
-def promoted(*operands: Any, built_for: DTypes = MODELLED, to_float: bool = False) -> Spec:
+def promoted(*operands: Any, built_for: DTypes = ARITHMETIC, to_float: bool = False) -> Spec:
     """The result of a kernel that computes in, and returns, its operands' common dtype."""
     common = common_dtype(operands)
     if to_float:
         common = at_least_float(common)
-    # Half and a complex number give complex32.
-    require_kernel_for(torch.complex64 if common == torch.complex32 else common, built_for)
+    require_kernel_for(common, built_for)
     return iterate(operands, common, common)
 
 

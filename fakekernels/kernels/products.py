@@ -19,6 +19,7 @@ from fakekernels.kernels.require import (
     require_all_fit,
     require_dtype,
     require_expandable,
+    require_fill,
     require_fits,
     require_kernel_for,
     require_min_ndim,
@@ -81,9 +82,13 @@ def add_matrix_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alp
 def add_vector_product(x: Tensor, matrix: Tensor, vector: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
     if versions.TORCH < versions.ADDMV_CHECKS_ADDEND_DTYPE and not is_empty(matrix.shape):
         x = x.to(matrix.dtype)
-    result = _added(x, vector_product(matrix, vector), matrix.shape, beta, alpha)
-    # With an empty matrix, the addend is scaled into the result, which shrinks to its sizes.
-    return contiguous_like(x) if is_empty(matrix.shape) and beta != 0 else result
+    result = vector_product(matrix, vector)
+    if not is_empty(matrix.shape) or beta == 0:
+        return _added(x, result, matrix.shape, beta, alpha)
+    # The addend is scaled, by beta in its own dtype, into the result, which shrinks to its sizes.
+    require_fill(beta, x.dtype, ())
+    _added(x, result, matrix.shape, 0, alpha)
+    return contiguous_like(x)
 
 
 @kernel("addmv.out")
@@ -112,6 +117,8 @@ def add_outer_product(x: Tensor, column: Tensor, row: Tensor, beta: _Scalar, alp
 
 @kernel("addbmm", in_place=False)
 def add_summed_products(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+    if is_empty(one.shape[:1]) and beta != 0:  # Scaled even if it has no elements.
+        into_dtype(promoted(x, beta), x.dtype)
     return _added(x, new(matrix_product(one, other, 3).sizes[1:], one.dtype), [*one.shape, *other.shape], beta, alpha)
 
 
@@ -170,7 +177,7 @@ def _is_aligned(x: Tensor) -> bool:
     return line % alignment == 0
 
 
-@kernel("_grouped_mm")
+@kernel("_grouped_mm", out=Out(contiguous=True))
 def grouped_product(one: Tensor, other: Tensor, offsets: Any, bias: Any, dtype: torch.dtype | None) -> Spec:
     if one.ndim != 3 or other.ndim != 3 or offsets is not None or bias is not None or dtype not in (None, one.dtype):
         return STOCK

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
@@ -23,6 +24,7 @@ from fakekernels.kernels.spec import STOCK, Spec, View, alias_of, new
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,
+    all_same,
     any_unbacked,
     cancelled,
     equals,
@@ -219,3 +221,10 @@ def reshape_alias_copy(x: Tensor, sizes: Ints, strides: Ints) -> Spec:
 @kernel("_reshape_alias")
 def reshape_alias(x: Tensor, sizes: Ints, strides: Ints) -> View:
     return View(x, sizes, strides, x.storage_offset())
+
+
+@kernel("is_set_to", cacheable=False, compiles=False)
+def is_set_to(x: Tensor, other: Tensor) -> bool:
+    """Fakes share memory where their tensors do. Compiled code is not guarded on that, so the graph breaks."""
+    layouts = ([each.storage_offset(), *each.shape, *each.stride()] for each in (x, other))
+    return torch._C._is_alias_of(x, other) and surely(all_same(*layouts))  # type: ignore[attr-defined]

@@ -1,0 +1,42 @@
+"""Looking values up among others. Mirrors TensorCompare.cpp and Bucketization.cpp."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.kernels.define import kernel
+from fakekernels.kernels.dtypes import REALS, common_dtype
+from fakekernels.kernels.require import require, require_dtype, require_kernel_for, require_ndim
+from fakekernels.kernels.spec import Spec, contiguous_like, converted, new
+from fakekernels.layouts.symbolic import any_unbacked, hint, hints, is_empty
+from fakekernels.layouts.view import view_strides
+
+_FEWEST_TO_SORT = 10
+
+
+@kernel("isin.Tensor_Scalar")
+def is_in(x: Tensor, value: Any, unique: bool, invert: bool) -> Spec:
+    require_dtype(x, REALS)
+    return contiguous_like(x, torch.bool)
+
+
+@kernel("isin.Scalar_Tensor")
+def number_is_in(value: Any, candidates: Tensor, unique: bool, invert: bool) -> Spec:
+    require_dtype(candidates, REALS)
+    flat = converted(candidates, common_dtype((value, candidates)))
+    if hint(candidates.numel()) < _FEWEST_TO_SORT and not any_unbacked(*flat.sizes):
+        is_flat = view_strides(hints(flat.sizes), hints(flat.strides), [hint(candidates.numel())]) is not None
+        require(is_flat, lambda: f"so few test elements must be viewable as a vector, got strides {flat.strides}")
+    return new((), torch.bool)
+
+
+@kernel("bucketize.Tensor", "bucketize.Scalar")
+def bucketize(x: Any, boundaries: Tensor, as_int32: bool, right: bool) -> Spec:
+    require_ndim(boundaries, [1], "boundaries")
+    sizes = x.shape if isinstance(x, Tensor) else ()
+    if not is_empty(sizes):
+        require_kernel_for(common_dtype((x, boundaries)), REALS)
+    return new(sizes, torch.int32 if as_int32 else torch.int64)
