@@ -30,6 +30,7 @@ from fakekernels.kernels.spec import (
     AS_FUNCTIONAL,
     STOCK,
     Spec,
+    View,
     formatted,
     is_expanded,
     like,
@@ -70,6 +71,10 @@ for _take in ("select.int", "slice.Tensor", "diagonal.default"):
     _scatter_into(_take)
 
 
+def _last_element(sizes: Ints, strides: Ints, offset: Int) -> int:
+    return hint(offset) + sum((size - 1) * stride for size, stride in zip(hints(sizes), hints(strides), strict=True))
+
+
 @kernel("as_strided_scatter")
 def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offset: Int | None) -> Any:
     require_sizes(source, sizes, "src")
@@ -82,10 +87,12 @@ def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offse
     if is_expanded(x):  # Otherwise the whole storage is copied.
         return like(x)
     if not any_unbacked(*x.shape, *sizes, *strides, offset) and not is_empty(sizes):
-        reach = sum((size - 1) * stride for size, stride in zip(hints(sizes), hints(strides), strict=True))
-        last = reach + hint(x.storage_offset() if offset is None else offset)
-        capacity = hint(x.untyped_storage().nbytes()) // x.itemsize
-        require(last < capacity, lambda: f"the slice reaches element {last} of a storage of {capacity}")
+        last = _last_element(sizes, strides, x.storage_offset() if offset is None else offset)
+        capacity = x.untyped_storage().nbytes() // x.itemsize
+        require(last < hint(capacity), lambda: f"the slice reaches element {last} of a storage of {capacity}")
+        if is_empty(x.shape) or last > _last_element(x.shape, x.stride(), x.storage_offset()):
+            # On symbolic sizes, stock copies only as far as the tensor itself reaches.
+            return View(x.new_empty([capacity]), x.shape, x.stride(), x.storage_offset())
     return AS_FUNCTIONAL
 
 
