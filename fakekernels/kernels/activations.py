@@ -11,7 +11,7 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.arithmetic import clamp
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import COMPLEX, FLOATS, FULL_FLOATS, INTS, REALS, accumulator
+from fakekernels.kernels.dtypes import COMPLEX, FLOATS, FULL_FLOATS, HALVES, INTS, REALS, accumulator
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import (
     ITERATES,
@@ -82,7 +82,7 @@ def gelu_backward(grad: Tensor, x: Tensor, approximate: str) -> Spec:
     _require_approximation(approximate)
     if approximate == "none" and x.dtype == torch.float32 and hint(x.numel()) > 1 and is_contiguous(x):
         require_sizes(grad, x.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
-        require_dtype(grad, FLOATS, "the gradient")
+        require_dtype(grad, HALVES | {torch.float32}, "the gradient")
     return promoted(grad, x, built_for=FLOATS) if grad.dtype in (x.dtype, *COMPLEX) or x.is_complex() else STOCK
 
 

@@ -24,6 +24,7 @@ from fakekernels.kernels.spec import (
     Spec,
     contiguous_like,
     formatted,
+    is_contiguous,
     like,
     made_contiguous,
     masked,
@@ -159,4 +160,7 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
         suggested = suggested_format(made_contiguous(weight, memory_format))
         if suggested != memory_format and _runs_slowly(x, weight, window):
             gradients[1] = contiguous_like(weight)
+            if wanted[1] and suggested_format(made_contiguous(x, memory_format)) == memory_format:
+                is_usable = is_contiguous(gradients[1], memory_format)
+                require(is_usable, lambda: f"cannot tell the memory format of a weight with strides {weight.stride()}")
     return masked((*gradients, new(sizes[1:2], x.dtype)), wanted)

@@ -106,12 +106,13 @@ def _indexed(x: Tensor, selection: _Selection) -> Spec:
 
 @kernel("index_put", "_index_put_impl", "_unsafe_index_put")
 def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spec:
-    masks = [each for each in indices if each is not None and each.dtype in _MASKS]
+    given = [each for each in indices if each is not None]
+    masks = [each for each in given if each.dtype in _MASKS]
     if not masks or any(is_empty(each.shape) for each in masks):
         require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
-    elif len(indices) == 1 and indices[0] is not None and indices[0].ndim == 0:
+    elif len(given) == 1 and given[0].ndim == 0:
         # It gives no index for the kernel to follow, so only the shortcut through masked_fill works.
-        require_min_ndim(x, 1, error=IndexError)
+        require_min_ndim(x, len(indices), error=IndexError)
         if any(flags[:1]) or any(hint(size) != 1 for size in values.shape):
             require(is_empty(x.shape), lambda: "a mask without dims takes one value, and cannot accumulate")
             require_expandable(values.shape, x.shape, "values")

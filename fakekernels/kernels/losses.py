@@ -158,10 +158,13 @@ def binary_cross_entropy_backward_out(
 @kernel("binary_cross_entropy_with_logits")
 def cross_entropy_of_logits(x: Tensor, target: Tensor, weight: Any, positive_weight: Any, reduction: int) -> Spec:
     require_kernel_for(x, FLOATS)
-    loss = promoted(1, target, built_for=NUMBERS)
+    require_kernel_for(target, NUMBERS)
+    loss = like(target)
+    if positive_weight is not None:
+        require_expandable(broadcast(positive_weight.shape, target.shape), x.shape, "the weighted target")
     for factor in (x, weight, positive_weight):
         if factor is not None:
-            require_expandable(factor.shape, (x if factor is positive_weight else target).shape, "a factor")
+            require_expandable(factor.shape, target.shape, "a factor")
             into_dtype(promoted(loss, factor), loss.dtype)
     return _reduced_if_known(loss, reduction)
 

@@ -83,7 +83,7 @@ def _register(mode: str, ndim: int) -> None:
 
     @kernel(f"{mode}_pad{ndim}d.out")
     def forward_out(x: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Any:
-        keeps_strides = ndim == 1 or (reflects and x.ndim == 3) or (reflects and ndim == 3 and is_empty(x.shape))
+        keeps_strides = ndim == 1 or (reflects and x.ndim == 3)
         return into(out[0], forward(x, padding), Out(restrides=not keeps_strides))
 
     @kernel(f"{mode}_pad{ndim}d_backward", out=None)

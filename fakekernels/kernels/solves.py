@@ -202,5 +202,8 @@ def least_squares_out(
     a: Tensor, b: Tensor, rcond: Any, driver: str | None, *, out: Sequence[Tensor]
 ) -> tuple[Any, ...]:
     chosen = (driver or _LSTSQ_DRIVERS[a.device.type][0]).lower()
-    written = {"gels": (0,), "gelsy": (0, 2)}.get(chosen, (0, 2, 3))
-    return into_each(out, least_squares(a, b, rcond, driver), Out(casts=True, restrides_empty=written))
+    written = {"gels": (0,), "gelsy": (0, 1)}.get(chosen, (0, 1, 2))
+    solution, residuals, *rest = least_squares(a, b, rcond, driver)
+    # The residuals are always copied in, so their layout has no say in whether the others are.
+    solved, *others = into_each([out[0], *out[2:]], [solution, *rest], Out(casts=True, restrides_empty=written))
+    return solved, into(out[1], residuals, Out(casts=True)), *others
