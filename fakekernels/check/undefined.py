@@ -66,7 +66,12 @@ def _indices_overlap(*args: Any) -> bool:
     return overlaps_itself(args[4])
 
 
+def _dtypes_differ(x: Any, other: Any, *rest: Any) -> bool:
+    return isinstance(other, TensorMeta) and torch.promote_types(x.dtype, other.dtype) != x.dtype
+
+
 UNDEFINED = (
+    Undefined(("_add_relu_",), "it swaps the C++ handle of its target for a promoted temporary", _dtypes_differ),
     Undefined(("_fft_c2c", "_fft_r2c"), "dims index C++ arrays unchecked", _fft_dims_are_wrong),
     Undefined(("_fft_c2r",), "dims and the output length reach the FFT library unchecked", _spectrum_does_not_fit),
     Undefined(("_cholesky_solve_helper",), "LAPACK gets the sizes unchecked", _helper_sizes_differ),

@@ -32,7 +32,7 @@ from fakekernels.kernels.dtypes import (
     dtype_of_number,
     real_part,
 )
-from fakekernels.kernels.forms import Out, in_place_form, into
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import ITERATES, ITERATES_UNCAST, iterate, promoted, uniform, written_over
 from fakekernels.kernels.require import (
     require,
@@ -67,19 +67,12 @@ def add(x: Any, other: Any, alpha: _Scalar) -> Spec:
     return _scaled_sum(x, other, alpha)
 
 
-@kernel("_add_relu.Tensor", "_add_relu.Scalar", out=ITERATES, in_place=False)
+@kernel("_add_relu.Tensor", "_add_relu.Scalar", out=ITERATES)
 def add_relu(x: Tensor, other: Any, alpha: _Scalar) -> Spec:
     require_dtype(x, INDICES | FULL_FLOATS | {torch.int8, torch.int16})
     result = promoted(x, other, built_for=FULL_FLOATS | INTS - {torch.uint8})
     require_fits(alpha, result.dtype, "alpha")
     return result
-
-
-@kernel("_add_relu_.Tensor", "_add_relu_.Scalar")
-def add_relu_in_place(x: Tensor, other: Any, alpha: _Scalar) -> Any:
-    """Where the operands are promoted, it returns the temporary that it computed in."""
-    target, dtype = in_place_form(add_relu, ITERATES)(x, other, alpha), common_dtype((x, other))
-    return target if dtype == x.dtype else contiguous_like(x, dtype)
 
 
 @kernel("sub.Tensor", "sub.Scalar", out=ITERATES)

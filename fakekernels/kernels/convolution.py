@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -22,7 +23,6 @@ from fakekernels.kernels.require import (
 from fakekernels.kernels.spec import (
     AS_FUNCTIONAL,
     Spec,
-    contiguous_like,
     formatted,
     is_contiguous,
     like,
@@ -34,7 +34,7 @@ from fakekernels.kernels.spec import (
 )
 from fakekernels.kernels.windows import per_dim, window_count, window_span
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, Ints, hint, hints, is_empty, same, times
+from fakekernels.layouts.symbolic import Int, Ints, hint, hints, is_empty, same, times, with_size
 
 
 class Window(NamedTuple):
@@ -108,6 +108,33 @@ def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_forma
     return formatted(sizes, dtype, memory_format)
 
 
+def _backend(x: Tensor, weight: Tensor, window: Window) -> str:
+    """On example values, as only the strides of size-1 dims depend on it."""
+    examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
+    options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
+    return str(torch._C._select_conv_backend(*examples, None, *options).name)  # type: ignore[call-arg]
+
+
+def _format_of_group(x: Tensor | Spec, dim: int, groups: int, memory_format: torch.memory_format) -> Any:
+    """What one group's share of a tensor suggests, once the whole has been put into `memory_format`."""
+    image = _as_image(x)
+    whole = made_contiguous(Spec(hints(image.sizes), hints(image.strides), x.dtype), memory_format)
+    share = whole._replace(sizes=with_size(whole.sizes, dim, whole.sizes[dim] // groups))
+    return suggested_format(made_contiguous(share, suggested_format(whole)))
+
+
+def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_format: torch.memory_format) -> Spec:
+    """The slow kernels run each group alone and join the results. Groups of single elements show no format."""
+    groups = hint(window.groups)
+    if groups > 1 and x.ndim < 5 and memory_format == torch.channels_last:
+        shares = ((made_contiguous(x) if x.ndim == 3 else x, 1), (weight, 0))
+        is_shown = memory_format in (_format_of_group(*share, groups, memory_format) for share in shares)
+        is_lost = not is_shown or math.prod(hints(sizes[1:])) == groups
+        if is_lost and _backend(x, weight, window).startswith("Slow"):
+            return new(sizes, x.dtype)
+    return _laid_out(sizes, x.dtype, memory_format)
+
+
 def _scaled(x: Tensor, weight: Tensor) -> Spec:
     """An empty batch is multiplied by one weight, and keeps that layout if its sizes stay."""
     _, strides, dtype, *_ = promoted(_as_image(x), new((), weight.dtype))
@@ -116,7 +143,8 @@ def _scaled(x: Tensor, weight: Tensor) -> Spec:
 
 @kernel("convolution")
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
-    sizes = convolved_sizes(x, weight, Window(*options))
+    window = Window(*options)
+    sizes = convolved_sizes(x, weight, window)
     if bias is not None:
         require_sizes(bias, sizes[1:2], "bias")
     memory_format = _memory_format(x, weight)
@@ -126,17 +154,25 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     require_same_dtype(x, weight)
     if (bias is not None and bias.dtype != x.dtype) or is_empty(sizes):  # The library chosen decides on these.
         return AS_FUNCTIONAL
-    is_general = options[3] or any(hint(each) != 1 for each in options[2])
+    is_general = window.transposed or any(hint(each) != 1 for each in window.dilation)
     require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)
-    return AS_FUNCTIONAL if memory_format is None else _laid_out(sizes, x.dtype, memory_format)
+    return AS_FUNCTIONAL if memory_format is None else _joined(sizes, x, weight, window, memory_format)
 
 
-def _runs_slowly(x: Tensor, weight: Tensor, window: Window) -> bool:
-    """On example values, as only the strides of size-1 dims depend on it."""
-    examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
-    options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
-    backend = torch._C._select_conv_backend(*examples, None, *options)  # type: ignore[call-arg]
-    return bool(backend == torch._C._ConvBackend.SlowTranspose2d)  # type: ignore[attr-defined]
+def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted: bool) -> torch.memory_format:
+    """In a channels-last call, two slow kernels ask the weight again. With size-1 dims it may answer otherwise."""
+    channels_last = torch.channels_last
+    filters = made_contiguous(_as_image(weight), channels_last)
+    if suggested_format(filters) == channels_last:
+        return channels_last
+    if _backend(x, weight, window) not in ("Slow2d", "SlowTranspose2d"):
+        return channels_last
+    if is_wanted and not is_contiguous(new(filters.sizes, x.dtype), channels_last):
+        images = made_contiguous(_as_image(made_contiguous(x) if x.ndim == 3 else x), channels_last)
+        require(
+            suggested_format(images) != channels_last, lambda: f"the weight's strides {weight.stride()} are ambiguous"
+        )
+    return torch.contiguous_format
 
 
 @kernel("convolution_backward")
@@ -154,13 +190,8 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
         return AS_FUNCTIONAL
     require_same_dtype(x, weight, grad)
     require_kernel_for(x, FLOATS)
-    gradients = [_laid_out(each.shape, x.dtype, memory_format) for each in (x, weight)]
-    if window.transposed and x.ndim == 4 and memory_format == torch.channels_last:
-        # The slow kernel asks the weight for its format again, and one with size-1 dims may answer otherwise.
-        suggested = suggested_format(made_contiguous(weight, memory_format))
-        if suggested != memory_format and _runs_slowly(x, weight, window):
-            gradients[1] = contiguous_like(weight)
-            if wanted[1] and suggested_format(made_contiguous(x, memory_format)) == memory_format:
-                is_usable = is_contiguous(gradients[1], memory_format)
-                require(is_usable, lambda: f"cannot tell the memory format of a weight with strides {weight.stride()}")
+    weight_format = (
+        _weight_gradient_format(x, weight, window, wanted[1]) if memory_format == torch.channels_last else memory_format
+    )
+    gradients = _joined(x.shape, x, weight, window, memory_format), _laid_out(weight.shape, x.dtype, weight_format)
     return masked((*gradients, new(sizes[1:2], x.dtype)), wanted)

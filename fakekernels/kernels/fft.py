@@ -128,7 +128,8 @@ def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: 
     last = dims[-1]
     require(length >= 0, lambda: f"the output length cannot be negative, got {length}")
     sizes, dtype = with_size(x.shape, last, length), real_part(x.dtype)
-    if library is FFT.POCKETFFT or is_empty(sizes):
+    takes_empty = library is not FFT.MKL or versions.TORCH >= versions.MKL_FFT_TAKES_EMPTY_BATCHES
+    if library is FFT.POCKETFFT or (takes_empty and is_empty(sizes)):
         return new(sizes, dtype)
     fits = x.shape[last] >= length // 2 + 1
     require(fits & (length > 0), lambda: f"an output length of {length} does not fit dim {last} of {shape(x)}")

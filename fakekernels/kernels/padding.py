@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, NUMBERS
 from fakekernels.kernels.forms import Out, into
@@ -29,7 +30,7 @@ from fakekernels.kernels.spec import (
     suggested_like,
 )
 from fakekernels.kernels.windows import require_batch_of
-from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked, surely
+from fakekernels.layouts.symbolic import Int, Ints, hints, is_empty, is_unbacked, surely
 
 
 def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
@@ -63,7 +64,9 @@ def _edge_padded(x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[In
     sizes = _padded_sizes(x, padding)
     for position, amount in enumerate(padding if reflects else ()):
         insist(amount < x.shape[-1 - position // 2], lambda: f"cannot reflect {list(padding)} within {shape(x)}")
-    is_left = any(hint(size) >= 1 for size in sizes[-ndim:]) and all(hint(size) >= 0 for size in sizes[-ndim:])
+    since = versions.REFLECTION_REFUSES_EMPTY_RESULTS if reflects else versions.REPLICATION_REFUSES_EMPTY_RESULTS
+    extents = hints(sizes[-ndim:])
+    is_left = max(extents) >= 1 and min(extents) >= (1 if since <= versions.TORCH else 0)
     require(is_left, lambda: f"padding {list(padding)} leaves nothing of {shape(x)}")
     return sizes
 
@@ -90,7 +93,7 @@ def _register(mode: str, ndim: int) -> None:
     def backward(grad: Tensor, x: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
         require_ndim(x, (ndim + 1, ndim + 2))
-        if ndim == 3 and not reflects:
+        if not reflects and ndim >= (2 if versions.TORCH >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
             require_batch_of(x, ndim)
         require_sizes(grad, _padded_sizes(x, padding), "the gradient")
         require_same_dtype(x, grad)

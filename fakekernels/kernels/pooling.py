@@ -180,7 +180,7 @@ def adaptive_average_3d_backward_out(grad: Tensor, x: Tensor, *, out: Sequence[T
 
 @kernel("adaptive_max_pool2d")
 def adaptive_max_2d(x: Tensor, sizes: Ints) -> tuple[Spec, Spec]:
-    require_batch_of(x, 2)
+    require(not is_empty(x.shape[1:]), lambda: f"only the first dim of the input may be empty, got {shape(x)}")
     require_kernel_for(x, FLOATS)
     return _with_indices(suggested_like(x, _adapted_sizes(x, sizes, 2)))
 

@@ -29,6 +29,7 @@ from fakekernels.kernels.require import (
     shape,
 )
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
+from fakekernels.layouts import dense
 from fakekernels.layouts.iterator import expanded_strides
 from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, hints, is_empty
 from fakekernels.layouts.view import view_strides
@@ -130,7 +131,11 @@ def add_summed_products_in_place(x: Tensor, *args: Any) -> Any:
 
 @kernel("baddbmm")
 def add_batch_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
-    return _added(x, matrix_product(one, other, 3), [*one.shape, *other.shape], beta, alpha)
+    result = batch_product(one, other)
+    if is_empty([*one.shape, *other.shape]):  # Then the second factor's dtype goes unchecked, and is the result's.
+        _added(x, result._replace(dtype=one.dtype), [0], beta, alpha)
+        return result
+    return _added(x, result, [*one.shape, *other.shape], beta, alpha)
 
 
 @kernel("mv")
@@ -186,6 +191,8 @@ def grouped_product(one: Tensor, other: Tensor, offsets: Any, bias: Any, dtype: 
     batch, rows, columns = matrix_product(one, other, 3).sizes
     alignment = _ROW_ALIGNMENT // one.itemsize
     line = (columns + alignment - 1) // alignment * alignment
+    if versions.TORCH >= versions.GROUPED_PRODUCT_STEPS_OVER_EMPTY_DIMS:
+        return Spec([batch, rows, columns], dense.row_major([batch, rows, line]), one.dtype)
     return Spec([batch, rows, columns], [rows * line, line, 1], one.dtype)
 
 

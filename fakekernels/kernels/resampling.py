@@ -21,9 +21,19 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, View, alias_of, contiguous_like, like, new, suggested_format, suggested_like
+from fakekernels.kernels.spec import (
+    Spec,
+    View,
+    alias_of,
+    contiguous_like,
+    formatted,
+    like,
+    new,
+    suggested_format,
+    suggested_like,
+)
 from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
-from fakekernels.layouts.symbolic import Int, Ints, is_empty, product, same
+from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, product, same
 
 _UPSAMPLERS = {
     1: "upsample_nearest1d _upsample_nearest_exact1d upsample_linear1d",
@@ -41,6 +51,13 @@ def _upsampled_sizes(sizes: Ints, new_sizes: Ints, ndim: int) -> Ints:
     return [*sizes[:2], *new_sizes]
 
 
+def _format_of_bytes(x: Tensor) -> torch.memory_format:
+    """A single image is often `unsqueeze`d from height, width and channels, which hides that it is channels-last."""
+    if versions.TORCH < versions.BYTE_UPSAMPLING_IGNORES_BATCH_STRIDE or hint(x.shape[0]) != 1:
+        return suggested_format(x)
+    return suggested_format(Spec(x.shape, [x.shape[2] * x.stride(2), *x.stride()[1:]], x.dtype))
+
+
 def _register_upsampler(name: str, ndim: int) -> None:
     takes_bytes = "nearest" in name or ndim == 2
 
@@ -50,6 +67,8 @@ def _register_upsampler(name: str, ndim: int) -> None:
         require(not is_empty(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
         built_for = FULL_FLOATS if name.endswith("_aa") else FLOATS
         require_kernel_for(x, built_for | {torch.uint8} if takes_bytes else built_for)
+        if ndim == 2 and "nearest" not in name and x.dtype == torch.uint8:
+            return formatted(sizes, x.dtype, _format_of_bytes(x))
         return suggested_like(x, sizes)
 
     @kernel(f"{name}_backward")
