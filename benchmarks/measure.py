@@ -104,6 +104,17 @@ def compiled_speed():
     return results
 
 
+def first_call():
+    """Milliseconds for the first fake call of a process, in which the rules are loaded, once torch's own are."""
+    import workloads
+
+    mode = workloads.new_mode()
+    x = workloads.fake(mode, torch.empty(3))
+    with mode:
+        x.detach()
+        return {"first fake call, ms": 1e3 * cpu_seconds(x.sin)}
+
+
 def checker():
     from fakekernels.check.sweep import Settings
     from fakekernels.cli.check import measure
@@ -111,7 +122,10 @@ def checker():
     start = time.monotonic()
     (tally,) = measure(["fft.*", "linalg.*"], [Settings()], [sys.argv[1] == "stock"], compiled=False)
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return {"calls a second": tally.calls.total() / (time.monotonic() - start), "peak MB of a process": peak / 1024}
+    return {
+        "checker, calls a second": tally.calls.total() / (time.monotonic() - start),
+        "checker, peak MB of a process": peak / 1024,
+    }
 
 
 if __name__ == "__main__":

@@ -88,8 +88,10 @@ def compiled(rounds):
 
 def overheads(rounds):
     (imports,) = measure(rounds, "import", sides=("patched",))
-    stock, patched = measure(rounds, "checker")
-    rows = [[f"checker, {name}", spread(stock[name]), spread(patched[name])] for name in stock]
+    rows = []
+    for what in ("first_call", "checker"):
+        stock, patched = measure(rounds, what)
+        rows += [[name, spread(stock[name]), spread(patched[name])] for name in stock]
     table(["", "Stock", "Patched"], [["import beyond torch's, ms", "", spread(imports["import ms"])], *rows])
 
 
