@@ -9,7 +9,8 @@ import warnings
 
 import torch
 
-REPEATS = 40
+REPEATS = 20
+BATCHES = 4  # The fastest counts.
 
 
 def cpu_seconds(function):
@@ -18,12 +19,19 @@ def cpu_seconds(function):
     return time.process_time() - start
 
 
+def settle_collector():
+    """Otherwise a collection of all that was imported lands in one side's time or the other's."""
+    gc.collect()
+    gc.freeze()
+
+
 def per_call():
     """Microseconds for a call and for allocating its outputs alone, and the guards that it adds."""
     import workloads
     from torch.utils._pytree import tree_leaves
 
     results = {}
+    settle_collector()
     for symbolic in (False, True):
         for name in workloads.calls(workloads.new_mode(), symbolic):
             mode = workloads.new_mode()
@@ -42,7 +50,7 @@ def per_call():
                     for sizes, strides, dtype in layouts * REPEATS:
                         torch.empty_strided(sizes, strides, dtype=dtype)
 
-                times = [1e6 * min(cpu_seconds(each) for _ in range(2)) / REPEATS for each in (call, allocate)]
+                times = [1e6 * min(cpu_seconds(each) for _ in range(BATCHES)) / REPEATS for each in (call, allocate)]
             results[f"{name} {'symbolic' if symbolic else 'static'}"] = [*times, guards]
     return results
 
@@ -79,8 +87,7 @@ def tracing(name):
     for mode in (fake_step, export, cold_compile):
         mode(torch.nn.Linear(3, 3), torch.randn(4, 3), (0,))
         FakeTensorMode.cache_clear()
-        gc.collect()
-        gc.freeze()  # Otherwise a collection of all that was imported lands in one side's time or the other's.
+        settle_collector()
         results[mode.__name__] = mode(*model)
     return results
 
@@ -112,6 +119,7 @@ def first_call():
     x = workloads.fake(mode, torch.empty(3))
     with mode:
         x.detach()
+        settle_collector()
         return {"first fake call, ms": 1e3 * cpu_seconds(x.sin)}
 
 

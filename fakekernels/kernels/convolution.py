@@ -72,10 +72,6 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
             count >= (0 if window.transposed else 1),
             lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}",
         )
-    require(
-        not (window.transposed and is_empty(weight.shape[2:])),
-        lambda: f"the kernel cannot be empty, got {shape(weight)}",
-    )
     if not is_empty(x.shape[:2]):
         require(not is_empty([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
         if window.transposed:
