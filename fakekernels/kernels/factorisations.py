@@ -21,6 +21,7 @@ from fakekernels.kernels.matrix import (
     require_up_front,
     status,
 )
+from fakekernels.kernels.pointwise import promoted
 from fakekernels.kernels.require import (
     insist,
     require,
@@ -245,4 +246,6 @@ def matrix_exp(a: Tensor) -> Any:
 def matrix_root(a: Tensor) -> Any:
     require_square(a)
     require_up_front(a, LAPACK)
-    return like(a) if equals(a.shape[-1], 0) else AS_FUNCTIONAL
+    if equals(a.shape[-1], 0):
+        return like(a)
+    return promoted(new(a.shape, a.dtype), 0.5) if is_empty(a.shape) else AS_FUNCTIONAL  # It ends in a halving.

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS
+from fakekernels.kernels.dtypes import FLOATS, FULL_FLOATS, NUMBERS
 from fakekernels.kernels.require import (
     require,
     require_all_fit,
@@ -106,5 +106,6 @@ def grid_histogram_between(x: Tensor, edges: Sequence[Tensor], weight: Tensor | 
 def grid_edges(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> list[Spec]:
     _require_coordinates(x, counts)
     _require_measurable(x, limits)
+    require_kernel_for(x, NUMBERS)
     _require_points(x, [count + 2 for count in counts], limits, None, None)
     return [new([count + 1], x.dtype) for count in counts]

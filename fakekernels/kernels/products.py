@@ -120,6 +120,13 @@ def add_outer_product(x: Tensor, column: Tensor, row: Tensor, beta: _Scalar, alp
 def add_summed_products(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
     if is_empty(one.shape[:1]) and beta != 0:  # Scaled even if it has no elements.
         into_dtype(promoted(x, beta), x.dtype)
+    if (
+        x.dtype == torch.bool
+        and one.ndim
+        and hint(one.shape[0]) > 1
+        and not is_empty([*one.shape[1:2], *other.shape[2:]])
+    ):
+        require_kernel_for(x, NUMBERS)  # From the second product on, beta is the integer 1.
     return _added(x, new(matrix_product(one, other, 3).sizes[1:], one.dtype), [*one.shape, *other.shape], beta, alpha)
 
 
