@@ -9,14 +9,19 @@ import warnings
 
 import torch
 
-REPEATS = 20
-BATCHES = 4  # The fastest counts.
+REPEATS = 60
 
 
 def cpu_seconds(function):
     start = time.process_time()
     function()
     return time.process_time() - start
+
+
+def start_together():
+    """Waits for the other side, which must call this equally often."""
+    print("ready", flush=True)
+    sys.stdin.readline()
 
 
 def settle_collector():
@@ -50,7 +55,8 @@ def per_call():
                     for sizes, strides, dtype in layouts * REPEATS:
                         torch.empty_strided(sizes, strides, dtype=dtype)
 
-                times = [1e6 * min(cpu_seconds(each) for _ in range(BATCHES)) / REPEATS for each in (call, allocate)]
+                start_together()
+                times = [1e6 * cpu_seconds(each) / REPEATS for each in (call, allocate)]
             results[f"{name} {'symbolic' if symbolic else 'static'}"] = [*times, guards]
     return results
 
@@ -88,6 +94,7 @@ def tracing(name):
         mode(torch.nn.Linear(3, 3), torch.randn(4, 3), (0,))
         FakeTensorMode.cache_clear()
         settle_collector()
+        start_together()
         results[mode.__name__] = mode(*model)
     return results
 
@@ -104,8 +111,9 @@ def compiled_speed():
         try:
             train_step(compiled, x)
         except Exception:
-            results[name] = None
-        else:
+            compiled = results[name] = None
+        start_together()
+        if compiled is not None:
             times = [cpu_seconds(lambda: train_step(compiled, x)) for _ in range(300)]  # noqa: B023
             results[name] = 1e3 * sorted(times)[len(times) // 2]
     return results

@@ -1,7 +1,8 @@
 """Stock beside patched, from one run: `python benchmarks/run.py [calls] [models] [large] [compiled] [overheads]`.
 
-Times are CPU time. Each measurement has a fresh process, and the two sides take turns. The tables give medians, and
-half the range as a share of the median.
+Times are CPU time, from fresh processes. On a shared machine a core's speed can halve from one second to the next, so
+the two sides of a round are held to one core and start each measurement together: the scheduler alternates them every
+few milliseconds, and both meet the same conditions. The tables give medians, with half the range.
 """
 
 import argparse
@@ -11,38 +12,62 @@ import platform
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean, median
+from subprocess import PIPE
 
 HERE = Path(__file__).parent
+READY = "ready"
 SIDES = ("stock", "patched")
 MODELS = ("llama-4", "fnet-4", "resnet")
 MODES = ("fake_step", "export", "cold_compile")
 
 
-def measure(rounds, *what, sides=SIDES):
-    """For each side, name -> the value of each round."""
-    results = {side: {} for side in sides}
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONPATH": str(HERE.parent)}
-        for side in sides * rounds:
+def run_together(sides, what):
+    """What each side's process measured. Each waits at every `READY` until the others are there too."""
+    with ExitStack() as stack:
+        children = []
+        for side in sides:
+            cache = stack.enter_context(tempfile.TemporaryDirectory())
+            environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONPATH": str(HERE.parent)}
             command = [sys.executable, HERE / "measure.py", side, *what]
-            done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-            if done.returncode:
-                sys.exit(f"{side} {' '.join(what)} failed:\n{done.stderr}")
-            for name, value in json.loads(done.stdout.splitlines()[-1]).items():
+            child = subprocess.Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True, bufsize=1)
+            children.append(stack.enter_context(child))
+        while all((lines := [child.stdout.readline() for child in children])):
+            if set(lines) != {f"{READY}\n"}:
+                return list(map(json.loads, lines))
+            for child in children:
+                if hasattr(os, "sched_setaffinity"):
+                    os.sched_setaffinity(child.pid, {max(os.sched_getaffinity(0))})
+                print(file=child.stdin)
+        for child in children:
+            child.kill()
+    sys.exit(f"{' '.join(what)} failed")
+
+
+def measure(rounds, *what, groups=(SIDES,)):
+    """For each side, name -> the value of each round. The sides of a group run together."""
+    results = {side: {} for sides in groups for side in sides}
+    for sides in groups * rounds:
+        for side, values in zip(sides, run_together(sides, what), strict=True):
+            for name, value in values.items():
                 results[side].setdefault(name, []).append(value)
     return results.values()
 
 
-def spread(values):
+def spread(values, unit=""):
     middle = median(values)
-    return f"{middle:.{0 if middle >= 100 else 2}f} ±{50 * (max(values) - min(values)) / middle:.0f}%"
+    return f"{middle:.{0 if middle >= 100 else 2}f}{unit} ±{50 * (max(values) - min(values)) / middle:.0f}%"
+
+
+def ratios(stock, patched):
+    return [theirs / ours for theirs, ours in zip(stock, patched, strict=True)]
 
 
 def compared(stock, patched):
-    return [spread(stock), spread(patched), f"{median(stock) / median(patched):.2f}x"]
+    return [spread(stock), spread(patched), spread(ratios(stock, patched), "x")]
 
 
 def table(header, rows):
@@ -63,13 +88,13 @@ def calls(rounds):
 
 
 def models(rounds, names=MODELS):
-    rows, ratios = [], {mode: [] for mode in MODES}
+    rows, gains = [], {mode: [] for mode in MODES}
     for name in names:
         stock, patched = measure(rounds, "tracing", name)
         for mode in MODES:
             rows.append([name, mode, *compared(stock[mode], patched[mode])])
-            ratios[mode].append(median(stock[mode]) / median(patched[mode]))
-    means = [["geometric mean", mode, "", "", f"{geometric_mean(each):.2f}x"] for mode, each in ratios.items()]
+            gains[mode].append(median(ratios(stock[mode], patched[mode])))
+    means = [["geometric mean", mode, "", "", f"{geometric_mean(each):.2f}x"] for mode, each in gains.items()]
     table(["Model", "Mode", "Stock s", "Patched s", "Speed-up"], rows + means * (len(names) > 1))
 
 
@@ -87,10 +112,10 @@ def compiled(rounds):
 
 
 def overheads(rounds):
-    (imports,) = measure(rounds, "import", sides=("patched",))
+    (imports,) = measure(rounds, "import", groups=(("patched",),))
     rows = []
     for what in ("first_call", "checker"):
-        stock, patched = measure(rounds, what)
+        stock, patched = measure(rounds, what, groups=(("stock",), ("patched",)))  # The checker uses every core.
         rows += [[name, spread(stock[name]), spread(patched[name])] for name in stock]
     table(["", "Stock", "Patched"], [["import beyond torch's, ms", "", spread(imports["import ms"])], *rows])
 

@@ -162,6 +162,7 @@ def cross_entropy_of_logits(x: Tensor, target: Tensor, weight: Any, positive_wei
     loss = like(target)
     if positive_weight is not None:
         require_expandable(broadcast(positive_weight.shape, target.shape), x.shape, "the weighted target")
+        into_dtype(promoted(positive_weight, target), x.dtype)
     for factor in (x, weight, positive_weight):
         if factor is not None:
             require_expandable(factor.shape, target.shape, "a factor")

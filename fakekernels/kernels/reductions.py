@@ -21,6 +21,7 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_kernel_for,
     require_same_dtype,
+    require_sizes,
     require_writable,
     shape,
     wrap_dim,
@@ -224,6 +225,7 @@ def reduce_segments(
         lambda: f"axis {axis} must be the last of {shape(bounds)}",
     )
     require(unsafe or offsets is not None or not is_empty(bounds.shape), lambda: "lengths cannot be empty")
+    require_sizes(bounds, [*x.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
     require_kernel_for(x, FLOATS)
     require_kernel_for(bounds, INDICES)
     return new(with_size(x.shape, bounds.ndim - 1, bounds.shape[-1] - int(offsets is not None)), x.dtype)
