@@ -35,7 +35,7 @@ def run_together(sides, what):
             command = [sys.executable, HERE / "measure.py", side, *what]
             child = subprocess.Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True, bufsize=1)
             children.append(stack.enter_context(child))
-        while all((lines := [child.stdout.readline() for child in children])):
+        while all(lines := [child.stdout.readline() for child in children]):
             if set(lines) != {f"{READY}\n"}:
                 return list(map(json.loads, lines))
             for child in children:

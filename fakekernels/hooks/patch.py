@@ -23,8 +23,8 @@ _HOOKS = (
     ("fake_mode", "outrank_fast_paths"),
     ("decompositions", "conform_traced"),
     ("decompositions", "conform_dispatched"),
-    ("caches", "bypass_dispatch_cache"),
-    ("caches", "clear_dispatch_caches"),
+    ("dispatch_cache", "key_dispatch_cache"),
+    ("dispatch_cache", "clear_dispatch_caches"),
     ("caches", "tag_compile_caches"),
 )
 SKIP_VARIABLE = "FAKEKERNELS_SKIP"

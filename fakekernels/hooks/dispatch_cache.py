@@ -1,0 +1,102 @@
+"""Decides which ruled calls use the fake mode's dispatch cache, and under what key."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+
+from fakekernels.hooks.edits import replace_attribute
+from fakekernels.registry import Rule, all_rules, dotted
+
+_CPU = torch.device("cpu")
+_PLAIN = frozenset({bool, int, float, type(None)})
+
+
+def clear_dispatch_caches(ops: Collection[str], undo: ExitStack) -> None:
+    _clear_dispatch_caches()
+    undo.callback(_clear_dispatch_caches)
+
+
+def _clear_dispatch_caches() -> None:
+    FakeTensorMode.cache_clear()
+    # Each ShapeEnv has a cache of its own, and nothing lists the live ones.
+    shape_env_class = getattr(sys.modules.get("torch.fx.experimental.symbolic_shapes"), "ShapeEnv", None)
+    if shape_env_class is not None:
+        for candidate in gc.get_referrers(shape_env_class):
+            if type(candidate) is shape_env_class:
+                getattr(candidate, "fake_tensor_cache", {}).clear()
+
+
+def key_dispatch_cache(ops: Collection[str], undo: ExitStack) -> None:
+    """Stock's key ignores backend flags, and a hit does not repeat the resizing of an argument.
+
+    On symbolic sizes a hit also costs several times more than running the rule, or stock's own shortcut for detach.
+    On static ones, half of a hit goes into describing the tensors, for which there is a shorter way.
+    """
+    make_key, bypass = FakeTensorMode._cache_key, fake_tensor._BypassDispatchCache
+
+    detach = torch.ops.aten.detach.default
+
+    @functools.cache
+    def rule_of(func: OpOverload) -> Rule | None:
+        name = dotted(func.name())
+        return all_rules().get(name) if name in ops else None
+
+    def cache_key(mode: FakeTensorMode, state: Any, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        rule = rule_of(func) if isinstance(func, OpOverload) else None
+        if rule is not None and not (rule.cacheable and rule.compiles):
+            raise bypass("the fakekernels rule is not cacheable")
+        if rule is not None or func is detach:
+            if (summary := _summary(mode, args)) is not None:
+                args = [frozenset([summary])]  # Hashed whole, where a tuple would be walked.
+            elif _is_symbolic_on_cpu(args):
+                raise bypass("recomputing is faster")
+        return make_key(mode, state, func, args, kwargs)
+
+    replace_attribute(FakeTensorMode, "_cache_key", cache_key, undo)
+
+
+def _summary(mode: FakeTensorMode, args: Sequence[Any]) -> tuple[Any, ...] | None:
+    """All that stock's key tells apart, for numbers and plain static CPU fakes. None if there is any other argument."""
+    parts: list[Any] = []
+    for arg in args:
+        kind = type(arg)
+        if kind in _PLAIN:
+            parts.append((kind, arg))
+        elif kind is FakeTensor and _is_plain_and_static(mode, arg):
+            nbytes = arg.untyped_storage().nbytes()
+            if type(nbytes) is not int:
+                return None
+            flags = arg.requires_grad, arg.is_conj(), arg.is_neg(), arg.is_inference()
+            parts.append((arg.dtype, arg.shape, arg.stride(), arg.storage_offset(), nbytes, flags))
+        elif isinstance(arg, (list, tuple)) and (inner := _summary(mode, arg)) is not None:
+            parts.append((kind, inner))
+        else:
+            return None
+    return tuple(parts)
+
+
+def _is_plain_and_static(mode: FakeTensorMode, x: FakeTensor) -> bool:
+    if x._has_symbolic_sizes_strides or x.fake_mode is not mode or x.constant is not None:
+        return False
+    return x.fake_device == _CPU and x.layout is torch.strided and not (x.is_nested or x.is_quantized or x.is_mkldnn)
+
+
+def _is_symbolic_on_cpu(args: Sequence[Any]) -> bool:
+    """Other devices, and sizes that depend on data, mostly go on to stock, which does need its cache."""
+    tensors = args[0] if args and type(args[0]) is list else args
+    first = next((each for each in tensors if isinstance(each, Tensor) and each._has_symbolic_sizes_strides), None)
+    if first is None or first.device.type != "cpu":
+        return False
+    sizes: Sequence[Any] = first.shape
+    return all(type(size) is int or size.node.hint is not None for size in sizes)
