@@ -11,8 +11,8 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA, Linalg, linalg_library
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import INEXACT, LAPACK, complex_form, real_part
-from fakekernels.kernels.forms import Out, into_each
+from fakekernels.kernels.dtypes import COMPLEX, INEXACT, LAPACK, complex_form, real_part
+from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.matrix import (
     lapack_matrices,
     require_lapack_to_run,
@@ -68,12 +68,18 @@ def eigh(a: Tensor, triangle: str, compute_vectors: bool) -> tuple[Spec, ...]:
 
 
 @kernel("_linalg_eigvals", devices=CPU_AND_CUDA)
-@kernel("linalg_eigvals", devices=CPU_AND_CUDA, out=Out(casts=True))
 def eigenvalues(a: Tensor) -> Spec:
     require_square(a)
     require_dtype(a, INEXACT)
     require_kernel_for(a, LAPACK)
     return new(a.shape[:-1], complex_form(a.dtype))
+
+
+@kernel("linalg_eigvals.out", devices=CPU_AND_CUDA)
+def eigenvalues_out(a: Tensor, *, out: Sequence[Tensor]) -> Any:
+    require_square(a)
+    require_dtype(out[0], COMPLEX, "out")  # Refused before the dtype of the input is.
+    return into(out[0], eigenvalues(a), Out(casts=True))
 
 
 @kernel("linalg_eig", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0, 1)))
