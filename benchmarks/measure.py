@@ -1,7 +1,10 @@
 """One measurement in this process, printed as JSON: `measure.py stock|patched WHAT [MODEL]`. `run.py` calls it."""
 
+import contextlib
+import functools
 import gc
 import json
+import logging
 import resource
 import sys
 import time
@@ -16,6 +19,10 @@ def cpu_seconds(function):
     start = time.process_time()
     function()
     return time.process_time() - start
+
+
+def microseconds(function, repeats=REPEATS):
+    return 1e6 * cpu_seconds(lambda: [function() for _ in range(repeats)]) / repeats
 
 
 def start_together():
@@ -58,6 +65,33 @@ def per_call():
                 start_together()
                 times = [1e6 * cpu_seconds(each) / REPEATS for each in (call, allocate)]
             results[f"{name} {'symbolic' if symbolic else 'static'}"] = [*times, guards]
+    return results
+
+
+def every_rule():
+    """Microseconds for one static call of each ruled overload that the samples call: the one with the most dims."""
+    import fakekernels
+    from fakekernels.check.fake import make_fakes, new_mode
+    from fakekernels.check.findings import Tally
+    from fakekernels.check.sweep import Selection, Settings, gather
+    from fakekernels.registry import has_rule
+
+    logging.disable()  # Stock logs each refusal.
+    if sys.argv[1] == "stock":
+        fakekernels.disable()
+    gathered = gather(Selection.matching([]), Settings(), Tally())
+    settle_collector()
+    results = {}
+    for cases in sorted(gathered, key=lambda cases: cases[0].call.op):
+        if not has_rule(cases[0].call.op):
+            continue
+        case = max(cases, key=lambda case: sum(len(meta.sizes) for meta in case.call.tensors if meta.numel))
+        mode, op = new_mode(), case.call.overload
+        args, kwargs = case.call.bind(make_fakes(mode, case.call.tensors))
+        start_together()
+        with mode, contextlib.suppress(Exception):  # A call that either side refuses is left out.
+            op(*args, **kwargs)
+            results[case.call.op] = microseconds(functools.partial(op, *args, **kwargs), REPEATS // 2)
     return results
 
 

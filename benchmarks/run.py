@@ -1,4 +1,4 @@
-"""Stock beside patched, from one run: `python benchmarks/run.py [calls] [models] [large] [compiled] [overheads]`.
+"""Stock beside patched, from one run: `python benchmarks/run.py [PART...] [--rounds N]`.
 
 Times are CPU time, from fresh processes. On a shared machine a core's speed can halve from one second to the next, so
 the two sides of a round are held to one core and start each measurement together: the scheduler alternates them every
@@ -20,6 +20,7 @@ from subprocess import PIPE
 
 HERE = Path(__file__).parent
 READY = "ready"
+NOISE = 0.9  # A speed-up above this is not told from none.
 SIDES = ("stock", "patched")
 MODELS = ("llama-4", "fnet-4", "resnet")
 MODES = ("fake_step", "export", "cold_compile")
@@ -87,6 +88,20 @@ def calls(rounds):
     table(["Call, cache off", "Stock µs", "Patched µs", "Speed-up", "Floor µs", "Guards: stock, patched"], rows)
 
 
+def rules(rounds):
+    stock, patched = measure(rounds, "every_rule")
+    gains = {op: median(ratios(stock[op], patched[op])) for op in stock.keys() & patched.keys()}
+    slower = sorted((op for op in gains if gains[op] < NOISE), key=gains.get)
+    table(
+        ["Overloads timed", "Median speed-up", f"Below {NOISE}x"],
+        [[len(gains), f"{median(gains.values()):.2f}x", len(slower)]],
+    )
+    if slower:
+        table(
+            ["Slower", "Stock µs", "Patched µs", "Speed-up"], [[op, *compared(stock[op], patched[op])] for op in slower]
+        )
+
+
 def models(rounds, names=MODELS):
     rows, gains = [], {mode: [] for mode in MODES}
     for name in names:
@@ -121,7 +136,7 @@ def overheads(rounds):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (calls, models, large, compiled, overheads)}
+    parts = {each.__name__: each for each in (calls, rules, models, large, compiled, overheads)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3)

@@ -22,7 +22,9 @@ FAKE_KEY = torch._C._TorchDispatchModeKey.FAKE
 
 
 def run_stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    leaves, tree = pytree.tree_flatten((tuple(args), kwargs))
+    leaves = [
+        leaf for each in (*args, *kwargs.values()) for leaf in (each if isinstance(each, (list, tuple)) else [each])
+    ]
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
     is_symbolic = any(x._has_symbolic_sizes_strides for x in tensors) or any(type(x) is torch.SymInt for x in leaves)
     if _may_decompose(op, is_symbolic):
@@ -43,7 +45,7 @@ def run_stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, 
         for applies, handler in fake_impls.op_implementations_checks:
             if applies(op) and (result := handler(mode, op, *args, **kwargs)) is not NotImplemented:
                 return result
-        return _run_meta_kernel(mode, op, leaves, tree, is_symbolic)
+        return _run_meta_kernel(mode, op, args, kwargs, leaves, is_symbolic)
 
 
 def _may_decompose(op: OpOverload, is_symbolic: bool) -> bool:
@@ -52,8 +54,9 @@ def _may_decompose(op: OpOverload, is_symbolic: bool) -> bool:
     return not (is_symbolic and op in FakeTensorMode._unbacked_special_fake_handling_ops)
 
 
-def _run_meta_kernel(mode: Any, op: OpOverload, leaves: list[Any], tree: Any, is_symbolic: bool) -> Any:
-    args, kwargs = pytree.tree_unflatten(leaves, tree)
+def _run_meta_kernel(
+    mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], leaves: list[Any], is_symbolic: bool
+) -> Any:
     missing: Exception = fake_tensor.UnsupportedOperatorException(op)
     if fake_impls.has_meta(op):
         try:
@@ -67,7 +70,7 @@ def _run_meta_kernel(mode: Any, op: OpOverload, leaves: list[Any], tree: Any, is
             )  # type: ignore[arg-type]
     if is_symbolic or not (mode.allow_fallback_kernels and op.namespace == "aten"):
         raise fake_tensor.UnsupportedOperatorException(op)
-    return fake_tensor.run_fallback_kernel(mode, op, leaves, tree, missing)  # type: ignore[arg-type]
+    return fake_tensor.run_fallback_kernel(mode, op, *pytree.tree_flatten((tuple(args), kwargs)), missing)  # type: ignore[arg-type]
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -64,6 +65,7 @@ def dtype_of_number(number: Any) -> torch.dtype:
     return complex_form(default) if isinstance(number, complex) else default
 
 
+@functools.cache
 def _promote(one: torch.dtype | None, other: torch.dtype) -> torch.dtype:
     if one is None or one == other:
         return other

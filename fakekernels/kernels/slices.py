@@ -39,31 +39,42 @@ from fakekernels.kernels.spec import (
     suggested_format,
 )
 from fakekernels.kernels.windows import window_count
-from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, with_size
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, is_identical, with_size
 from fakekernels.schemas import find_overload
 
 aten = torch.ops.aten
 
 
+def _copy_of_storage(x: Tensor) -> Any:
+    """The whole storage is copied, unless the tensor is expanded. That is a plain clone if the tensor fills it."""
+    if is_expanded(x):
+        return like(x)
+    if x._has_symbolic_sizes_strides or not is_identical(x.untyped_storage().nbytes(), x.numel() * x.itemsize):
+        return AS_FUNCTIONAL
+    return like(x) if x.numel() and dense.is_dense(x.shape, x.stride()) else AS_FUNCTIONAL
+
+
 def _scatter_into(take: str) -> None:
-    def sizes_taken(x: Tensor, sizes: Ints, where: Sequence[Any]) -> Ints:
+    def sizes_taken(sizes: Ints, where: Sequence[Any]) -> Ints:
         """On example values, so that the check adds no guard."""
-        return find_overload(f"aten.{take}")(x.new_empty(hints(sizes)), *hints(where)).shape
+        with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
+            return find_overload(f"aten.{take}")(torch.empty(hints(sizes), device="meta"), *hints(where)).shape
 
     name = take.partition(".")[0]
 
     @kernel(f"{name}_scatter")
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
         if not any_unbacked(*x.shape, *source.shape, *where):
-            taken = sizes_taken(x, x.shape, where)
+            taken = sizes_taken(x.shape, where)
             require(hints(source.shape) == list(taken), lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
-        return like(x) if is_expanded(x) else AS_FUNCTIONAL  # Otherwise the whole storage is copied.
+        return _copy_of_storage(x)
 
     @kernel(f"{name}_backward")
     def backward(grad: Tensor, sizes: Ints, *where: Any) -> Spec:
         require_lengths_not_negative(sizes)
         if not any_unbacked(*sizes, *grad.shape, *where):
-            require_expandable(hints(grad.shape), sizes_taken(grad, sizes, where), "the gradient")
+            require_expandable(hints(grad.shape), sizes_taken(sizes, where), "the gradient")
         return new(sizes, grad.dtype)
 
 
@@ -73,6 +84,23 @@ for _take in ("select.int", "slice.Tensor", "diagonal.default"):
 
 def _last_element(sizes: Ints, strides: Ints, offset: Int) -> int:
     return hint(offset) + sum((size - 1) * stride for size, stride in zip(hints(sizes), hints(strides), strict=True))
+
+
+def _require_within_storage(x: Tensor, last: int) -> Int:
+    capacity = x.untyped_storage().nbytes() // x.itemsize
+    require(last < hint(capacity), lambda: f"the slice reaches element {last} of a storage of {capacity}")
+    return capacity
+
+
+@kernel("as_strided_copy")
+def copy_strided(x: Tensor, sizes: Ints, strides: Ints, offset: Int | None) -> Spec:
+    require_length(strides, [len(sizes)], "stride")
+    if any_unbacked(*x.shape, *sizes, *strides, offset):
+        return AS_FUNCTIONAL
+    require_lengths_not_negative([*sizes, *strides, offset or 0])
+    if not is_empty(sizes):
+        _require_within_storage(x, _last_element(sizes, strides, x.storage_offset() if offset is None else offset))
+    return new(sizes, x.dtype)
 
 
 @kernel("as_strided_scatter")
@@ -88,12 +116,11 @@ def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offse
         return like(x)
     if not any_unbacked(*x.shape, *sizes, *strides, offset) and not is_empty(sizes):
         last = _last_element(sizes, strides, x.storage_offset() if offset is None else offset)
-        capacity = x.untyped_storage().nbytes() // x.itemsize
-        require(last < hint(capacity), lambda: f"the slice reaches element {last} of a storage of {capacity}")
+        capacity = _require_within_storage(x, last)
         if is_empty(x.shape) or last > _last_element(x.shape, x.stride(), x.storage_offset()):
             # On symbolic sizes, stock copies only as far as the tensor itself reaches.
             return View(x.new_empty([capacity]), x.shape, x.stride(), x.storage_offset())
-    return AS_FUNCTIONAL
+    return _copy_of_storage(x)
 
 
 @kernel("unfold_backward")

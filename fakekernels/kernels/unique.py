@@ -87,7 +87,7 @@ def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Any:
     if weights is not None:
         require_sizes(weights, x.shape, "weights")
         dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
-    return AfterStock(lambda stock: contiguous_like(stock, dtype))
+    return AfterStock(lambda stock: stock if stock.dtype == dtype else contiguous_like(stock, dtype))
 
 
 @kernel("repeat_interleave.Tensor")

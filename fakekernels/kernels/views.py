@@ -206,11 +206,15 @@ def diagonal(x: Tensor, shift: int, row_dim: int, column_dim: int) -> Any:
     row_dim, column_dim = wrap_dims([row_dim, column_dim], x.ndim)
     crossed = x.shape[column_dim if shift >= 0 else row_dim]
     is_outside = not is_unbacked(crossed) and hint(crossed) <= abs(shift) and surely(crossed <= abs(shift))
+    length, offset = 0, x.storage_offset()
     if not is_outside and not is_empty([x.shape[row_dim], x.shape[column_dim]]):
-        return STOCK
+        if x._has_symbolic_sizes_strides:
+            return STOCK
+        length = min(crossed - abs(shift), x.shape[row_dim if shift >= 0 else column_dim])
+        offset += abs(shift) * x.stride(column_dim if shift >= 0 else row_dim)
     kept = [dim for dim in range(x.ndim) if dim not in (row_dim, column_dim)]
     strides = [*(x.stride(dim) for dim in kept), x.stride(row_dim) + x.stride(column_dim)]
-    return View(x, [*(x.shape[dim] for dim in kept), 0], strides, x.storage_offset())
+    return View(x, [*(x.shape[dim] for dim in kept), length], strides, offset)
 
 
 @kernel("_reshape_alias_copy")

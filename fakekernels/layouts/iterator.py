@@ -19,9 +19,11 @@ def elementwise(sizes: Ints, operands: Sequence[Operand]) -> Ints:
         return [1] * ndim
     extents = hints(sizes)
     examples = [(hints(own_sizes), hints(strides)) for own_sizes, strides in operands]
-    if all(own_sizes == extents for own_sizes, _ in examples):
-        if all(dense.is_row_major(*example) for example in examples):
-            return dense.row_major(sizes)
+    are_alike = all(own_sizes == extents for own_sizes, _ in examples)
+    # Where they broadcast, only a dim of size 0 or 1 could be voted out of its place.
+    if (are_alike or min(extents) > 1) and all(dense.is_row_major(*example) for example in examples):
+        return dense.row_major(sizes)
+    if are_alike:
         if ndim == 4 and all(dense.is_channels_last(*example) for example in examples):
             return dense.in_format(sizes, torch.channels_last)
         if all(example == examples[0] for example in examples) and dense.is_dense(*examples[0]):
