@@ -65,9 +65,8 @@ def _run_meta_kernel(
         except NotImplementedError as error:
             missing = error
         else:
-            return FakeTensorMode.wrap_meta_outputs_with_default_device_logic(
-                mode, result, op, leaves, kwargs.get("device")
-            )  # type: ignore[arg-type]
+            device: Any = kwargs.get("device")
+            return FakeTensorMode.wrap_meta_outputs_with_default_device_logic(mode, result, op, leaves, device)
     if is_symbolic or not (mode.allow_fallback_kernels and op.namespace == "aten"):
         raise fake_tensor.UnsupportedOperatorException(op)
     return fake_tensor.run_fallback_kernel(mode, op, *pytree.tree_flatten((tuple(args), kwargs)), missing)  # type: ignore[arg-type]
