@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 
 import torch
@@ -33,16 +32,22 @@ class Judge:
             self.tally.mishaps.append(f"the real kernel {lost}: {case.call}")
             return None
 
-    @staticmethod
-    def _run_real(case: Case) -> RealRun:
+    def _run_real(self, case: Case) -> RealRun:
         """A failed device-side assertion spoils every later call, so it counts as a crash of the worker."""
         real = run_real(case)
-        if torch.cuda.is_initialized() and multiprocessing.parent_process() is not None:
+        if torch.cuda.is_initialized() and self.steps.in_worker:
             try:
                 torch.cuda.synchronize()
             except RuntimeError:
                 os.abort()
         return real
+
+    def _run_fake(self, case: Case, real: Outcome) -> Outcome:
+        """An earlier kernel may have written over the interpreter's memory. That counts as a crash, and is retried."""
+        fake = run_fake(case.call, real, dynamic=self.dynamic)
+        if fake.error and fake.error.type == SystemError.__name__ and self.steps.in_worker:
+            os.abort()
+        return fake
 
     def check(self, case: Case) -> RealRun | None:
         real = self.run_real(case)
@@ -58,7 +63,7 @@ class Judge:
     def _differences(self, case: Case, real: RealRun) -> list[Difference]:
         call = case.call
         try:
-            fake = self.steps.run(lambda: run_fake(call, real.outcome, dynamic=self.dynamic))
+            fake = self.steps.run(lambda: self._run_fake(case, real.outcome))
         except StepLost as lost:
             return [Difference(Kind.CRASH, "call", str(real.outcome), str(lost))]
         found = differences(call, real.outcome, fake)

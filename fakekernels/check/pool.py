@@ -40,6 +40,7 @@ class Steps:
     ) -> None:
         self._lost = lost or {}
         self._position = position or [_OUTSIDE_STEPS, 0.0, False]
+        self.in_worker = position is not None
         self._isolate = isolate
         self._taken = 0
 

@@ -108,7 +108,7 @@ def is_undefined(call: Call) -> bool:
 # These expect arguments that a wrapper has checked or a forward has saved, and index one by the sizes of another.
 _TRUSTING = re.compile(
     r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper"
-    r"|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv"
+    r"|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv|_trilinear"
 )
 
 

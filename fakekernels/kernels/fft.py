@@ -83,7 +83,7 @@ def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided
     halved = with_size(x.shape, last, x.shape[last] // 2 + 1)
     sizes, dtype = halved if onesided else x.shape, complex_form(x.dtype)
     if library is FFT.MKL and is_empty(sizes):
-        return new(sizes, dtype)
+        return new(sizes, x.dtype.to_complex())
     require_dtype(x, built_for, error=NotImplementedError if are_named else RuntimeError)
     if library is FFT.POCKETFFT:
         return new(sizes, dtype)

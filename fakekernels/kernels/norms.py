@@ -103,8 +103,8 @@ def group_norm(
         require((channels > 0) & (area > 0), lambda: f"needs channels and a spatial extent, got {shape(x)}")
     if versions.TORCH < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
         require(is_contiguous(x, suggested_format(x)), lambda: f"needs a dense input, got strides {x.stride()}")
-    is_uniform = all(each is None or each.dtype == x.dtype for each in (weight, bias))
-    is_unchecked = _skips_checks(batch) and x.dtype not in FLOATS and is_uniform
+    first = next((each for each in (weight, bias) if each is not None), x)
+    is_unchecked = _skips_checks(batch) and first.dtype == x.dtype
     statistic = new([batch, groups], x.dtype if is_unchecked else parameter_dtype(x, weight, bias))
     return suggested_like(x), statistic, statistic
 

@@ -18,7 +18,7 @@ _follow("masked_select", Out(apart=True))
 _follow("nonzero", Out(apart=True))
 
 # Generated forms, whose C++ cannot resize to symbolic sizes.
-_follow("_adaptive_avg_pool2d_backward _cdist_forward _pdist_forward _pdist_backward _trilinear embedding_renorm")
+_follow("_adaptive_avg_pool2d_backward _cdist_forward _pdist_forward _pdist_backward embedding_renorm")
 _follow("_segment_reduce_backward mkldnn_rnn_layer unsafe_split_with_sizes")
 _follow("_amp_foreach_non_finite_check_and_unscale")
 _follow("copy set set.source_Tensor lift_fresh_copy detach_copy _conj_copy _neg_view_copy select_copy.int")

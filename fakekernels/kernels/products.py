@@ -27,11 +27,12 @@ from fakekernels.kernels.require import (
     require_same_dtype,
     require_sizes,
     shape,
+    wrap_dims,
 )
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
 from fakekernels.layouts import dense
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, hints, is_empty
+from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, hints, is_empty, same
 from fakekernels.layouts.view import view_strides
 
 _Scalar = Any
@@ -153,6 +154,28 @@ def vector_product(matrix: Tensor, vector: Tensor) -> Spec:
     if not is_empty(matrix.shape):
         require_kernel_for(matrix, NUMBERS)
     return new(matrix.shape[:1], matrix.dtype)
+
+
+@kernel("_trilinear")
+def trilinear(one: Tensor, two: Tensor, three: Tensor, *options: Any) -> Spec:
+    """Each factor lacks some dims. Their products are added into zeros, slice by slice along `unrolled`."""
+    factors, (*lacking, summed, unrolled) = (one, two, three), options
+    ndim = one.ndim + len(lacking[0])
+    require(0 <= unrolled < ndim, lambda: f"unroll_dim must lie in [0, {ndim}), got {unrolled}")
+    given: list[list[Int]] = [[] for _ in range(ndim)]
+    for factor, dims in zip(factors, lacking, strict=True):
+        require_ndim(factor, [ndim - len(dims)], "a factor")
+        for dim, size in zip(sorted(set(range(ndim)) - set(wrap_dims(dims, ndim))), factor.shape, strict=True):
+            given[dim].append(size)
+    summed, sizes = wrap_dims(summed, ndim), [each[-1] if each else 0 for each in given]
+    if given[unrolled] and not any(is_empty(factor.shape) for factor in factors):
+        require_same_dtype(*factors)
+        require_kernel_for(one, NUMBERS)
+        for dim, each in enumerate(given):
+            for size in each:
+                may_broadcast = dim != unrolled and 1 in hints([size, sizes[dim]] if dim in summed else [size])
+                require(may_broadcast or same(size, sizes[dim]), lambda: f"the factors' sizes do not fit: {given}")
+    return new([size for dim, size in enumerate(sizes) if dim not in summed], one.dtype)
 
 
 @kernel("_int_mm.out")

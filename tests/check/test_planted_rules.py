@@ -123,3 +123,27 @@ def test_a_crash_or_a_hang_costs_one_step():
         ["before", "crashed (SIGABRT)", "after"],
         ["before", "hung for over 2 s", "after"],
     ]
+
+
+def test_a_worker_whose_interpreter_was_damaged_is_replaced(tmp_path):
+    marker = tmp_path / "failed"
+
+    def damaged_once(x):
+        if not marker.exists():
+            marker.touch()
+            raise SystemError("unknown opcode")
+        return like(x)
+
+    with Capture("test") as capture:
+        torch.ones(3).neg()
+    (case,) = (each for each in capture.cases.values() if each.call.op == "aten.neg.default")
+
+    def work(case, steps):
+        judge = Judge(steps=steps)
+        judge.check(case)
+        return judge.tally
+
+    with planted(case.call.op, damaged_once):
+        (tally,) = run_tasks(work, [case], jobs=1, timeout=30, fork=True)
+    assert marker.exists()
+    assert (tally.calls.total(), tally.findings) == (1, [])

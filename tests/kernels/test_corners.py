@@ -74,6 +74,13 @@ CORNERS = {
         ones(5),
         ones(5, 5),
     ),
+    "the weight gradient of a bilinear layer, for one sample": (
+        lambda x, grad, y: aten._trilinear(x, grad, y, [1, 3], [2, 3], [1, 2], [0]),
+        ones(1, 3),
+        ones(1, 4),
+        ones(1, 5),
+    ),
+    "a strided copy beyond the storage": (lambda x: torch.as_strided_copy(x, [2, 2], [1, 2], 3), ones(6)),
     "a scatter beyond the tensor's own elements": (
         lambda x, source: torch.as_strided_scatter(x[:1], source, [2, 2], [2, 1]),
         ones(6),
