@@ -20,6 +20,7 @@ from fakekernels.backends import CPU
 
 ROOT = Path(__file__).parent.parent
 aten = torch.ops.aten
+IN_CPP_MODE = os.environ.get("CPP_FAKETENSOR") == "1"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU; none is present")
 
 

@@ -1,14 +1,12 @@
 """Calls that stock's dispatch cache tells apart stay apart under our shorter key."""
 
-import os
-
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from tests.support import aten, metadata
+from tests.support import IN_CPP_MODE, aten, metadata
 
-pytestmark = pytest.mark.skipif(os.environ.get("CPP_FAKETENSOR") == "1", reason="the C++ fake mode has no such cache")
+pytestmark = pytest.mark.skipif(IN_CPP_MODE, reason="the C++ fake mode has no such cache")
 
 
 def distinct_calls():

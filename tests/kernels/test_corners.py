@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from tests.support import aten, metadata, on_fakes
+from tests.support import IN_CPP_MODE, aten, metadata, on_fakes
 
 ones = torch.ones
 BFLOAT, LONG = torch.bfloat16, torch.int64
@@ -28,7 +28,9 @@ def assert_same_outcome(function, *args):
 
 @pytest.mark.parametrize("dtype", [torch.float16, BFLOAT])
 @pytest.mark.parametrize("name", ["add", "mul", "div", "pow", "eq", "logaddexp", "logical_xor"])
-def test_a_half_tensor_with_a_complex_scalar(name, dtype):
+def test_a_half_tensor_with_a_complex_scalar(name, dtype, request):
+    if IN_CPP_MODE and (name == "div" or (name in ("add", "mul") and dtype == BFLOAT)):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="the C++ fake mode accepts it before asking a rule"))
     assert_same_outcome(lambda x, z: getattr(torch, name)(x, z.sum()), ones(3, dtype=dtype), ones(2).cfloat())
 
 
