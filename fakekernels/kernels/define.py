@@ -15,7 +15,7 @@ Decorated = TypeVar("Decorated", bound=Function)
 
 
 def _out_overload(packet: str, overload: str, policy: Out) -> str | None:
-    is_main = overload == "default" or (overload == "Tensor" and not runs_a_kernel(f"{packet}.default"))
+    is_main = overload == ("default" if runs_a_kernel(f"{packet}.default") else "Tensor")
     plain = ("out", "grad_input") if is_main else ()
     names = (policy.name,) if policy.name else (f"{overload}_out", *plain)
     return next(filter(runs_a_kernel, (f"{packet}.{name}" for name in names)), None)
