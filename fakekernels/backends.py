@@ -36,3 +36,14 @@ def linalg_library(device: torch.device) -> Linalg:
         return cuda_linalg
     prefers_magma = torch._C._get_linalg_preferred_backend() == torch._C._LinalgBackend.Magma
     return Linalg.MAGMA if prefers_magma else Linalg.CUSOLVER
+
+
+def uses_onednn() -> bool:
+    return torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
+
+
+def switches() -> tuple[object, ...]:
+    """The global flags by which kernels choose a library, and so a layout. A cached answer holds only under them."""
+    c = torch._C
+    libraries = c._get_mkldnn_enabled(), c._get_nnpack_enabled(), c._get_cudnn_enabled()
+    return *libraries, int(c._get_linalg_preferred_backend()), torch.get_num_threads() > 1

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fakekernels.schemas import find_overload, out_names
+
 INDEX_PATH = os.path.join(os.path.dirname(__file__), "kernels", "index.txt")
 _EXACT_ERRORS = tuple(
     f"aten.{prefix}"
@@ -27,7 +29,7 @@ class Rule(NamedTuple):
     function: Callable[..., Any]  # Takes every input in schema order, and any out= tensors as the list `out`.
     devices: frozenset[str]
     base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
-    cacheable: bool = True  # False if the answer depends on global flags, or resizes an argument.
+    cacheable: bool = True  # False if it resizes an argument, or depends on more than the cache's key holds.
     compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph there.
     dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
 
@@ -88,6 +90,15 @@ def ruled_overloads() -> frozenset[str]:
 
 def has_rule(op: str) -> bool:
     return op in _indexed() or op in _rules
+
+
+def breaks_graph(op: str) -> bool:
+    """Whether torch.compile gets stock's answer, or none, in place of the rule's."""
+    if (rule := all_rules().get(op)) is None:
+        return False
+    # Compiled code cannot give an out tensor a size that depends on data.
+    resizes_by_data = out_names(find_overload(op)) and torch.Tag.dynamic_output_shape in find_overload(rule.base).tags
+    return not rule.compiles or bool(resizes_by_data)
 
 
 def dotted(qualified_name: str) -> str:

@@ -76,6 +76,11 @@ class Call(NamedTuple):
     def with_tensors(self, tensors: Iterable[TensorMeta]) -> Call:
         return Call(self.op, *self.bind(tensors))
 
+    def with_arguments(self, values: Sequence[Any]) -> Call:
+        """`values` are in the order of `named`."""
+        count = len(self.args)
+        return Call(self.op, tuple(values[:count]), dict(zip(self.kwargs, values[count:], strict=True)))
+
     def named(self) -> Iterator[tuple[torch.Argument, Any]]:
         """Each argument that was passed, beside its entry in the schema."""
         parameters = self.overload._schema.arguments

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -66,6 +67,7 @@ class Case(NamedTuple):
     values: tuple[Values, ...]  # One for each tensor of the call.
     origin: str = ""  # The sample it came from.
     variant: str = "as given"
+    onednn: bool = True  # False if the call is made with oneDNN switched off.
 
     def varied(self, variant: str, call: Call) -> Case:
         """Where sizes change, indices become zeros: many kernels follow one that is out of range, and crash."""
@@ -79,6 +81,16 @@ class Case(NamedTuple):
                 for name, meta, old in zip(names, call.tensors, values, strict=True)
             )
         return self._replace(call=call, values=values, variant=variant)
+
+    @contextmanager
+    def switches(self) -> Iterator[None]:
+        """The backend flags for the call. `torch.backends` would reset others with them."""
+        was_on = torch._C._get_mkldnn_enabled()
+        torch._C._set_mkldnn_enabled(was_on and self.onednn)
+        try:
+            yield
+        finally:
+            torch._C._set_mkldnn_enabled(was_on)
 
     def build(self, fill: int | None = None) -> list[torch.Tensor]:
         """Fresh real tensors for the call, holding its values or `fill` throughout."""

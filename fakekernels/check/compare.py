@@ -30,6 +30,9 @@ class Kind(str, enum.Enum):
     MISSING = "missing"
     CRASH = "fake-crash"
     COMPILE_ERROR = "compile-error"
+    LOST_GUARD = "lost-guard"  # A trace is reused at sizes where eager refuses the call, or returns something else.
+    ADDED_GUARD = "added-guard"  # A trace is not reused, or not made, where stock's is and is right.
+    GRAPH_BREAK = "graph-break"  # Dynamo breaks the graph where stock compiles the call rightly.
 
     def __str__(self) -> str:
         return self.value

@@ -18,16 +18,24 @@ from torch.fx import GraphModule
 from fakekernels.check.calls import Call, Describer, Outcome, leaves, show
 from fakekernels.check.cases import Case, tensors_in
 from fakekernels.check.compare import Difference, Kind, output_kinds
-from fakekernels.check.findings import Tally
+from fakekernels.check.findings import Finding, Suspect, Tally
 from fakekernels.check.judge import Judge
 from fakekernels.check.pool import Steps
 from fakekernels.check.quiet import quietly
 from fakekernels.check.real import is_informative
 from fakekernels.check.repro import WITH_GRADIENT
-from fakekernels.check.sweep import MAX_VARIED_ELEMENTS, Progress, Selection, Settings, in_workers, no_progress
+from fakekernels.check.sweep import (
+    MAX_VARIED_ELEMENTS,
+    Progress,
+    Selection,
+    Settings,
+    held_against_stock,
+    in_workers,
+    no_progress,
+)
 from fakekernels.check.undefined import is_undefined
 from fakekernels.check.variants import overlaps_itself, resized, vary
-from fakekernels.hooks.patch import disabled
+from fakekernels.hooks.patch import disabled, is_enabled
 from fakekernels.kernels.dtypes import real_part
 from fakekernels.schemas import find_overload, out_names
 
@@ -158,6 +166,9 @@ class _Batch:
                 self.check(cases[half:])
             elif type(error).__name__ in _DECLINED:
                 self.tally.not_captured.add(cases[0].call.op)
+                broken = Difference(Kind.GRAPH_BREAK, "call", "runs", describe_failure(error))
+                finding = Finding(cases[0], broken, self.settings.dynamic, is_enabled(), compiled=True)
+                self.tally.suspects.append(Suspect(finding, Outcome(), only_if_regression=True))
             else:
                 failure = Difference(Kind.COMPILE_ERROR, "call", "runs", describe_failure(error))
                 self._enter(cases[0], [failure])
@@ -194,7 +205,8 @@ class _Batch:
             return False
 
     def _enter(self, case: Case, found: Sequence[Difference]) -> None:
-        self.tally.enter(case, Outcome(), found[:1], self.settings.dynamic, compiled=True)
+        findings = self.tally.enter(case, Outcome(), found[:1], self.settings.dynamic, compiled=True)
+        self.tally.suspects += [Suspect(finding, Outcome()) for finding in findings]
 
 
 def value_differences(names: Iterable[str], eager: Sequence[Any], compiled: Sequence[Any]) -> list[Difference]:
@@ -252,6 +264,18 @@ def _check_batch(settings: Settings, cases: Sequence[Case], steps: Steps) -> Tal
     return batch.tally
 
 
+def _compile_on_stock(settings: Settings, suspects: Sequence[Suspect], steps: Steps) -> list[Suspect]:
+    def is_regression(finding: Finding) -> bool:
+        plain = finding.case._replace(variant=finding.case.variant.removesuffix(WITH_GRADIENT))
+        stock = _check_batch(dataclasses.replace(settings, stock=True), [plain], steps)
+        kinds = {each.finding.kind for each in stock.suspects}
+        # Where stock fails to compile, only wrong values are worse.
+        is_no_better = Kind.COMPILE_ERROR in kinds and finding.kind is not Kind.VALUES
+        return not (kinds if finding.kind is Kind.GRAPH_BREAK else finding.kind in kinds or is_no_better)
+
+    return [each.marked(is_regression(each.finding)) for each in suspects]
+
+
 def compile_gathered(
     selection: Selection,
     settings: Settings,
@@ -272,6 +296,8 @@ def compile_gathered(
     cases = [case for case in cases if torch.Tag.inplace_view not in case.call.overload.tags]
     batches += [cases[start : start + _CALLS_A_GRAPH] for start in range(0, len(cases), _CALLS_A_GRAPH)]
     patient = dataclasses.replace(settings, timeout=max(settings.timeout, _SECONDS_A_GRAPH))
+    own = Tally()
     for part in in_workers(functools.partial(_check_batch, settings), batches, patient, "Compiling", progress):
-        tally.merge(part)
+        own.merge(part)
+    tally.merge(held_against_stock(own, functools.partial(_compile_on_stock, settings), patient, progress))
     return tally

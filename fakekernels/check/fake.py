@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
@@ -20,25 +21,23 @@ from fakekernels.hooks.allocate import wrap_meta
 _per_thread = threading.local()
 
 
-def new_mode() -> FakeTensorMode:
+def new_mode(cached: bool = False) -> FakeTensorMode:
     # Without a fake, torch would otherwise run the real kernel on zeros and hide the gap.
     mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_fallback_kernels=False)
     with contextlib.suppress(AttributeError):  # The C++ mode has no cache.
-        mode.cache_enabled = False
+        mode.cache_enabled = cached
     return mode
 
 
-def run_fake(
-    call: Call, real: Outcome, *, dynamic: bool = False, mode: FakeTensorMode | None = None, kernel: Any = None
-) -> Outcome:
+def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, cached: bool = False, kernel: Any = None) -> Outcome:
     """The fake kernel's outcome. Sizes that depend on data take their values from `real`.
 
     A dynamic run has symbolic sizes and goes through the Python dispatcher, as torch.compile does.
-    `kernel` stands in for the operator.
+    A static one uses the dispatch cache if `cached`. `kernel` stands in for the operator.
     """
-    mode = mode or (new_mode() if dynamic else _static_mode())
+    mode = new_mode() if dynamic else _static_mode(cached)
     inputs = make_fakes(mode, call.tensors, dynamic)
-    sizes = _SizeReader(mode)
+    sizes = SizeReader(mode)
     describer = Describer(sizes.concrete)
     for tensor in inputs:
         describer(tensor)
@@ -54,11 +53,11 @@ def run_fake(
     return describer.outcome(inputs, result)
 
 
-def _static_mode() -> FakeTensorMode:
+def _static_mode(cached: bool) -> FakeTensorMode:
     """Making a mode costs more than most calls, so one is reused until it has gathered symbols."""
-    mode = getattr(_per_thread, "mode", None)
-    if mode is None or mode.shape_env.var_to_range:
-        mode = _per_thread.mode = new_mode()
+    modes = vars(_per_thread)
+    if (mode := modes.get(str(cached))) is None or mode.shape_env.var_to_range:
+        mode = modes[str(cached)] = new_mode(cached)
     return mode
 
 
@@ -91,26 +90,30 @@ def _with_symbolic_sizes(mode: Any, tensor: torch.Tensor, name: str, keeps_stora
     return symbolic
 
 
-class _SizeReader:
-    """Turns symbolic sizes into the numbers they stand for in this call, without guarding."""
+class SizeReader:
+    """Turns symbolic sizes into the numbers they stand for, without guarding: at the example, or at `values`."""
 
     UNKNOWN = -1
 
-    def __init__(self, mode: Any) -> None:
+    def __init__(self, mode: Any, values: dict[Any, Any] | None = None) -> None:
         self.shape_env = mode.shape_env
-        self._unbacked: dict[Any, int] = {}
+        self._is_example = values is None
+        self._values = dict(values or {})
 
     def learn(self, fakes: Sequence[Any], reals: Sequence[Any]) -> None:
         for fake, real in zip(fakes, reals, strict=False):
             if isinstance(fake, torch.Tensor) and isinstance(real, TensorMeta) and not fake.is_nested:
                 for size, actual in zip(fake.shape, real.sizes, strict=False):
                     if isinstance(size, torch.SymInt) and size.node.hint is None and size.node.expr.is_Symbol:
-                        self._unbacked.setdefault(size.node.expr, actual)
+                        self._values.setdefault(size.node.expr, sympy.Integer(actual))
 
     def concrete(self, size: Any) -> int:
         if not isinstance(size, torch.SymInt):
             return size
-        if size.node.hint is not None:
+        if self._is_example and size.node.hint is not None:
             return int(size.node.hint)
-        value = size.node.expr.subs({**self.shape_env.backed_var_to_val, **self._unbacked})
+        try:
+            value = sympy.sympify(size.node.expr.xreplace({**self.shape_env.backed_var_to_val, **self._values}))
+        except (ZeroDivisionError, AssertionError):  # Torch's remainder takes no negative numbers.
+            return self.UNKNOWN
         return int(value) if value.is_number else self.UNKNOWN

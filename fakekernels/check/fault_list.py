@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -12,11 +13,12 @@ from typing import NamedTuple
 
 from fakekernels import backends, versions
 from fakekernels.check.files import replacing
-from fakekernels.check.findings import Tally
+from fakekernels.check.findings import Finding, Tally
 from fakekernels.errors import UsageError
+from fakekernels.schemas import find_overload
 
 PATH = Path(__file__).parent.parent / "fake_incorrect.tsv"
-FIXED, OPEN = "fixed", "open"
+FIXED, OPEN, GRAPH_BREAK = "fixed", "open", "graph break"
 INDUCTOR = "cpu inductor"
 _FORMAT_LINE = "# fakekernels fault list, format 1. Regenerate with: fakekernels list --update\n"
 _COLUMNS = ("overload", "backend", "torch", "kinds", "status", "reason")
@@ -67,25 +69,43 @@ def for_this_build(entries: Iterable[Entry], version: str | None = None) -> list
 
 
 @functools.cache
-def open_reasons(compiled: bool = False) -> dict[str, str]:
+def open_reasons() -> dict[str, str]:
     """Why an overload stays wrong, on any version that it is listed for."""
-    return {each.op: each.reason for each in load() if each.status == OPEN and (each.backend == INDUCTOR) == compiled}
+    return {each.op: each.reason for each in load() if each.status == OPEN and each.backend != INDUCTOR}
 
 
 def measured(stock: Tally, patched: Tally, known: Sequence[Entry], compiled: bool = False) -> list[Entry]:
-    """Entries for the installed torch. An open one keeps the reason that was written for it."""
+    """Entries for the installed torch. An open one has the kinds that remain, and keeps its written reason."""
     reasons = {(each.op, each.backend): each.reason for each in known if each.status == OPEN}
     remaining, entries = _kinds_by_overload(patched), []
     for op, kinds in {**_kinds_by_overload(stock), **remaining}.items():
         backend = backend_of(op, compiled)
-        status = (OPEN, reasons.get((op, backend), "")) if op in remaining else (FIXED,)
+        if op in remaining:
+            status: tuple[str, ...] = (OPEN, reasons.get((op, backend), ""))
+        else:
+            status = (GRAPH_BREAK if op in patched.breaking | patched.not_captured else FIXED,)
         entries.append(Entry(op, backend, installed_version(), kinds, *status))
     return entries
 
 
 def _kinds_by_overload(tally: Tally) -> dict[str, str]:
     grouped = itertools.groupby(tally.findings, key=lambda finding: finding.op)
-    return {op: ",".join(finding.kind.value for finding in findings) for op, findings in grouped}
+    return {op: ",".join(sorted({finding.kind.value for finding in findings})) for op, findings in grouped}
+
+
+def is_functional(op: str) -> bool:
+    """Neither an in-place nor an out= form."""
+    try:
+        return not find_overload(op)._schema.is_mutable
+    except AttributeError:  # It is listed for another release.
+        return re.search(r"(?<!_)_\.|out$|grad_input$", op) is None
+
+
+def excuse(finding: Finding, entries: Iterable[Entry]) -> Entry | None:
+    """The open entry for this very kind of fault. Nothing excuses a regression."""
+    backend = backend_of(finding.op, finding.compiled)
+    own = (each for each in entries if (each.op, each.backend, each.status) == (finding.op, backend, OPEN))
+    return None if finding.regression else next((each for each in own if finding.kind in each.kinds.split(",")), None)
 
 
 def updated(known: Sequence[Entry], fresh: Sequence[Entry], checked: Collection[str], compiled: bool) -> list[Entry]:
@@ -106,8 +126,9 @@ def ratchet_breaks(patched: Tally, known: Sequence[Entry], compiled: bool = Fals
         if each.status == OPEN and (each.backend == INDUCTOR) == compiled
     }
     wrong = {finding.op for finding in patched.findings}
+    unexcused = (finding for finding in patched.findings if not excuse(finding, listed.values()))
     return [
-        *(f"wrong but not listed as open: {finding}" for finding in patched.findings if finding.op not in listed),
+        *(f"{'worse than stock' if each.regression else 'wrong but not listed as open'}: {each}" for each in unexcused),
         *(f"listed as open but right: {op}" for op in listed if patched.calls[op] and op not in wrong),
         *(f"open without a reason: {op}" for op, entry in listed.items() if not entry.reason),
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from random import Random
 
 import torch
 
@@ -10,10 +11,14 @@ from fakekernels.check.calls import Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.compare import Difference, Kind, differences, needs_data
 from fakekernels.check.fake import run_fake
-from fakekernels.check.findings import Tally
+from fakekernels.check.findings import Finding, Suspect, Tally
 from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
-from fakekernels.check.undefined import only_data_decides, takes_probe_on_trust
+from fakekernels.check.reuse import Reuse, Trace
+from fakekernels.check.templates import Sizing, Template
+from fakekernels.check.undefined import is_rigid, is_undefined, only_data_decides, takes_probe_on_trust
+from fakekernels.check.variants import OTHER_SIZES, overlaps_itself
+from fakekernels.hooks.patch import is_enabled
 from fakekernels.schemas import is_composite
 
 
@@ -42,9 +47,10 @@ class Judge:
                 os.abort()
         return real
 
-    def _run_fake(self, case: Case, real: Outcome) -> Outcome:
+    def _run_fake(self, case: Case, real: Outcome, dynamic: bool) -> Outcome:
         """An earlier kernel may have written over the interpreter's memory. That counts as a crash, and is retried."""
-        fake = run_fake(case.call, real, dynamic=self.dynamic)
+        with case.switches():
+            fake = run_fake(case.call, real, dynamic=dynamic, cached=True)
         if fake.error and fake.error.type == SystemError.__name__ and self.steps.in_worker:
             os.abort()
         return fake
@@ -54,20 +60,27 @@ class Judge:
         if real is None:
             return None
         unjudged = self.tally.data_dependent + self.tally.unchecked
-        self.tally.enter(case, real.outcome, self._differences(case, real), self.dynamic)
+        findings = self.tally.enter(case, real.outcome, self._differences(case, real), self.dynamic)
+        self.tally.suspects += [Suspect(finding, real.outcome) for finding in findings]
         is_judged = unjudged == self.tally.data_dependent + self.tally.unchecked
-        if self.record and is_judged and not is_composite(case.call.overload):
+        if self.record and is_judged and case.onednn and not is_composite(case.call.overload):
             self.tally.records[repr(case.call)] = case.call, real.outcome
         return real
 
+    def fake_differences(self, case: Case, real: Outcome) -> tuple[Outcome, list[Difference]]:
+        """A static call is made a second time, which the dispatch cache answers."""
+        for _ in range(1 if self.dynamic or real.error else 2):
+            fake = self._run_fake(case, real, self.dynamic)
+            if found := differences(case.call, real, fake):
+                break
+        return fake, found
+
     def _differences(self, case: Case, real: RealRun) -> list[Difference]:
-        call = case.call
         try:
-            fake = self.steps.run(lambda: self._run_fake(case, real.outcome))
+            fake, found = self.steps.run(lambda: self.fake_differences(case, real.outcome))
         except StepLost as lost:
             return [Difference(Kind.CRASH, "call", str(real.outcome), str(lost))]
-        found = differences(call, real.outcome, fake)
-        if needs_data(call, fake) or (found and self._data_decides(case, real.outcome)):
+        if needs_data(case.call, fake) or (found and self._data_decides(case, real.outcome)):
             self.tally.data_dependent += 1
             return []
         if found and found[0].kind is Kind.TOO_STRICT and takes_probe_on_trust(case, real.outcome):
@@ -76,6 +89,57 @@ class Judge:
         if not (real.outcome.error or fake.error):
             found += self._misreads(real, fake)
         return found
+
+    def check_reuse(self, case: Case, sizing: Sizing, rng: Random) -> None:
+        """Traces a valid call once, and holds the trace against the real kernel at other sizes."""
+        if (template := Template.of(case.call, sizing, rng)) is None:
+            return
+        try:
+            trace = self.steps.run(lambda: Trace(template))
+        except StepLost as lost:
+            self.tally.mishaps.append(f"the fake {lost} with {sizing.value}: {case.call}")
+            return
+        at_example = None
+        for values in template.trials(rng):
+            other = case.varied(OTHER_SIZES, template.at(values))
+            real = self._outcome_at_other_sizes(other, is_reused=trace.obstacle(values) is None)
+            at_example = at_example or real
+            if at_example is None or at_example.error:
+                return
+            if real is not None:
+                self._enter_reuse(other, trace, Reuse(template, values), real, at_example)
+
+    def _outcome_at_other_sizes(self, case: Case, is_reused: bool) -> Outcome | None:
+        """The real kernel's, unless it would follow inconsistent sizes unchecked. Then the static fake's stands in."""
+        call = case.call
+        metas = zip(call.tensors, call.written(), strict=True)
+        if is_undefined(call) or any(is_written and overlaps_itself(meta) for meta, is_written in metas):
+            return None
+        try:
+            static = self.steps.run(lambda: self._run_fake(case, Outcome(), dynamic=False))
+        except StepLost:
+            return None
+        if is_rigid(call.op) or (static.error and (not is_reused or takes_probe_on_trust(case, static))):
+            return static
+        real = self.run_real(case)
+        return None if real is None or self._data_decides(case, real.outcome) else real.outcome
+
+    def _enter_reuse(self, case: Case, trace: Trace, reuse: Reuse, real: Outcome, at_example: Outcome) -> None:
+        self.tally.reuses += 1
+        sizing = reuse.template.sizing
+        if (obstacle := trace.obstacle(reuse.values)) is None:
+            found = trace.faults(reuse.values, real)[:1]
+        else:  # An exported program promises a range, and a narrower one than stock's may be refused.
+            is_wanted = real.error is None or sizing is Sizing.EXPORTED
+            found = [Difference(Kind.ADDED_GUARD, "call", str(real), obstacle)] if is_wanted else []
+        for difference in found:
+            finding = Finding(case, difference, True, is_enabled(), reuse=reuse)
+            # Torch itself takes an unbacked size for neither 0 nor 1, and an exported program runs eager's checks.
+            is_relative = obstacle is not None or sizing in (Sizing.UNBACKED, Sizing.EXPORTED)
+            self.tally.suspects.append(Suspect(finding, real, at_example, is_relative))
+            if not is_relative:
+                self.tally.wrong[finding.op] += 1
+                self.tally.add(finding)
 
     def _data_decides(self, case: Case, real: Outcome) -> bool:
         if only_data_decides(case.call, real):

@@ -23,7 +23,8 @@ def run_real(case: Case, fill: int | None = None) -> RealRun:
         describer(tensor)
     args, kwargs = case.call.bind(inputs)
     try:
-        result = case.call.overload(*args, **kwargs)
+        with case.switches():
+            result = case.call.overload(*args, **kwargs)
     except Exception as error:
         return RealRun(Outcome.of_error(error), [])
     return RealRun(describer.outcome(inputs, result), list(leaves(result)))

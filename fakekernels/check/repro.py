@@ -22,7 +22,7 @@ _SCRIPT = """\
 import torch
 {imports}from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
+{switches}
 def inputs():
 {inputs}
     return [{names}]
@@ -43,11 +43,11 @@ def outcome(xs):
 
 real = outcome(inputs())
 mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes={static}, allow_fallback_kernels=False)
-fakes = [mode.from_tensor(x) for x in inputs()]
-with mode{dispatcher}:
-    fake = outcome(fakes)
-
-assert real == fake, f"\\nreal {{real}}\\nfake {{fake}}"
+for _ in range(2):  # The dispatch cache answers the second time.
+    fakes = [mode.from_tensor(x) for x in inputs()]
+    with mode{dispatcher}:
+        fake = outcome(fakes)
+    assert real == fake, f"\\nreal {{real}}\\nfake {{fake}}"
 """
 
 _COMPILE_SCRIPT = """\
@@ -78,23 +78,28 @@ torch.testing.assert_close(compiled[1], eager[1], rtol=2e-3, atol=2e-3, equal_na
 """
 
 
-class _Name(str):
+class Source(str):
     """Source text, not a string literal."""
 
 
 def _common_parts(case: Case, patched: bool) -> dict[str, str]:
-    names = [_Name(f"x{index}") for index in range(len(case.call.tensors))]
-    namespace, operator, overload = case.call.op.split(".")
+    names = [Source(f"x{index}") for index in range(len(case.call.tensors))]
     return {
-        "imports": "import fakekernels\n" * patched + _defining_import(case.call),
+        "imports": "import fakekernels\n" * patched + defining_import(case.call),
+        "switches": "" if case.onednn else "\ntorch.backends.mkldnn.enabled = False\n",
         "inputs": "\n".join(f"    {line}" for line in _input_lines(case, names)),
         "names": ", ".join(names),
-        "op": f"{namespace}.{operator}.{f'__getattr__({overload!r})' if keyword.iskeyword(overload) else overload}",
+        "op": spelled(case.call.op),
         "arguments": format_arguments(*case.call.bind(names), literal),
     }
 
 
-def _defining_import(call: Call) -> str:
+def spelled(op: str) -> str:
+    packet, _, overload = op.rpartition(".")
+    return f"{packet}.__getattr__({overload!r})" if keyword.iskeyword(overload) else op
+
+
+def defining_import(call: Call) -> str:
     """The line that makes a custom operator exist."""
     if call.op.startswith(("aten.", "mkldnn.", "mkl.")):
         return ""
@@ -122,11 +127,11 @@ def compile_repro_script(case: Case, *, dynamic: bool, patched: bool) -> str:
     )
 
 
-def _input_lines(case: Case, names: list[_Name]) -> list[str]:
-    lines, spelled = [], set()
+def _input_lines(case: Case, names: list[Source]) -> list[str]:
+    lines, made = [], set()
     for name, meta, tensor in zip(names, case.call.tensors, case.build(), strict=True):
-        if meta.storage not in spelled:
-            spelled.add(meta.storage)
+        if meta.storage not in made:
+            made.add(meta.storage)
             lines.append(f"m{meta.storage} = {_memory(meta, tensor)}")
         view = f"m{meta.storage}.as_strided({list(meta.sizes)}, {list(meta.strides)}, {meta.offset})"
         lines.append(f"{name} = {view}{'.conj()' * meta.conj}{'._neg_view()' * meta.neg}.detach()")
@@ -153,7 +158,7 @@ def _rounded(value: complex) -> complex:
 
 def literal(value: Any) -> str:
     """Python source for an argument."""
-    if isinstance(value, _Name):
+    if isinstance(value, Source):
         return value
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -14,25 +15,43 @@ from typing import Any
 
 import torch
 
+from fakekernels import backends
 from fakekernels.check import forms
+from fakekernels.check.calls import Call
 from fakekernels.check.cases import Case
-from fakekernels.check.findings import Tally
+from fakekernels.check.findings import Suspect, Tally
 from fakekernels.check.judge import Judge
 from fakekernels.check.pool import Steps, run_tasks, usable_cores
 from fakekernels.check.probes import PROBES
 from fakekernels.check.quiet import quietly
 from fakekernels.check.reach import aten_overloads
+from fakekernels.check.regressions import hold_against_stock
+from fakekernels.check.samples import OWN_SOURCES
 from fakekernels.check.sources import Harvest, all_sources, harvest, seed_everything
+from fakekernels.check.templates import Sizing
 from fakekernels.check.text import near_names
 from fakekernels.check.undefined import is_rigid, is_undefined
-from fakekernels.check.variants import LAYOUTS, SHRUNK_TO, vary
+from fakekernels.check.variants import (
+    LAYOUTS,
+    OTHER_RANK,
+    OTHER_SIZES,
+    RANKS,
+    SHRUNK_TO,
+    WITHOUT_ONEDNN,
+    rank_of,
+    relaid,
+    vary,
+    with_other_sizes,
+    with_rank,
+)
 from fakekernels.errors import UsageError
-from fakekernels.hooks.patch import disabled
-from fakekernels.registry import all_rules, has_rule, matches_overload
+from fakekernels.hooks.patch import disabled, is_enabled
+from fakekernels.registry import all_rules, breaks_graph, has_rule, matches_overload
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 # Variants of a larger call cost much and show nothing new.
 MAX_VARIED_ELEMENTS = 20_000
+_TRIES_A_RANK = 4
 NAMESPACES = ("aten.", "mkldnn.", "mkl.")
 
 
@@ -113,25 +132,52 @@ def gather(
     return sorted((list(cases.values()) for cases in by_overload.values()), key=len, reverse=True)
 
 
-def variants_of(cases: Sequence[Case], settings: Settings, rng: Random) -> Iterator[Case]:
-    """Seeded variants of one overload's valid calls: `rounds` of each layout, and of each probe if it has a rule."""
-    small = [case for case in cases if sum(meta.numel for meta in case.call.tensors) <= MAX_VARIED_ELEMENTS]
-    # Most samples have one or two dims, and most layout faults need more; so each rank gets an equal share.
+def _is_small(case: Case) -> bool:
+    return sum(meta.numel for meta in case.call.tensors) <= MAX_VARIED_ELEMENTS
+
+
+def _drawn(cases: Sequence[Case], rng: Random) -> Iterator[Case]:
+    """Without end. Most samples have one or two dims, and most faults need more; so each rank gets an equal share."""
     by_rank = defaultdict(list)
-    for case in small or cases:
-        by_rank[max((len(meta.sizes) for meta in case.call.tensors), default=0)].append(case)
+    for case in list(filter(_is_small, cases)) or cases:
+        by_rank[rank_of(case.call)].append(case)
     groups = [group for rank, group in by_rank.items() for _ in range(1 if rank < 2 else 3)]
-    if not groups:
-        return
-    op = cases[0].call.op
-    layouts = [name for name in LAYOUTS if not (name in SHRUNK_TO and is_rigid(op))]
-    for _, variant in itertools.product(range(settings.rounds), layouts):
-        case = rng.choice(rng.choice(groups))
-        yield case.varied(variant, vary(case.call, variant, rng))
-    if has_rule(op) and not is_rigid(op):
-        for _, (name, probe) in itertools.product(range(settings.rounds), PROBES.items()):
-            case = rng.choice(rng.choice(groups))
-            yield case.varied(name, probe(case.call, rng))
+    while groups:
+        yield rng.choice(rng.choice(groups))
+
+
+def _richness(case: Case) -> int:
+    """Dims of size 0 or 1 hide most faults of layout."""
+    sizes = max((meta.sizes for meta in case.call.tensors), key=len, default=())
+    return 0 if 0 in sizes else sum(size > 1 for size in sizes) - 10 * sizes.count(1) + 100 * bool(sizes)
+
+
+def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool], rng: Random) -> Iterator[Case]:
+    """A valid call with each number of dims from 2 to 5, as far as the operator takes them."""
+    small = [case for case in cases if _is_small(case) and case.call.tensors]
+    rich = sorted(rng.sample(small, len(small)), key=_richness, reverse=True)
+    for ndim in RANKS:
+        given = next((case for case in rich if rank_of(case.call) == ndim and _richness(case) > 100), None)
+        if given is None and rich and not is_rigid(rich[0].call.op):
+            starts = rng.choices(rich[:8], k=_TRIES_A_RANK)
+            given = next(
+                filter(accepts, (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng)) for case in starts)), None
+            )
+        if given is not None:
+            yield given
+
+
+def variants_of(cases: Sequence[Case], settings: Settings, rng: Random) -> Iterator[Case]:
+    """Seeded variants of one overload's valid calls: `rounds` of each layout, of other sizes and of each probe."""
+    is_pliable = bool(cases) and not is_rigid(cases[0].call.op)
+    layouts = {name: functools.partial(_in_layout, name) for name in LAYOUTS if is_pliable or name not in SHRUNK_TO}
+    changes = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
+    for (name, change), case in zip([*changes.items()] * settings.rounds, _drawn(cases, rng), strict=False):
+        yield case.varied(name, change(case.call, rng))
+
+
+def _in_layout(name: str, call: Call, rng: Random) -> Call:
+    return vary(call, name, rng)
 
 
 def check_overload(selection: Selection, settings: Settings, cases: Sequence[Case], steps: Steps) -> Tally:
@@ -140,6 +186,8 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
     seed_everything(settings.seed, cases[0].call.op)
     judge = Judge(dynamic=settings.dynamic, steps=steps, record=settings.record)
     seen: set[str] = set()
+    traceable: dict[str, list[Case]] = defaultdict(list)
+    switches_onednn = settings.device == "cpu" and backends.uses_onednn() and not settings.record
 
     def attempt(case: Case, with_out: bool) -> bool:
         """Whether the real kernel accepts the case."""
@@ -148,15 +196,30 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
             return False
         seen.add(key)
         real = judge.check(case) if selection.covers(case) else judge.run_real(case)
+        # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
+        own_rng = Random(f"{settings.seed} {key}")
+        # Right after the same call with oneDNN, so that a stale answer in the dispatch cache shows.
+        if (
+            switches_onednn
+            and selection.covers(case)
+            and (case.origin in OWN_SOURCES or zlib.crc32(key.encode()) % 8 == 0)
+        ):
+            judge.check(case._replace(onednn=False, variant=case.variant + WITHOUT_ONEDNN))
         if real is None or real.outcome.error:
             return False
-        # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
-        if with_out and (out_case := forms.with_out(case, real.outcome, Random(f"{settings.seed} {key}"))):
+        if settings.dynamic and selection.covers(case) and has_rule(case.call.op):
+            traceable[case.call.op].append(case)
+        if with_out and (out_case := forms.with_out(case, real.outcome, own_rng)):
             attempt(out_case, False)
         return True
 
     def attempt_all(given: Sequence[Case]) -> list[Case]:
         valid = [case for index, case in enumerate(given) if attempt(case, index < settings.rounds)]
+        for case in list(in_each_rank(valid, lambda case: attempt(case, False), rng)):
+            valid += [case] if case.variant == OTHER_RANK else []
+            for layout in ("channels-last", "permuted"):
+                call = case.call.with_tensors(relaid(case.call.tensors, case.call.written(), layout, rng, share=1.0))
+                attempt(case.varied(layout, call), False)
         for case in variants_of(valid, settings, rng):
             attempt(case, case.variant in LAYOUTS and rng.random() < 0.5)
         return valid
@@ -166,6 +229,9 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
         some = rng.sample(valid, min(len(valid), 4 * settings.rounds))
         for form_cases in zip(*map(forms.siblings, some), strict=True):
             attempt_all(form_cases)
+        for accepted in traceable.values():
+            for sizing, case in zip([*Sizing] * settings.rounds, _drawn(accepted, rng), strict=False):
+                judge.check_reuse(case, sizing, rng)
     return judge.tally
 
 
@@ -178,7 +244,26 @@ def check_gathered(
 ) -> Tally:
     all_rules()  # Loaded before the workers are forked.
     work = functools.partial(check_overload, selection, settings)
+    own = Tally()
     with disabled() if settings.stock else nullcontext():  # Once here, so that forked workers need not.
         for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
-            tally.merge(part)
+            own.merge(part)
+    own.breaking = set() if settings.stock else {op for op in +own.calls if breaks_graph(op)}
+    tally.merge(held_against_stock(own, hold_against_stock, settings, progress))
+    return tally
+
+
+def held_against_stock(
+    tally: Tally, work: Callable[..., list[Suspect]], settings: Settings, progress: Progress
+) -> Tally:
+    """Sorts out the regressions. `work` takes the suspects of one overload."""
+    by_overload = defaultdict(list)
+    for suspect in tally.suspects:
+        by_overload[suspect.finding.op].append(suspect)
+    if settings.stock or not is_enabled():
+        tally.suspects.clear()
+    elif by_overload:
+        with disabled():
+            parts = in_workers(work, list(by_overload.values()), settings, "Comparing with stock", progress)
+            tally.settle(itertools.chain.from_iterable(parts))
     return tally

@@ -104,6 +104,10 @@ LAYOUTS: dict[str, Relayout] = {
     "mixed": mixed,
 }
 SHRUNK_TO = {"size-1": 1, "empty": 0}
+# These may make the arguments inconsistent, as a probe does.
+OTHER_RANK, OTHER_SIZES = "other rank", "other sizes"
+RANKS = (2, 3, 4, 5)
+WITHOUT_ONEDNN = ", without oneDNN"  # Ends the name of a variant.
 
 
 def overlaps_itself(meta: TensorMeta) -> bool:
@@ -140,12 +144,44 @@ def with_size_replaced(call: Call, old: int, new: int) -> Call:
         return new if is_size and type(leaf) is int and leaf == old else leaf
 
     def argument(name: str, value: Any) -> Any:
-        is_size = name.endswith(("size", "sizes", "shape")) and not name.startswith("kernel")
-        return map_leaves(lambda leaf: replace(leaf, is_size), value)
+        return map_leaves(lambda leaf: replace(leaf, _holds_sizes(name)), value)
 
-    values = [argument(parameter.name, value) for parameter, value in call.named()]
-    count = len(call.args)
-    return Call(call.op, tuple(values[:count]), dict(zip(call.kwargs, values[count:], strict=True)))
+    return call.with_arguments([argument(parameter.name, value) for parameter, value in call.named()])
+
+
+def _holds_sizes(name: str) -> bool:
+    return name.endswith(("size", "sizes", "shape")) and not name.startswith("kernel")
+
+
+def rank_of(call: Call) -> int:
+    return max((len(meta.sizes) for meta in call.tensors), default=0)
+
+
+def with_rank(call: Call, ndim: int, rng: Random) -> Call:
+    """The tensors with the most dims gain or lose some, at the front or at the back, and so do lists of sizes."""
+    rank, at_front = rank_of(call), rng.random() < 0.5
+    added = [rng.choice((2, 3)) for _ in range(ndim - rank)]
+
+    def changed(sizes: Sequence[int]) -> list[int]:
+        return [*added, *sizes][-ndim:] if at_front else [*sizes, *added][:ndim]
+
+    def argument(name: str, value: Any) -> Any:
+        if _holds_sizes(name) and isinstance(value, list) and len(value) == rank:
+            return changed(value)
+        return map_leaves(lambda leaf: tensor(leaf) if isinstance(leaf, TensorMeta) else leaf, value)
+
+    def tensor(meta: TensorMeta) -> TensorMeta:
+        return resized(meta, changed(meta.sizes)) if len(meta.sizes) == rank else meta
+
+    call = call.with_arguments([argument(parameter.name, value) for parameter, value in call.named()])
+    return call.with_tensors(meta._replace(storage=index) for index, meta in enumerate(call.tensors))
+
+
+def with_other_sizes(call: Call, rng: Random) -> Call:
+    """One extent becomes another, up to the batch from which libraries switch."""
+    if extents := sorted({size for meta in call.tensors for size in meta.sizes}):
+        call = with_size_replaced(call, rng.choice(extents), rng.choice((2, 3, 7, 16)))
+    return vary(call, "mixed", rng)
 
 
 def vary(call: Call, variant: str, rng: Random) -> Call:

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 
+from fakekernels.check import fault_list
 from fakekernels.check.calls import dtype_name
 from fakekernels.check.compiled import compile_gathered
-from fakekernels.check.fault_list import open_reasons
 from fakekernels.check.findings import Tally
 from fakekernels.check.reach import reach
 from fakekernels.check.sweep import Selection, Settings, check_gathered, gather
@@ -31,6 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--compare", action="store_true", help="show stock's figures beside ours")
     parser.add_argument("--compile", action="store_true", help="run the calls through torch.compile and Inductor")
     parser.add_argument("--sample", type=options.positive, metavar="N", help="check N overloads, drawn by the seed")
+    parser.add_argument(
+        "--fail-on",
+        choices=("any", "unlisted", "regression"),
+        default="any",
+        help="exit 1 on any finding (default), on those that no open entry excuses, or on those that stock lacks",
+    )
     parser.add_argument("--brief", action="store_true", help="leave out the repros")
     parser.add_argument("--json", metavar="FILE", help="also write everything to FILE; - for standard output alone")
 
@@ -63,6 +69,8 @@ def measure(
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.compare and arguments.stock:
         raise UsageError("--compare checks stock already; leave out --stock")
+    if arguments.fail_on != "any" and (arguments.stock or not (is_enabled() or arguments.compare)):
+        raise UsageError(f"--fail-on {arguments.fail_on} judges our rules, which are off")
     if arguments.compare and not is_enabled():
         enable()
     all_settings = options.sweep_settings(
@@ -78,9 +86,9 @@ def execute(arguments: argparse.Namespace) -> int:
         if file:
             json.dump(_as_json(named, all_settings, arguments.compile, reached), file, indent=1)
             print(file=file)
+    listed = [] if sides[-1] else fault_list.load()
     if arguments.json != "-":
-        reasons = {} if sides[-1] else open_reasons(arguments.compile)
-        display.findings(tallies[-1], with_repros=not arguments.brief, reasons=reasons)
+        display.findings(tallies[-1], with_repros=not arguments.brief, listed=listed)
         dtypes = ", ".join(dtype_name(each.dtype) for each in all_settings)
         mode = f"{'symbolic' if first.dynamic else 'static'} sizes{', compiled' * arguments.compile}"
         display.say(f"torch {torch.__version__}, {first.device}, {dtypes}, {mode}, seed {first.seed}\n")
@@ -88,7 +96,9 @@ def execute(arguments: argparse.Namespace) -> int:
         display.mishaps(tallies[-1])
         if reached:
             _show_reach(*reached, first.device)
-    return bool(tallies[-1].findings)
+    if arguments.fail_on == "unlisted":
+        return not all(fault_list.excuse(each, listed) for each in tallies[-1].findings)
+    return any(each.regression or arguments.fail_on == "any" for each in tallies[-1].findings)
 
 
 def _show_reach(reached: list[str], others: list[str], device: str) -> None:
@@ -122,5 +132,6 @@ def _as_json(
         "findings": [finding.as_json() for finding in tally.findings],
         "lost": sorted(tally.mishaps),
         "not_captured": sorted(tally.not_captured),
+        "graph_breaks": sorted(tally.breaking),
         **({"reached": reached[0], "unreached": reached[1]} if reached else {}),
     }

@@ -13,12 +13,21 @@ from rich.table import Table
 from rich.text import Text
 
 from fakekernels.check.compare import Kind
+from fakekernels.check.fault_list import Entry, excuse
 from fakekernels.check.findings import Tally
 from fakekernels.check.text import plain_text
 from fakekernels.hooks.patch import is_enabled
 
 _MOST_MISHAPS_SHOWN = 5
-_LAYOUT_FAULTS = set(Kind) - {Kind.TOO_LENIENT, Kind.TOO_STRICT, Kind.ERROR_TYPE, Kind.MISSING}
+_LAYOUT_FAULTS = set(Kind) - {
+    Kind.TOO_LENIENT,
+    Kind.TOO_STRICT,
+    Kind.ERROR_TYPE,
+    Kind.MISSING,
+    Kind.LOST_GUARD,
+    Kind.ADDED_GUARD,
+    Kind.GRAPH_BREAK,
+}
 
 
 def progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
@@ -63,6 +72,9 @@ def counts(tally: Tally) -> dict[str, int]:
         "  too strict": overloads(Kind.TOO_STRICT),
         "  in exception type": overloads(Kind.ERROR_TYPE),
         "  without a fake": overloads(Kind.MISSING),
+        "  in guards": overloads(Kind.LOST_GUARD, Kind.ADDED_GUARD),
+        "  worse than stock": len({finding.op for finding in tally.findings if finding.regression}),
+        "overloads that break the graph": len(tally.not_captured | tally.breaking),
     }
 
 
@@ -74,6 +86,7 @@ def value_counts(tally: Tally) -> dict[str, int]:
         "calls random or uninitialised": tally.values["undetermined"],
         "calls that only data decides": tally.data_dependent,
         "probes that eager runs unchecked": tally.unchecked,
+        "traces tried at other sizes": tally.reuses,
     }
 
 
@@ -83,13 +96,11 @@ def summary(sides: Mapping[str, Tally], file: Any = None) -> None:
     table(["", *sides], [row for index, row in enumerate(rows) if index < 4 or any(row[1:])], file)
 
 
-def findings(
-    tally: Tally, *, with_repros: bool = True, reasons: Mapping[str, str] | None = None, file: Any = None
-) -> None:
+def findings(tally: Tally, *, with_repros: bool = True, listed: Sequence[Entry] = (), file: Any = None) -> None:
     for finding in tally.findings:
         say(f"{finding}\n  from  {finding.case.origin}, {finding.case.variant}; {finding.calls} such calls", file)
-        if reason := (reasons or {}).get(finding.op):
-            say(f"  open  {reason}", file)
+        if entry := excuse(finding, listed):
+            say(f"  open  {entry.reason}", file)
         say(f"\n# Repro\n{finding.repro}" if with_repros else "", file)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from collections.abc import Sequence
 
 from fakekernels import versions
@@ -14,6 +15,8 @@ from fakekernels.cli import check, display
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import enable
 from fakekernels.registry import matches_overload
+
+_MISPLACED = {"size", "stride", "dtype"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,10 +49,11 @@ def execute(arguments: argparse.Namespace) -> int:
         entries = [each for each in entries if any(matches_overload(each.op, glob) for glob in arguments.globs)]
     still_open = [each for each in entries if each.status == fault_list.OPEN]
     shown = still_open if arguments.open or arguments.update else sorted(entries, key=lambda each: each.status)
-    display.table(
-        ["overload", "backend", "stock's faults", "status", "reason"], ([*each[:2], *each[3:]] for each in shown)
-    )
-    display.say(f"\ntorch {measured[0]}: {len(entries) - len(still_open)} entries fixed, {len(still_open)} open.")
+    display.table(["overload", "backend", "faults", "status", "reason"], ([*each[:2], *each[3:]] for each in shown))
+    count = Counter(each.status for each in entries)
+    display.say(f"\ntorch {measured[0]}: {count[fault_list.FIXED]} entries fixed, {len(still_open)} open.")
+    if breaks := count[fault_list.GRAPH_BREAK]:
+        display.say(f"{breaks} more are right on fake tensors, but torch.compile breaks the graph there.")
     return 0
 
 
@@ -71,8 +75,23 @@ def _summarise(entries: Sequence[fault_list.Entry]) -> None:
     rows = []
     for version, compiled in sorted({(each.torch, each.backend == fault_list.INDUCTOR) for each in entries}):
         own = [each for each in entries if each.torch == version and (each.backend == fault_list.INDUCTOR) == compiled]
-        misplaced = [each for each in own if {"size", "stride", "dtype"} & set(each.kinds.split(","))]
-        still_open = [each for each in own if each.status == fault_list.OPEN]
-        counts = (len({each.op for each in group}) for group in (own, misplaced, still_open))
-        rows.append([version, "compiled" if compiled else "fake", *counts])
-    display.table(["torch", "results", "wrong in stock", "in size, stride or dtype", "wrong when patched"], rows)
+        misplaced = [
+            each for each in own if _MISPLACED & set(each.kinds.split(",")) and fault_list.is_functional(each.op)
+        ]
+        groups = (
+            misplaced,
+            _having(misplaced, fault_list.OPEN),
+            own,
+            _having(own, fault_list.OPEN),
+            _having(own, fault_list.GRAPH_BREAK),
+        )
+        rows.append(
+            [version, "compiled" if compiled else "fake", *(len({each.op for each in group}) for group in groups)]
+        )
+    columns = "misplaced in stock", "when patched", "any fault in stock", "when patched", "graph breaks"
+    display.table(["torch", "results", *columns], rows)
+    display.say("\nMisplaced: functional overloads that are wrong in a size, dtype or addressing stride.")
+
+
+def _having(entries: Sequence[fault_list.Entry], status: str) -> list[fault_list.Entry]:
+    return [each for each in entries if each.status == status]

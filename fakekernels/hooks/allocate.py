@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 
+from fakekernels.hooks.guards import examples
 from fakekernels.kernels.spec import Resized, Spec, View, WithEffects
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import hints, product, times
+from fakekernels.layouts.symbolic import any_unbacked, product, times
 
 _META = torch.device("meta")
 
@@ -56,9 +57,9 @@ def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
 def _symbolic_count(spec: Spec) -> torch.SymInt | None:
     """The elements in the storage of a dense symbolic tensor. `empty_strided` takes four times as long to find them."""
     symbols = [size for size in spec.sizes if type(size) is not int]
-    if not symbols or not all(size.node.hint for size in symbols) or 0 in hints(spec.sizes):
+    if not symbols or not all(size.node.hint for size in symbols) or any_unbacked(*spec.strides):
         return None
-    if not dense.is_dense(spec.sizes, spec.strides):
+    if 0 in (sizes := examples(spec.sizes)) or not dense.is_dense(sizes, examples(spec.strides)):
         return None
     count = times(product(symbols), math.prod(size for size in spec.sizes if type(size) is int))
     return count if isinstance(count, torch.SymInt) else None

@@ -12,6 +12,7 @@ from typing import Any
 
 from torch.compiler import config as compiler_config
 
+from fakekernels import backends
 from fakekernels.hooks.edits import replace_attribute
 from fakekernels.versions import VERSION
 
@@ -23,8 +24,9 @@ def tag_compile_caches(ops: Collection[str], undo: ExitStack) -> None:
     config: Any = compiler_config
 
     @functools.cache
-    def tag() -> str:
-        return f"+fakekernels-{VERSION}-{_source_digest():08x}{zlib.crc32(' '.join(sorted(ops)).encode()):08x}"
+    def tag(switches: object) -> str:
+        rules = zlib.crc32(f"{sorted(ops)} {switches}".encode())
+        return f"+fakekernels-{VERSION}-{_source_digest():08x}{rules:08x}"
 
     def users_tag() -> str:
         # A user who saves the tag and later restores it has restored ours with it.
@@ -35,9 +37,10 @@ def tag_compile_caches(ops: Collection[str], undo: ExitStack) -> None:
         if users_tag() != (config.cache_key_tag or ""):
             config.cache_key_tag = users_tag()
 
-    replace_attribute(type(config), "cache_key_tag", property(lambda _: users_tag() + tag()), undo)
+    replace_attribute(type(config), "cache_key_tag", property(lambda _: users_tag() + tag(backends.switches())), undo)
 
 
+@functools.cache
 def _source_digest() -> int:
     """Edited rules are another rule set, even under the same version."""
     package, digest = os.path.dirname(os.path.dirname(__file__)), 0

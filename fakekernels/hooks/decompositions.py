@@ -1,4 +1,4 @@
-"""Has every decomposition conform to the operator that it replaces."""
+"""Has every decomposition conform to the rule of the operator that it replaces."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def conform_traced(ops: Collection[str], undo: ExitStack) -> None:
             return decompose(proxy_mode, op, args, kwargs)
         from fakekernels.hooks import conform
 
-        return conform.to_fake(decompose, proxy_mode, op, args, kwargs, ops)
+        return conform.to_rule_traced(decompose, proxy_mode, op, args, kwargs, ops)
 
     replace_attribute(proxy_tensor, "maybe_handle_decomp", maybe_handle_decomp, undo)
 

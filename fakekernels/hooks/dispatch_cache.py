@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import sys
+import threading
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -15,11 +16,24 @@ from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
+from fakekernels import backends
 from fakekernels.hooks.edits import replace_attribute
-from fakekernels.registry import Rule, all_rules, dotted
+from fakekernels.registry import dotted
 
 _CPU = torch.device("cpu")
 _PLAIN = frozenset({bool, int, float, type(None)})
+
+
+class _CurrentCall(threading.local):
+    is_uncacheable = False
+
+
+_current_call = _CurrentCall()
+
+
+def keep_out_of_cache() -> None:
+    """Neither this call is cached, nor any whose decomposition made it."""
+    _current_call.is_uncacheable = True
 
 
 def clear_dispatch_caches(ops: Collection[str], undo: ExitStack) -> None:
@@ -38,32 +52,42 @@ def _clear_dispatch_caches() -> None:
 
 
 def key_dispatch_cache(ops: Collection[str], undo: ExitStack) -> None:
-    """Stock's key ignores backend flags, and a hit does not repeat the resizing of an argument.
+    """Stock's key ignores backend flags and who is calling, and a hit does not repeat the resizing of an argument.
 
     On symbolic sizes a hit also costs several times more than running the rule, or stock's own shortcut for detach.
     On static ones, half of a hit goes into describing the tensors, for which there is a shorter way.
     """
-    make_key, bypass = FakeTensorMode._cache_key, fake_tensor._BypassDispatchCache
-
+    make_key, make_entry = FakeTensorMode._cache_key, FakeTensorMode._make_cache_entry
+    dispatch, bypass = FakeTensorMode._cached_dispatch_impl, fake_tensor._BypassDispatchCache
     detach = torch.ops.aten.detach.default
 
     @functools.cache
-    def rule_of(func: OpOverload) -> Rule | None:
-        name = dotted(func.name())
-        return all_rules().get(name) if name in ops else None
+    def is_ruled(func: Any) -> bool:
+        return func is detach or (isinstance(func, OpOverload) and dotted(func.name()) in ops)
 
     def cache_key(mode: FakeTensorMode, state: Any, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        rule = rule_of(func) if isinstance(func, OpOverload) else None
-        if rule is not None and not (rule.cacheable and rule.compiles):
-            raise bypass("the fakekernels rule is not cacheable")
-        if rule is not None or func is detach:
-            if (summary := _summary(mode, args)) is not None:
-                args = [frozenset([summary])]  # Hashed whole, where a tuple would be walked.
-            elif _is_symbolic_on_cpu(args):
-                raise bypass("recomputing is faster")
-        return make_key(mode, state, func, args, kwargs)
+        summary = None
+        if is_ruled(func) and (summary := _summary(mode, args)) is None and _is_symbolic_on_cpu(args):
+            raise bypass("recomputing is faster")
+        # A set is hashed whole, where a tuple would be walked.
+        ours = frozenset([(summary, backends.switches())])
+        return make_key(mode, state, func, [*args, ours] if summary is None else [ours], kwargs)
 
+    def cached_dispatch(*args: Any, **kwargs: Any) -> Any:
+        is_outer_uncacheable, _current_call.is_uncacheable = _current_call.is_uncacheable, False
+        try:
+            return dispatch(*args, **kwargs)
+        finally:
+            _current_call.is_uncacheable |= is_outer_uncacheable
+
+    def cache_entry(*args: Any, **kwargs: Any) -> Any:
+        if _current_call.is_uncacheable:
+            raise bypass("fakekernels: the answer depends on its caller, or resizes an argument")
+        return make_entry(*args, **kwargs)
+
+    replace_attribute(FakeTensorMode, "_cached_dispatch_impl", cached_dispatch, undo)
     replace_attribute(FakeTensorMode, "_cache_key", cache_key, undo)
+    replace_attribute(FakeTensorMode, "_make_cache_entry", cache_entry, undo)
 
 
 def _summary(mode: FakeTensorMode, args: Sequence[Any]) -> tuple[Any, ...] | None:

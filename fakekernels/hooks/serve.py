@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.fx.experimental import _config as shape_config
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fakekernels.hooks.allocate import realise
+from fakekernels.hooks.dispatch_cache import keep_out_of_cache
+from fakekernels.hooks.guards import OURS, may_guard, settle
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
 from fakekernels.kernels.dtypes import MODELLED, DTypes
 from fakekernels.kernels.spec import STOCK, AfterStock, WithEffects
-from fakekernels.registry import Rule, all_rules
+from fakekernels.layouts.premises import Premises, Undecided
+from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
+from fakekernels.registry import Rule, all_rules, breaks_graph
 from fakekernels.schemas import find_overload, has_kernel, out_names
 
 _CPU = torch.device("cpu")
 _DECOMPOSING = ("torch.fx.experimental.proxy_tensor", "maybe_handle_decomp")
 _REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeError)
+_SIGNATURE = "refused by fakekernels"
 
 
 class Server:
@@ -31,42 +38,94 @@ class Server:
         self.op = find_overload(op)
         self._inputs = [(each.name, _default(each)) for each in self.op._schema.arguments if not each.is_out]
         self._outs = out_names(self.op)
-        # Compiled code cannot give an out tensor a size that depends on data.
-        resizes_by_data = self._outs and torch.Tag.dynamic_output_shape in find_overload(self.rule.base).tags
-        self._compiles = self.rule.compiles and not resizes_by_data
+        self._is_mutable = self.op._schema.is_mutable
+        self.compiles = not breaks_graph(op)
 
     def serve(self, args: Sequence[Any], kwargs: dict[str, Any], mode: Any = None, stock: Any = run_stock) -> Any:
         mode = mode or torch._C._get_dispatch_mode(FAKE_KEY)
-        device = modelled_device((*args, *kwargs.values()) if kwargs else args, self.rule.dtypes or MODELLED)
-        if device is None or device.type not in self.rule.devices or _hides_unit_sizes(args):
+        values = (*args, *kwargs.values()) if kwargs else args
+        device = self.device_of(values)
+        if device is None:
             return stock(mode, self.op, args, kwargs)
-        if not self._compiles and _is_being_compiled():
-            if not has_kernel(self.op, "Meta"):
-                raise UnsupportedOperatorException(self.op)
-            return stock(mode, self.op, args, kwargs)
-        result = self.apply(args, kwargs)
+        if not self.compiles:
+            keep_out_of_cache()
+            if _is_being_compiled():
+                if not has_kernel(self.op, "Meta"):
+                    raise UnsupportedOperatorException(self.op)
+                return stock(mode, self.op, args, kwargs)
+        premises = Premises(may_guard)
+        result = self.apply(args, kwargs, premises)
+        if type(result) is AfterStock and result is not STOCK:
+            inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
+            functional = stock(mode, find_overload(self.rule.base), args, inputs)
+            result = self._attempt(values, nullcontext(), result.correct, functional)
+        elif result is not STOCK:
+            ask = functools.partial(self._ask_stock, stock, mode, args, kwargs)
+            if (theirs := settle(self.rule.op, mode.shape_env, values, premises, result, ask)) is not OURS:
+                return stock(mode, self.op, args, kwargs) if self._is_mutable else theirs
         if result is STOCK:
             return stock(mode, self.op, args, kwargs)
-        if type(result) is AfterStock:
-            inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
-            result = result.correct(stock(mode, find_overload(self.rule.base), args, inputs))
         if type(result) is WithEffects and result.breaks_graph and _is_being_compiled():
             raise UnsupportedOperatorException(self.op)
+        if not self.rule.cacheable:
+            keep_out_of_cache()
         return realise(mode, device, result)
 
-    def apply(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        rest = [kwargs.get(name, default) for name, default in self._inputs[len(args) :]]
+    def _ask_stock(self, stock: Any, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """On aliases, where it might resize an argument."""
+        if self._is_mutable:
+            with mode:
+                args, kwargs = tree_map_only(Tensor, torch.ops.aten.detach.default, (args, kwargs))
+        return stock(mode, self.op, args, kwargs)
+
+    def device_of(self, values: Sequence[Any]) -> torch.device | None:
+        """None if the rule does not model a call with these arguments."""
+        device = modelled_device(values, self.rule.dtypes or MODELLED)
+        return None if device is None or device.type not in self.rule.devices or _hides_unit_sizes(values) else device
+
+    def apply(self, args: Sequence[Any], kwargs: dict[str, Any], premises: Premises) -> Any:
+        inputs = [*args, *(kwargs.get(name, default) for name, default in self._inputs[len(args) :])]
+        if self._outs:
+            function = functools.partial(self.rule.function, out=[kwargs[name] for name in self._outs])
+            return self._attempt((inputs, kwargs), premises, function, *inputs)
+        return self._attempt(inputs, premises, self.rule.function, *inputs)
+
+    def _attempt(
+        self, arguments: Any, premises: AbstractContextManager[None], function: Callable[..., Any], *inputs: Any
+    ) -> Any:
+        """STOCK if the rule cannot decide, or if its refusal does not bind this caller."""
         try:
-            if self._outs:
-                return self.rule.function(*args, *rest, out=[kwargs[name] for name in self._outs])
-            return self.rule.function(*args, *rest)
+            with premises:
+                return function(*inputs)
+        except Undecided:
+            return STOCK
         except _REFUSALS as error:
-            is_refusal = type(error) in _REFUSALS
-            if type(error).__name__ == "GuardOnDataDependentSymNode" or (is_refusal and _is_compilers_call()):
+            if type(error).__name__ == "GuardOnDataDependentSymNode":
                 return STOCK
-            if is_refusal:
-                error.args = (f"{self.rule.op}: {error}",)
+            if type(error) not in _REFUSALS:
+                raise
+            if _has_unbacked(arguments):  # It may have taken a size for larger than data will make it.
+                return STOCK
+            if _is_compilers_call() or (torch.compiler.is_exporting() and hasattr(error, "is_limit_of_device")):
+                keep_out_of_cache()
+                return STOCK
+            sign_refusal(error, self.rule.op)
             raise
+
+
+def sign_refusal(error: Exception, op: str) -> Exception:
+    if _SIGNATURE not in str(error):  # A rule may call another operator, whose rule has signed.
+        error.args = (f"{op}: {error} ({_SIGNATURE}; FAKEKERNELS_SKIP={op} leaves this operator to torch)",)
+    return error
+
+
+def _has_unbacked(arguments: Any) -> bool:
+    return any(
+        any_unbacked(*leaf.shape, *leaf.stride(), leaf.storage_offset())
+        if isinstance(leaf, Tensor)
+        else is_unbacked(leaf)
+        for leaf in tree_leaves(arguments)
+    )
 
 
 def _is_being_compiled() -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels import versions
+from fakekernels import backends, versions
 from fakekernels.kernels.arithmetic import clamp
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import COMPLEX, FLOATS, FULL_FLOATS, HALVES, INTS, REALS, accumulator
@@ -23,7 +23,6 @@ from fakekernels.kernels.pointwise import (
     written_over,
 )
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_all_fit,
     require_dtype,
@@ -80,7 +79,8 @@ def gelu(x: Tensor, approximate: str) -> Spec:
 @kernel("gelu_backward", out=ITERATES)
 def gelu_backward(grad: Tensor, x: Tensor, approximate: str) -> Spec:
     _require_approximation(approximate)
-    if approximate == "none" and x.dtype == torch.float32 and hint(x.numel()) > 1 and is_contiguous(x):
+    is_plain = approximate == "none" and x.dtype == torch.float32 and backends.uses_onednn()
+    if is_plain and hint(x.numel()) > 1 and is_contiguous(x):
         require_sizes(grad, x.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
         require_dtype(grad, HALVES | {torch.float32}, "the gradient")
     return promoted(grad, x, built_for=FLOATS) if grad.dtype in (x.dtype, *COMPLEX) or x.is_complex() else STOCK
@@ -209,7 +209,7 @@ def rrelu_backward(
 def _half(x: Tensor, dim: int) -> Spec:
     require_min_ndim(x, 1)
     dim = wrap_dim(dim, x.ndim)
-    insist(x.shape[dim] % 2 == 0, lambda: f"dim {dim} needs an even size, got {shape(x)}")
+    require(x.shape[dim] % 2 == 0, lambda: f"dim {dim} needs an even size, got {shape(x)}")
     return Spec(with_size(x.shape, dim, x.shape[dim] // 2), x.stride(), x.dtype)
 
 

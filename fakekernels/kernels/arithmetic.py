@@ -40,10 +40,11 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_fits,
     require_kernel_for,
+    require_of_device,
     require_same_dtype,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, converted, like, new
-from fakekernels.layouts.symbolic import hint, is_empty
+from fakekernels.layouts.symbolic import is_empty
 
 _Scalar = Any
 
@@ -92,7 +93,7 @@ def subtract_from(x: Tensor, other: Any, alpha: _Scalar) -> Spec:
 def divide_with_rounding(x: Any, divisor: Any) -> Spec:
     result = promoted(x, divisor, built_for=REALS)
     if type(divisor) in (int, bool) and result.dtype in INTS and not is_empty(result.sizes):
-        require(divisor != 0, lambda: "ZeroDivisionError")
+        require_of_device(divisor != 0, lambda: "ZeroDivisionError")
     return result
 
 
@@ -105,8 +106,8 @@ def divide(x: Any, divisor: Any, mode: str | None) -> Spec:
 
 @kernel("pow.Tensor_Scalar", out=ITERATES)
 def power(base: Tensor, exponent: _Scalar) -> Spec:
-    is_negative_integer = _is_integer(exponent) and hint(exponent) < 0
-    require(base.dtype in INEXACT or not is_negative_integer, lambda: f"integers cannot be raised to {exponent}")
+    if base.dtype not in INEXACT and isinstance(exponent, (int, torch.SymInt)):
+        require(exponent >= 0, lambda: f"integers cannot be raised to {exponent}")
     dtype = common_dtype((base, exponent))
     if dtype in COMPLEX_HALVES:  # The exponents 0 and 1 need only a fill or a copy.
         require_kernel_for(dtype, COMPLEX_HALVES if exponent == 1 else COMPLEX_HALF if exponent == 0 else NUMBERS)

@@ -33,7 +33,7 @@ from fakekernels.kernels.spec import (
     suggested_format,
 )
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, is_empty
+from fakekernels.layouts.symbolic import Int, has_elements
 
 Maybe = Tensor | None
 
@@ -75,7 +75,7 @@ def batch_norm(
     parameters = weight, bias, mean, variance
     channels, dtype = _channels(x, *parameters), parameter_dtype(x, *parameters)
     require(training or (mean is not None and variance is not None), lambda: "evaluation needs the running statistics")
-    require(not (training and is_empty(x.shape)), lambda: f"training needs at least one element, got {shape(x)}")
+    require(not training or has_elements(x.shape), lambda: f"training needs at least one element, got {shape(x)}")
     memory_format = _dense_format(x) if all(each is None or is_contiguous(each) for each in parameters) else None
     saved = new([channels if training else 0], dtype)
     return formatted(x.shape, x.dtype, memory_format or suggested_format(x)), saved, saved

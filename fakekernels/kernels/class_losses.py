@@ -18,12 +18,13 @@ from fakekernels.kernels.require import (
     require_kernel_for,
     require_ndim,
     require_numel,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, is_contiguous, like, new, unbacked_size
-from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, same
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, same
 
 _Scalar = Any
 
@@ -39,7 +40,7 @@ def _per_sample_sizes(x: Tensor, target: Tensor, weight: Tensor | None) -> Ints:
     require_ndim(target, (0, 1), "target")
     require_dtype(target, {torch.int64, torch.uint8}, "target")
     if x.ndim == 2:
-        require_sizes(target, x.shape[:1], "target", guard=True)
+        require_sizes(target, x.shape[:1], "target")
     else:
         require_numel(target, 1, "target")
     _require_class_weights(x, weight, x.shape[-1])
@@ -76,7 +77,7 @@ def nll_backward(
 
 def _per_pixel_sizes(x: Tensor, target: Tensor, weight: Tensor | None) -> Ints:
     require_ndim(x, (4,))
-    require_sizes(target, [x.shape[0], *x.shape[2:]], "target", guard=True)
+    require_sizes(target, [x.shape[0], *x.shape[2:]], "target")
     require_dtype(target, {torch.int64}, "target")
     _require_class_weights(x, weight, x.shape[1])
     return target.shape
@@ -101,12 +102,12 @@ def _nll_2d_gradient(
 def nll_2d_backward(grad: Tensor, x: Tensor, *args: Any) -> Spec:
     _nll_2d_gradient(grad, x, *args)
     result = like(x)
-    require(is_contiguous(result), lambda: f"the input must be contiguous, got strides {x.stride()}")
+    require_of_device(is_contiguous(result), lambda: f"the input must be contiguous, got strides {x.stride()}")
     return result
 
 
 def _require_scores(x: Tensor, target: Tensor) -> None:
-    require(x.ndim <= 2 and not is_empty(x.shape[-1:]), lambda: f"needs a vector or matrix of scores, got {shape(x)}")
+    require(x.ndim <= 2 and has_elements(x.shape[-1:]), lambda: f"needs a vector or matrix of scores, got {shape(x)}")
     if not is_empty(x.shape):
         require_kernel_for(x, FULL_FLOATS)
         require_dtype(target, {torch.int64}, "target")
@@ -159,7 +160,7 @@ def multilabel_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reductio
 
 def _require_sequences(scores: Tensor, targets: Tensor, lengths: Sequence[Any], blank: int) -> None:
     require_ndim(scores, (3,), "log_probs")
-    require(not is_empty(scores.shape), lambda: f"log_probs cannot be empty, got {shape(scores)}")
+    require(has_elements(scores.shape), lambda: f"log_probs cannot be empty, got {shape(scores)}")
     require_kernel_for(scores, FULL_FLOATS)
     require_ndim(targets, (1, 2), "targets")
     require_dtype(targets, INDICES, "targets")

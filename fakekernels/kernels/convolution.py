@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fakekernels import backends
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import FLOATS, REALS
 from fakekernels.kernels.pointwise import promoted
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_kernel_for,
     require_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -34,7 +35,21 @@ from fakekernels.kernels.spec import (
 )
 from fakekernels.kernels.windows import per_dim, window_count, window_span
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, Ints, hint, hints, is_empty, same, times, with_size
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    any_unbacked,
+    has_elements,
+    hint,
+    hints,
+    is_empty,
+    same,
+    surely,
+    times,
+    with_size,
+)
+
+_NNPACK_LEAST_BATCH = 16
 
 
 class Window(NamedTuple):
@@ -60,7 +75,7 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
     is_split = (filters >= groups) & (filters % groups == 0)
     require(is_split, lambda: f"weight of {shape(weight)} cannot be split into {groups} groups")
     consumed, produced = (filters, times(depth, groups)) if window.transposed else (times(depth, groups), filters)
-    insist(same(x.shape[1], consumed), lambda: f"weight of {shape(weight)} needs {consumed} channels, got {shape(x)}")
+    require(same(x.shape[1], consumed), lambda: f"weight of {shape(weight)} needs {consumed} channels, got {shape(x)}")
     spans = list(map(window_span, weight.shape[2:], dilation))
     if window.transposed:
         rows = zip(x.shape[2:], spans, steps, padding, extra, strict=True)
@@ -73,7 +88,7 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
             lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}",
         )
     if not is_empty(x.shape[:2]):
-        require(not is_empty([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
+        require(has_elements([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
         if window.transposed:
             is_valid = all(hint(added) < max(hints(pair)) for added, *pair in zip(extra, steps, dilation, strict=True))
             require(is_valid, lambda: f"output_padding {extra} must be below stride or dilation")
@@ -89,13 +104,24 @@ def _as_image(x: Tensor | Spec) -> Spec:
     return Spec([batch, channels, 1, length], [*strides[:2], times(length, strides[2]), strides[2]], x.dtype)
 
 
-def _memory_format(x: Tensor, weight: Tensor) -> torch.memory_format | None:
-    """Channels-last if either is. For volumes that depends on the library, which stock can ask for."""
-    image = _as_image(made_contiguous(x) if x.ndim == 3 else x)
-    formats = {suggested_format(image), suggested_format(_as_image(weight))}
+def _input_image(x: Tensor) -> Spec:
+    """A sequence is made contiguous first, so that no permutation of it passes for channels-last."""
+    return _as_image(made_contiguous(x) if x.ndim == 3 else x)
+
+
+def _memory_format(x: Tensor, weight: Tensor, window: Window) -> torch.memory_format | None:
+    """Channels-last if either is, unless NNPACK serves the call. None where only stock can ask for the library."""
+    formats = {suggested_format(_input_image(x)), suggested_format(_as_image(weight))}
     if torch.channels_last_3d in formats:
         return None
-    return torch.channels_last if torch.channels_last in formats else torch.contiguous_format
+    if torch.channels_last not in formats:
+        return torch.contiguous_format
+    if x.dtype == weight.dtype == torch.float32 and not window.transposed and not backends.uses_onednn():
+        if any_unbacked(*x.shape, *weight.shape):
+            return None
+        if surely(x.shape[0] >= _NNPACK_LEAST_BATCH) and _backend(x, weight, window) == "NnpackSpatial":
+            return torch.contiguous_format
+    return torch.channels_last
 
 
 def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
@@ -105,7 +131,7 @@ def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_forma
 
 
 def _backend(x: Tensor, weight: Tensor, window: Window) -> str:
-    """On example values, as only the strides of size-1 dims depend on it."""
+    """On example values, so that the choice adds no guard."""
     examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
     options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
     return str(torch._C._select_conv_backend(*examples, None, *options).name)  # type: ignore[call-arg]
@@ -123,7 +149,7 @@ def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_forma
     """The slow kernels run each group alone and join the results. Groups of single elements show no format."""
     groups = hint(window.groups)
     if groups > 1 and x.ndim < 5 and memory_format == torch.channels_last:
-        shares = ((made_contiguous(x) if x.ndim == 3 else x, 1), (weight, 0))
+        shares = ((_input_image(x), 1), (weight, 0))
         is_shown = memory_format in (_format_of_group(*share, groups, memory_format) for share in shares)
         is_lost = not is_shown or math.prod(hints(sizes[1:])) == groups
         if is_lost and _backend(x, weight, window).startswith("Slow"):
@@ -143,9 +169,9 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -
     sizes = convolved_sizes(x, weight, window)
     if bias is not None:
         require_sizes(bias, sizes[1:2], "bias")
-    memory_format = _memory_format(x, weight)
+    memory_format = _memory_format(x, weight, window)
     if is_empty(x.shape):
-        require(is_empty(x.shape[1:2]) or not is_empty(weight.shape), lambda: f"the weight is empty: {shape(weight)}")
+        require(is_empty(x.shape[1:2]) or has_elements(weight.shape), lambda: f"the weight is empty: {shape(weight)}")
         return _scaled(x, weight) if hints(sizes) == hints(x.shape) and hint(sizes[1]) else AS_FUNCTIONAL
     require_same_dtype(x, weight)
     if (bias is not None and bias.dtype != x.dtype) or is_empty(sizes):  # The library chosen decides on these.
@@ -164,8 +190,8 @@ def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted
     if _backend(x, weight, window) not in ("Slow2d", "SlowTranspose2d"):
         return channels_last
     if is_wanted and not is_contiguous(new(filters.sizes, x.dtype), channels_last):
-        images = made_contiguous(_as_image(made_contiguous(x) if x.ndim == 3 else x), channels_last)
-        require(
+        images = made_contiguous(_input_image(x), channels_last)
+        require_of_device(
             suggested_format(images) != channels_last, lambda: f"the weight's strides {weight.stride()} are ambiguous"
         )
     return torch.contiguous_format
@@ -178,7 +204,7 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: An
     require(
         window.transposed or not any(window.output_padding), lambda: "output_padding needs a transposed convolution"
     )
-    memory_format = _memory_format(x, weight)
+    memory_format = _memory_format(x, weight, window)
     if is_empty(x.shape):
         return masked((like(x), like(weight), new(bias_sizes or [0], weight.dtype)), wanted)
     require_sizes(grad, sizes, "the gradient")

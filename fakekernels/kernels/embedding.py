@@ -13,11 +13,11 @@ from fakekernels.kernels.dtypes import FLOATS, INDICES, common_dtype
 from fakekernels.kernels.require import (
     require,
     require_dtype,
+    require_indexable,
     require_kernel_for,
     require_ndim,
     require_same_dtype,
     require_sizes,
-    shape,
 )
 from fakekernels.kernels.spec import STOCK, Spec, converted, is_contiguous, new
 from fakekernels.layouts.symbolic import equals, is_empty
@@ -30,7 +30,7 @@ _MAX = 2
 def embedding(weight: Tensor, indices: Tensor, *options: Any) -> Spec:
     require_ndim(weight, [2], "weight")
     require_dtype(indices, INDICES, "indices")
-    require(is_empty(indices.shape) or not is_empty(weight.shape[:1]), lambda: f"weight of {shape(weight)} has no rows")
+    require_indexable(weight.shape[:1], indices.shape)
     return new([*indices.shape, weight.shape[1]], weight.dtype)
 
 

@@ -107,7 +107,7 @@ def zero(x: Tensor) -> Spec:
 
 
 def _sized(sizes: Ints, dtype: torch.dtype, pinned: bool | None) -> Spec:
-    require_lengths_not_negative(sizes, guard=True)
+    require_lengths_not_negative(sizes)
     return STOCK if pinned else new(sizes, dtype)
 
 

@@ -23,7 +23,6 @@ from fakekernels.kernels.matrix import (
 )
 from fakekernels.kernels.pointwise import promoted
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_dtype,
     require_kernel_for,
@@ -119,15 +118,15 @@ def _require_reflectors(a: Tensor, tau: Tensor) -> None:
     require_matrix(a, "input")
     require_min_ndim(tau, 1, "tau", IndexError)
     fits = tau.ndim == a.ndim - 1 and all_same(tau.shape[:-1], a.shape[:-2])
-    insist(fits, lambda: f"tau needs one dim beyond the batch dims of the input's {shape(a)}, got {shape(tau)}")
+    require(fits, lambda: f"tau needs one dim beyond the batch dims of the input's {shape(a)}, got {shape(tau)}")
     require_same_dtype(a, tau)
 
 
 @kernel("linalg_householder_product", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0,)))
 def householder_product(a: Tensor, tau: Tensor) -> Spec:
     _require_reflectors(a, tau)
-    insist(a.shape[-2] >= a.shape[-1], lambda: f"the input needs at least as many rows as columns, got {shape(a)}")
-    insist(a.shape[-1] >= tau.shape[-1], lambda: f"tau of {shape(tau)} has more reflectors than {shape(a)} holds")
+    require(a.shape[-2] >= a.shape[-1], lambda: f"the input needs at least as many rows as columns, got {shape(a)}")
+    require(a.shape[-1] >= tau.shape[-1], lambda: f"tau of {shape(tau)} has more reflectors than {shape(a)} holds")
     require_kernel_for(a, LAPACK)
     return matrices(a.shape, a.dtype)
 
@@ -138,7 +137,7 @@ def ormqr(a: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) ->
     require_matrix(other, "other")
     order = other.shape[-2 if left else -1]
     fits = all_same(other.shape[:-2], a.shape[:-2]) & same(order, a.shape[-2])
-    insist(fits, lambda: f"other of {shape(other)} does not fit the reflectors in {shape(a)}")
+    require(fits, lambda: f"other of {shape(other)} does not fit the reflectors in {shape(a)}")
     count = smaller(order, a.shape[-1])
     require(same(tau.shape[-1], count), lambda: f"tau needs {count} values a matrix, got {shape(tau)}")
     require_same_dtype(a, other)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fakekernels.kernels.dtypes import can_cast
-from fakekernels.kernels.require import insist, require, require_apart, require_writable, shape
+from fakekernels.kernels.require import require, require_apart, require_writable, shape
 from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, View, WithEffects, is_contiguous, new, spec_of
 from fakekernels.layouts.symbolic import all_same, any_unbacked, hints, is_empty, surely
 from fakekernels.schemas import is_generated
@@ -32,7 +32,7 @@ class Out(NamedTuple):
 
 
 def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), position: int = 0) -> Tensor | Resized:
-    spec = Spec(result.sizes, result.strides, result.base.dtype) if isinstance(result, View) else spec_of(result)
+    spec = spec_of(result)
     is_allowed = policy.sets_dtype or (
         can_cast(spec.dtype, target.dtype) if policy.casts else spec.dtype == target.dtype
     )
@@ -97,7 +97,7 @@ def in_place_form(function: Function, policy: Out) -> Function:
     def rule(target: Tensor, *args: Any) -> Any:
         def finish(result: Spec | Tensor) -> Any:
             sizes = spec_of(result).sizes
-            insist(
+            require(
                 all_same(target.shape, sizes), lambda: f"a result of sizes {list(sizes)} does not fit {shape(target)}"
             )
             return into(target, result, policy)

@@ -19,10 +19,12 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_expandable,
     require_fits,
+    require_indexable,
     require_kernel_for,
     require_min_ndim,
     require_ndim,
     require_numel,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -65,8 +67,8 @@ def _select(x: Tensor, indices: _Indices, mask_count: Int) -> _Selection:
     given = [index for index in by_dim if index is not None]
     require(bool(given), lambda: "needs at least one index")
     sizes = broadcast(*(index.sizes for index in given), error=IndexError)
-    if not is_empty(sizes) and not is_identical(mask_count, 1):
-        require(not is_empty([x.shape[dim] for dim in indexed]), lambda: f"cannot index into {shape(x)}", IndexError)
+    if not is_identical(mask_count, 1):
+        require_indexable([x.shape[dim] for dim in indexed], sizes, IndexError)
     others = [dim for dim in range(x.ndim) if dim not in indexed]
     split = indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0  # Scattered dims move to the front.
     return _Selection(others[:split], given, sizes, others[split:])
@@ -144,7 +146,8 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
     _require_index_vector(index, frozenset({torch.int64}))
     require(x.is_complex() or not common_dtype([value]).is_complex, lambda: f"a complex value cannot fill {x.dtype}")
     _fill_with(value, x.dtype)
-    require(is_empty(index.shape) or x.ndim != 1 or not is_empty(x.shape), lambda: "cannot index into an empty vector")
+    if x.ndim == 1:
+        require_indexable(x.shape, index.shape)
     return like(x)
 
 
@@ -173,7 +176,7 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Spec:
     if x.ndim == 0:
         require_numel(index, 1, "an index into a scalar", IndexError)
         return new((), x.dtype)
-    require(is_empty(index.shape) or not is_empty([x.shape[dim]]), lambda: f"dim {dim} of {shape(x)} is empty")
+    require_indexable([x.shape[dim]], index.shape)
     return new(with_size(x.shape, dim, index.numel()), x.dtype)
 
 
@@ -184,7 +187,7 @@ def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed:
     require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
     require_numel(index, _size_along(source, dim), "index", IndexError)
     if x.ndim == 1:
-        require(is_empty(index.shape) or not is_empty(x.shape), lambda: "cannot index into an empty vector")
+        require_indexable(x.shape, index.shape)
 
 
 @kernel("index_add", out=Out(apart=True))
@@ -198,12 +201,14 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) ->
 def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
     require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
     _require_slices(x, dim, index, source)
-    require(is_empty(index.shape) or not is_empty([_size_along(x, dim)]), lambda: f"dim {dim} of {shape(x)} is empty")
+    require_indexable([_size_along(x, dim)], index.shape)
     if reduction == "prod" and x.dtype in HALVES and x.ndim > 1 and hint(index.numel()) > 1 and not is_empty(x.shape):
         # The half kernel takes such a slice for a number and drops it, from an iterator that the next slice needs.
         dims = (at for at in range(x.ndim) if at != dim % x.ndim)
         varies = any(hint(source.shape[at]) > 1 and hint(source.stride(at)) for at in dims)
-        require(varies, lambda: f"cannot multiply {x.dtype} by slices of a single element, got {shape(source)}")
+        require_of_device(
+            varies, lambda: f"cannot multiply {x.dtype} by slices of a single element, got {shape(source)}"
+        )
     is_sliced = x.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
     require_kernel_for(x, {"prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL) if is_sliced else REALS)
     return contiguous_like(x)
@@ -236,7 +241,7 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
     if not is_empty(index.shape):
         require_dtype(index, INDICES, "index")
         _require_within(index, x, "the input", dim)
-        require(not is_empty(x.shape), lambda: f"cannot gather from {shape(x)}")
+        require_indexable(x.shape, index.shape)
     return contiguous_like(index, x.dtype)
 
 
@@ -248,7 +253,7 @@ def scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Spec:
     if not is_empty(index.shape):
         require_dtype(index, INDICES, "index")
         _require_within(index, x, "the input", dim)
-        require(not is_empty(x.shape), lambda: f"cannot scatter into {shape(x)}")
+        require_indexable(x.shape, index.shape)
         if isinstance(source, Tensor):
             _require_within(index, source, "src")
         else:
@@ -272,7 +277,7 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction
 
 def _require_flat_index(x: Tensor, index: Tensor) -> None:
     require_dtype(index, {torch.int64}, "index")
-    require(is_empty(index.shape) or not is_empty(x.shape), lambda: f"cannot index into {shape(x)}", IndexError)
+    require_indexable(x.shape, index.shape, IndexError)
 
 
 @kernel("take", out=Out(apart=True))

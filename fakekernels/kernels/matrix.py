@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.dtypes import INEXACT, LAPACK, DTypes
-from fakekernels.kernels.require import insist, require_dtype, require_kernel_for, require_min_ndim, shape
+from fakekernels.kernels.require import require, require_dtype, require_kernel_for, require_min_ndim, shape
 from fakekernels.kernels.spec import Spec, new
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Ints, at_least_one, is_empty, same
@@ -19,7 +19,7 @@ def require_matrix(x: Tensor, name: str = "A") -> None:
 
 def require_square(x: Tensor, name: str = "A") -> None:
     require_matrix(x, name)
-    insist(same(x.shape[-1], x.shape[-2]), lambda: f"{name} needs square matrices, got {shape(x)}")
+    require(same(x.shape[-1], x.shape[-2]), lambda: f"{name} needs square matrices, got {shape(x)}")
 
 
 def require_up_front(x: Tensor, allowed: DTypes = INEXACT) -> None:

@@ -12,13 +12,13 @@ from fakekernels.kernels.batch_norm import Maybe, parameter_dtype
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, FLOATS, accumulator
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_choice,
     require_dtype,
     require_kernel_for,
     require_min_ndim,
     require_numel,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -39,21 +39,19 @@ from fakekernels.kernels.spec import (
 from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, times
 
 
-def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, guard: bool) -> Ints:
+def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
     count = x.ndim - len(normalized)
     fits = len(normalized) > 0 and count >= 0 and all_same(x.shape[count:], normalized)
-    (insist if guard else require)(
-        fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}"
-    )
+    require(fits, lambda: f"normalized_shape {list(normalized)} must be the last of the input's {shape(x)}")
     for name, parameter in (("weight", weight), ("bias", bias)):
         if parameter is not None:
-            require_sizes(parameter, normalized, name, guard=guard)
+            require_sizes(parameter, normalized, name)
     return x.shape[:count]
 
 
 @kernel("native_layer_norm")
 def layer_norm(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, eps: float) -> tuple[Spec, ...]:
-    leading = _leading_sizes(x, normalized, weight, bias, guard=True)
+    leading = _leading_sizes(x, normalized, weight, bias)
     statistic = new([*leading, *[1] * len(normalized)], parameter_dtype(x, weight, bias))
     return contiguous_like(x), statistic, statistic
 
@@ -69,7 +67,7 @@ def layer_norm_backward(
     bias: Maybe,
     wanted: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    _leading_sizes(x, normalized, weight, bias, guard=False)
+    _leading_sizes(x, normalized, weight, bias)
     if not is_empty(x.shape):
         require_same_dtype(x, grad)
         parameter_dtype(x, mean, rstd, weight, bias if wanted[2] else None)
@@ -85,7 +83,7 @@ def _skips_checks(batch: Int) -> bool:
 
 def _require_groups(x: Tensor, weight: Maybe, batch: Int, channels: Int, area: Int, groups: int) -> None:
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
-    insist(channels % groups == 0, lambda: f"{channels} channels cannot be split into {groups} groups")
+    require(channels % groups == 0, lambda: f"{channels} channels cannot be split into {groups} groups")
     if not _skips_checks(batch):
         require_numel(x, times(times(batch, channels), area), "the input")
         require_numel(weight, channels, "weight")
@@ -102,7 +100,9 @@ def group_norm(
     if versions.TORCH >= versions.GROUP_NORM_REFUSES_EMPTY_EXTENTS:
         require((channels > 0) & (area > 0), lambda: f"needs channels and a spatial extent, got {shape(x)}")
     if versions.TORCH < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
-        require(is_contiguous(x, suggested_format(x)), lambda: f"needs a dense input, got strides {x.stride()}")
+        require_of_device(
+            is_contiguous(x, suggested_format(x)), lambda: f"needs a dense input, got strides {x.stride()}"
+        )
     first = next((each for each in (weight, bias) if each is not None), x)
     is_unchecked = _skips_checks(batch) and first.dtype == x.dtype
     statistic = new([batch, groups], x.dtype if is_unchecked else parameter_dtype(x, weight, bias))
@@ -158,7 +158,7 @@ def weight_norm_backward(grad: Tensor, direction: Tensor, gain: Tensor, norms: T
 @kernel("_softmax", "_log_softmax")
 def softmax(x: Tensor, dim: int, half_to_float: bool) -> Spec:
     wrap_dim(dim, x.ndim)
-    require(not half_to_float, lambda: "half_to_float is not supported on CPU")
+    require_of_device(not half_to_float, lambda: "half_to_float is not supported on CPU")
     if x.dtype not in FLOATS and not is_empty(x.shape):
         require_kernel_for(x, FLOATS)
     return contiguous_like(x)

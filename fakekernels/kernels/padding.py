@@ -12,7 +12,7 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import INEXACT, NUMBERS
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
-    insist,
+    fits,
     require,
     require_fill,
     require_kernel_for,
@@ -43,19 +43,24 @@ def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
 
 @kernel("constant_pad_nd")
 def constant_pad(x: Tensor, padding: Ints, value: Any) -> Spec:
-    fits = len(padding) % 2 == 0 and len(padding) <= 2 * x.ndim
-    require(fits, lambda: f"needs a pair of paddings for at most {x.ndim} dims, got {list(padding)}")
+    is_paired = len(padding) % 2 == 0 and len(padding) <= 2 * x.ndim
+    require(is_paired, lambda: f"needs a pair of paddings for at most {x.ndim} dims, got {list(padding)}")
     if any(map(is_unbacked, padding)):
         return STOCK
     cropped = _padded_sizes(x, [amount if surely(amount < 0) else 0 for amount in padding])
     for position in range(len(padding) // 2):
         require(cropped[-1 - position] >= 0, lambda: f"padding {list(padding)} crops more than {shape(x)} holds")
-    remainder = Spec(cropped, x.stride(), x.dtype)
-    if not any(surely(amount > 0) for amount in padding):
-        return like(remainder)
     result = suggested_like(x, _padded_sizes(x, padding))
+    # With nothing to fill, the kernel clones. In the usual case that is the same, and so no premise.
+    is_usual = any(type(amount) is not int for amount in padding) and fits(value, x.dtype) and _is_plainly_laid_out(x)
+    if not is_usual and not any(surely(amount > 0) for amount in padding):
+        return like(Spec(cropped, x.stride(), x.dtype))
     require_fill(value, x.dtype, result.sizes)
     return result
+
+
+def _is_plainly_laid_out(x: Tensor) -> bool:
+    return hints(x.stride()) == hints(suggested_like(x).strides) and min(hints(x.shape)) > 1
 
 
 def _edge_padded(x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[Int]:
@@ -63,11 +68,11 @@ def _edge_padded(x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[In
     require_batch_of(x, ndim)
     sizes = _padded_sizes(x, padding)
     for position, amount in enumerate(padding if reflects else ()):
-        insist(amount < x.shape[-1 - position // 2], lambda: f"cannot reflect {list(padding)} within {shape(x)}")
+        require(amount < x.shape[-1 - position // 2], lambda: f"cannot reflect {list(padding)} within {shape(x)}")
     since = versions.REFLECTION_REFUSES_EMPTY_RESULTS if reflects else versions.REPLICATION_REFUSES_EMPTY_RESULTS
-    extents = hints(sizes[-ndim:])
-    is_left = max(extents) >= 1 and min(extents) >= (1 if since <= versions.TORCH else 0)
-    require(is_left, lambda: f"padding {list(padding)} leaves nothing of {shape(x)}")
+    least = 1 if since <= versions.TORCH else 0
+    for is_left in (*(size >= least for size in sizes[-ndim:]), sum(sizes[-ndim:]) >= 1):
+        require(is_left, lambda: f"padding {list(padding)} leaves nothing of {shape(x)}")
     return sizes
 
 

@@ -16,10 +16,12 @@ from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.require import (
     require,
     require_dtype,
+    require_indexable,
     require_kernel_for,
     require_length,
     require_lengths_not_negative,
     require_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -35,7 +37,7 @@ from fakekernels.kernels.spec import (
 )
 from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, all_same, is_empty
+from fakekernels.layouts.symbolic import Ints, all_same, has_elements, is_empty
 
 
 def _window(ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints) -> tuple[Ints, Ints, Ints]:
@@ -64,7 +66,7 @@ def _pooled_like(x: Tensor, sizes: Ints, ndim: int) -> Spec:
     if ndim == 3 and _has_channels_innermost(x):
         return Spec(sizes, dense.in_order(sizes, (1, 2, 3, 0), zero_counts=True), x.dtype)
     is_misread = ndim == 3 and suggested_format(x) == torch.channels_last
-    require(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
+    require_of_device(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
     return suggested_like(x, sizes)
 
 
@@ -114,7 +116,7 @@ def max_pool_3d_backward(
     require_batch_of(grad, 3, "the gradient")
     _require_gradient(grad, x, [*x.shape[:-3], *grad.shape[-3:]], indices)
     is_misread = suggested_format(x) == torch.channels_last and not _has_channels_innermost(x)
-    require(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
+    require_of_device(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
     if _has_channels_innermost(grad):
         return _pooled_like(grad, x.shape, 3)
     _pooled_like(grad, grad.shape, 3)
@@ -144,7 +146,7 @@ def _adapted_sizes(x: Tensor, sizes: Ints, ndim: int) -> Ints:
     checked = (
         x.shape[-ndim:] if ndim == 2 or versions.TORCH >= versions.ADAPTIVE_POOL_TAKES_NO_CHANNELS else x.shape[1:]
     )
-    require(not is_empty(checked), lambda: f"cannot pool the empty images of {shape(x)}")
+    require(has_elements(checked), lambda: f"cannot pool the empty images of {shape(x)}")
     require_lengths_not_negative(sizes)
     return [*x.shape[:-ndim], *sizes]
 
@@ -180,7 +182,7 @@ def adaptive_average_3d_backward_out(grad: Tensor, x: Tensor, *, out: Sequence[T
 
 @kernel("adaptive_max_pool2d")
 def adaptive_max_2d(x: Tensor, sizes: Ints) -> tuple[Spec, Spec]:
-    require(not is_empty(x.shape[1:]), lambda: f"only the first dim of the input may be empty, got {shape(x)}")
+    require(has_elements(x.shape[1:]), lambda: f"only the first dim of the input may be empty, got {shape(x)}")
     require_kernel_for(x, FLOATS)
     return _with_indices(suggested_like(x, _adapted_sizes(x, sizes, 2)))
 
@@ -188,7 +190,7 @@ def adaptive_max_2d(x: Tensor, sizes: Ints) -> tuple[Spec, Spec]:
 @kernel("adaptive_max_pool2d_backward")
 def adaptive_max_2d_backward(grad: Tensor, x: Tensor, indices: Tensor) -> Spec:
     require_ndim(grad, (3, 4), "the gradient")
-    require(not is_empty(grad.shape[1:]), lambda: f"only the first dim of the gradient may be empty, got {shape(grad)}")
+    require(has_elements(grad.shape[1:]), lambda: f"only the first dim of the gradient may be empty, got {shape(grad)}")
     require_kernel_for(x, FLOATS)
     _require_gradient(grad, x, [*x.shape[:-2], *grad.shape[-2:]], indices)
     return suggested_like(x)
@@ -220,7 +222,7 @@ def _register_fractional_pool(ndim: int) -> None:
     @kernel(f"fractional_max_pool{ndim}d_backward")
     def backward(grad: Tensor, x: Tensor, widths: Ints, counts: Ints, indices: Tensor) -> Spec:
         _require_gradient(grad, x, pooled_sizes(x, widths, counts), indices)
-        require(is_empty(grad.shape) or not is_empty(x.shape), lambda: f"cannot index into {shape(x)}")
+        require_indexable(x.shape, grad.shape)
         return contiguous_like(x)
 
 

@@ -14,7 +14,6 @@ from fakekernels.kernels.dtypes import FLOATS, HALVES, INEXACT, NUMBERS, REALS, 
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import ITERATES, into_dtype, promoted
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_all_fit,
     require_dtype,
@@ -32,7 +31,7 @@ from fakekernels.kernels.require import (
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
 from fakekernels.layouts import dense
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, hints, is_empty, same
+from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, hints, is_empty, same
 from fakekernels.layouts.view import view_strides
 
 _Scalar = Any
@@ -43,7 +42,7 @@ def _product_sizes(one: Tensor, other: Tensor, ndim: int = 2) -> list[Int]:
     require_ndim(one, [ndim], "the first matrix")
     require_ndim(other, [ndim], "the second matrix")
     fits = all_same([*one.shape[:-2], one.shape[-1]], other.shape[:-1])
-    insist(fits, lambda: f"matrices of {shape(one)} and {shape(other)} cannot be multiplied")
+    require(fits, lambda: f"matrices of {shape(one)} and {shape(other)} cannot be multiplied")
     return [*one.shape[:-1], other.shape[-1]]
 
 
@@ -65,7 +64,7 @@ def batch_product(one: Tensor, other: Tensor) -> Spec:
 def _added(x: Tensor, result: Spec, factor_sizes: Ints, beta: _Scalar, alpha: _Scalar) -> Spec:
     """beta * x + alpha * result. With nothing to multiply, x is scaled by an elementwise kernel."""
     require_same_dtype(result, x)
-    require_expandable(x.shape, result.sizes, "the addend", guard=True)
+    require_expandable(x.shape, result.sizes, "the addend")
     if not is_empty(factor_sizes):
         require_all_fit((beta, alpha), accumulator(result.dtype))
     elif not is_empty(result.sizes) and beta != 0:
@@ -104,7 +103,7 @@ def add_outer_product(x: Tensor, column: Tensor, row: Tensor, beta: _Scalar, alp
     require_ndim(column, [1], "vec1")
     require_ndim(row, [1], "vec2")
     sizes = [*column.shape, *row.shape]
-    require_expandable(x.shape, sizes, "the addend", guard=True)
+    require_expandable(x.shape, sizes, "the addend")
     addend = Spec(sizes, expanded_strides(x.shape, x.stride(), sizes), x.dtype)
     upright = Spec([sizes[0], 1], view_strides(column.shape, column.stride(), [sizes[0], 1]) or (), column.dtype)
     result = promoted(addend, upright, row)
@@ -149,7 +148,7 @@ def add_batch_product(x: Tensor, one: Tensor, other: Tensor, beta: _Scalar, alph
 @kernel("mv")
 def vector_product(matrix: Tensor, vector: Tensor) -> Spec:
     require_ndim(matrix, [2], "mat")
-    require_sizes(vector, matrix.shape[1:], "vec", guard=True)
+    require_sizes(vector, matrix.shape[1:], "vec")
     require_same_dtype(matrix, vector)
     if not is_empty(matrix.shape):
         require_kernel_for(matrix, NUMBERS)
@@ -186,7 +185,7 @@ def integer_product_into(one: Tensor, other: Tensor, *, out: Sequence[Tensor]) -
 
 @kernel("_compute_linear_combination", out=None)
 def linear_combination(x: Tensor, coefficients: Tensor) -> Spec:
-    require(x.ndim > 0 and not is_empty(x.shape), lambda: f"cannot combine the slices of {shape(x)}")
+    require(x.ndim > 0 and has_elements(x.shape), lambda: f"cannot combine the slices of {shape(x)}")
     require_min_ndim(coefficients, 2, "coefficients", IndexError)
     require_kernel_for(x, NUMBERS)
     return new([coefficients.shape[0], *x.shape[1:]], x.dtype)

@@ -21,7 +21,7 @@ from fakekernels.kernels.require import (
     shape,
 )
 from fakekernels.kernels.spec import Resized, Spec, WithEffects, like, new
-from fakekernels.layouts.symbolic import Int, is_empty
+from fakekernels.layouts.symbolic import Int, has_elements, is_empty
 
 
 def _rounded(x: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
@@ -50,7 +50,7 @@ def _require_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int
     require_sizes(scale, [x.shape[axis]], "scale")
     require_sizes(zero_point, [x.shape[axis]], "zero_point")
     require_dtype(zero_point, REALS, "zero_point")
-    require(not is_empty(scale.shape), lambda: f"needs at least one channel, got {shape(x)}")
+    require(has_elements(scale.shape), lambda: f"needs at least one channel, got {shape(x)}")
 
 
 @kernel("fake_quantize_per_channel_affine_cachemask")

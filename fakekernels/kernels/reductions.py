@@ -28,7 +28,7 @@ from fakekernels.kernels.require import (
     wrap_dims,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, new
-from fakekernels.layouts.symbolic import Int, is_empty, with_size
+from fakekernels.layouts.symbolic import Int, has_elements, is_empty, with_size
 
 _Dims = Sequence[int] | None
 _MAX_DIMS = 64
@@ -40,7 +40,7 @@ def _reduced_sizes(x: Tensor, dims: _Dims, keep: bool, needs_elements: bool = Fa
     require(x.ndim <= _MAX_DIMS, lambda: f"cannot reduce more than {_MAX_DIMS} dims, got {x.ndim}")
     chosen = wrap_dims(dims, x.ndim) if dims else range(x.ndim)
     if needs_elements and x.ndim:
-        is_possible = not is_empty([x.shape[dim] for dim in chosen])
+        is_possible = has_elements([x.shape[dim] for dim in chosen])
         require(is_possible, lambda: f"cannot reduce an empty dim of {shape(x)}", IndexError if dims else RuntimeError)
     return [1 if dim in chosen else size for dim, size in enumerate(x.shape) if keep or dim not in chosen]
 
@@ -103,7 +103,7 @@ def vector_norm(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dty
     result = new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
     if type(order) in (int, float) and (order < 0 or order == math.inf) and x.ndim:
         reduced = [x.shape[dim] for dim in dims] if dims else x.shape
-        require(not is_empty(reduced), lambda: f"the {order} norm has no value over an empty dim of {shape(x)}")
+        require(has_elements(reduced), lambda: f"the {order} norm has no value over an empty dim of {shape(x)}")
     return result
 
 
@@ -224,7 +224,7 @@ def reduce_segments(
         1 <= bounds.ndim <= x.ndim and wrap_dim(axis, x.ndim) == bounds.ndim - 1,
         lambda: f"axis {axis} must be the last of {shape(bounds)}",
     )
-    require(unsafe or offsets is not None or not is_empty(bounds.shape), lambda: "lengths cannot be empty")
+    require(unsafe or offsets is not None or has_elements(bounds.shape), lambda: "lengths cannot be empty")
     require_sizes(bounds, [*x.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
     require_kernel_for(x, FLOATS)
     require_kernel_for(bounds, INDICES)

@@ -12,15 +12,18 @@ from torch import Tensor
 from fakekernels.kernels.dtypes import HALVES
 from fakekernels.kernels.spec import Spec, is_expanded, spec_of
 from fakekernels.layouts import dense
+from fakekernels.layouts.premises import Bool, is_known, note_check
 from fakekernels.layouts.symbolic import (
-    Bool,
     Int,
     Ints,
     all_same,
     equals,
+    has_elements,
     hint,
     hints,
+    implies,
     is_identical,
+    is_not_negative,
     is_unbacked,
     product,
 )
@@ -29,17 +32,29 @@ Error = type[Exception]
 Message = Callable[[], str]
 
 
-def insist(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
-    """A check that is guarded on, because stock guards on it too and generated code relies on that."""
-    if condition is not True:
+def require(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
+    """A check that eager makes. Generated code makes none, so a symbolic condition must hold at other sizes too."""
+    if condition is True:
+        return
+    if isinstance(condition, torch.SymBool) and _may_hold(condition):
+        note_check(condition)
+    else:
         torch._check_with(error, condition, message)
 
 
-def require(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
-    """A check that adds no guard: symbolic sizes are judged on their hints, or asserted at run time."""
-    if isinstance(condition, torch.SymBool) and not is_unbacked(condition):
-        condition = bool(condition.node.hint)
-    insist(condition, message, error)
+def _may_hold(condition: torch.SymBool) -> bool:
+    return not is_known(torch.sym_not(condition)) if is_unbacked(condition) else bool(condition.node.hint)
+
+
+def limit_of_device(refusal: Exception) -> Exception:
+    """Marks a refusal that the kernel of another device may not make. An exported program may run there."""
+    refusal.is_limit_of_device = True  # type: ignore[attr-defined]
+    return refusal
+
+
+def require_of_device(condition: bool, message: Message, error: Error = RuntimeError) -> None:
+    if not condition:
+        raise limit_of_device(error(message()))
 
 
 def require_ndim(x: Tensor, allowed: Collection[int], name: str = "input", error: Error = RuntimeError) -> None:
@@ -50,9 +65,8 @@ def require_min_ndim(x: Tensor, least: int, name: str = "input", error: Error = 
     require(x.ndim >= least, lambda: f"{name} needs at least {least} dims, got {shape(x)}", error)
 
 
-def require_sizes(x: Tensor, sizes: Ints, name: str, error: Error = RuntimeError, *, guard: bool = False) -> None:
-    check = insist if guard else require
-    check(all_same(x.shape, sizes), lambda: f"{name} needs sizes {list(sizes)}, got {shape(x)}", error)
+def require_sizes(x: Tensor, sizes: Ints, name: str, error: Error = RuntimeError) -> None:
+    require(all_same(x.shape, sizes), lambda: f"{name} needs sizes {list(sizes)}, got {shape(x)}", error)
 
 
 def require_numel(x: Tensor | Spec | None, count: Int, name: str, error: Error = RuntimeError) -> None:
@@ -69,7 +83,7 @@ def require_dtype(x: Any, allowed: Collection[torch.dtype], name: str = "input",
     dtype = getattr(x, "dtype", x)
     if dtype not in allowed:
         names = ", ".join(sorted(str(each).removeprefix("torch.") for each in allowed))
-        raise error(f"{name} needs a dtype among {names}; got {dtype}")
+        raise limit_of_device(error(f"{name} needs a dtype among {names}; got {dtype}"))
 
 
 def require_kernel_for(x: Any, built_for: Collection[torch.dtype]) -> None:
@@ -80,7 +94,7 @@ def require_kernel_for(x: Any, built_for: Collection[torch.dtype]) -> None:
 def require_same_dtype(first: Any, *others: Tensor | None, error: Error = RuntimeError) -> None:
     for other in others:
         if other is not None and other.dtype != first.dtype:
-            raise error(f"tensors need the same dtype, got {first.dtype} and {other.dtype}")
+            raise limit_of_device(error(f"tensors need the same dtype, got {first.dtype} and {other.dtype}"))
 
 
 def shape(x: Tensor) -> str:
@@ -111,20 +125,30 @@ def broadcast(*all_sizes: Ints, error: Error = RuntimeError) -> list[Int]:
             if equals(known, 1):
                 result[dim] = size
                 continue
-            insist(size == known, lambda: f"sizes {[list(each) for each in all_sizes]} do not broadcast", error)
+            require(size == known, lambda: f"sizes {[list(each) for each in all_sizes]} do not broadcast", error)
             if type(size) is int or is_unbacked(known):
                 result[dim] = size
     return result
 
 
-def require_expandable(sizes: Ints, target: Ints, name: str, *, guard: bool = False) -> None:
+def require_expandable(sizes: Ints, target: Ints, name: str) -> None:
     def message() -> str:
         return f"{name} of sizes {list(sizes)} cannot be broadcast to {list(target)}"
 
     require(len(sizes) <= len(target), message)
     for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
-        if not is_identical(size, wanted) and hint(size) != 1 and not is_unbacked(size):
-            (insist if guard else require)(size == wanted, message)
+        if is_identical(size, wanted):
+            continue
+        if is_unbacked(size):
+            require((size == wanted) | (size == 1), message)
+        elif hint(size) != 1:
+            require(size == wanted, message)
+
+
+def require_indexable(sizes: Ints, index_sizes: Ints, error: Error = RuntimeError) -> None:
+    """Whatever an index holds, it is out of range for a dim of size 0."""
+    if (is_filled := has_elements(sizes)) is not True:
+        require(implies(has_elements(index_sizes), is_filled), lambda: f"cannot index into sizes {list(sizes)}", error)
 
 
 def require_writable(x: Tensor) -> None:
@@ -195,6 +219,6 @@ def require_choice(value: Any, choices: Sequence[Any], name: str) -> None:
     require(value in choices, lambda: f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
-def require_lengths_not_negative(sizes: Ints, *, guard: bool = False) -> None:
+def require_lengths_not_negative(sizes: Ints) -> None:
     for size in sizes:
-        (insist if guard else require)(size >= 0, lambda: f"sizes cannot be negative, got {list(sizes)}")
+        require(is_not_negative(size), lambda: f"sizes cannot be negative, got {list(sizes)}")

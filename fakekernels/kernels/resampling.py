@@ -11,12 +11,12 @@ from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_kernel_for,
     require_length,
     require_min_ndim,
     require_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -33,7 +33,7 @@ from fakekernels.kernels.spec import (
     suggested_like,
 )
 from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
-from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, product, same
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, product, same
 
 _UPSAMPLERS = {
     1: "upsample_nearest1d _upsample_nearest_exact1d upsample_linear1d",
@@ -64,7 +64,7 @@ def _register_upsampler(name: str, ndim: int) -> None:
     @kernel(name)
     def forward(x: Tensor, new_sizes: Ints, *options: Any) -> Spec:
         sizes = _upsampled_sizes(x.shape, new_sizes, ndim)
-        require(not is_empty(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
+        require(has_elements(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
         built_for = FULL_FLOATS if name.endswith("_aa") else FLOATS
         require_kernel_for(x, built_for | {torch.uint8} if takes_bytes else built_for)
         if ndim == 2 and "nearest" not in name and x.dtype == torch.uint8:
@@ -88,7 +88,7 @@ for _ndim, _names in _UPSAMPLERS.items():
 def channel_shuffle(x: Tensor, groups: Int) -> Spec | View:
     require_min_ndim(x, 3)
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
-    insist(x.shape[1] % groups == 0, lambda: f"the channels of {shape(x)} cannot be split into {groups} groups")
+    require(x.shape[1] % groups == 0, lambda: f"the channels of {shape(x)} cannot be split into {groups} groups")
     return alias_of(x) if is_empty(x.shape) else suggested_like(x)
 
 
@@ -101,7 +101,7 @@ def _require_factor(x: Tensor, factor: int) -> None:
 def pixel_shuffle(x: Tensor, factor: int) -> Spec:
     _require_factor(x, factor)
     *batch, channels, height, width = x.shape
-    insist(channels % factor**2 == 0, lambda: f"the channels of {shape(x)} are no multiple of {factor} squared")
+    require(channels % factor**2 == 0, lambda: f"the channels of {shape(x)} are no multiple of {factor} squared")
     return _as_images(x, [*batch, channels // factor**2, height * factor, width * factor])
 
 
@@ -109,7 +109,7 @@ def pixel_shuffle(x: Tensor, factor: int) -> Spec:
 def pixel_unshuffle(x: Tensor, factor: int) -> Spec:
     _require_factor(x, factor)
     *batch, channels, height, width = x.shape
-    insist((height % factor == 0) & (width % factor == 0), lambda: f"{shape(x)} are no multiple of {factor}")
+    require((height % factor == 0) & (width % factor == 0), lambda: f"{shape(x)} are no multiple of {factor}")
     if is_empty(x.shape):
         return like(x)
     return _as_images(x, [*batch, channels * factor**2, height // factor, width // factor])
@@ -117,7 +117,7 @@ def pixel_unshuffle(x: Tensor, factor: int) -> Spec:
 
 def _as_images(x: Tensor, sizes: Ints) -> Spec:
     is_supported = suggested_format(x) != torch.channels_last_3d
-    require(is_supported, lambda: f"the input cannot be channels_last_3d, got strides {x.stride()}")
+    require_of_device(is_supported, lambda: f"the input cannot be channels_last_3d, got strides {x.stride()}")
     return suggested_like(x, sizes)
 
 
@@ -128,7 +128,7 @@ def _register_grid_sampler(ndim: int) -> None:
         require_ndim(grid, [ndim + 2], "grid")
         fits = same(grid.shape[0], x.shape[0]) & same(grid.shape[-1], ndim)
         require(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(x)}")
-        require(not is_empty(x.shape[2:]), lambda: f"cannot sample the empty images of {shape(x)}")
+        require(has_elements(x.shape[2:]), lambda: f"cannot sample the empty images of {shape(x)}")
         if ndim == 3 and versions.TORCH < versions.GRID_SAMPLER_TAKES_BICUBIC_VOLUMES:
             require(interpolation != _BICUBIC, lambda: "bicubic sampling needs 4 dims")
         result = new([*x.shape[:2], *grid.shape[1:-1]], x.dtype)
@@ -159,8 +159,8 @@ def fold(x: Tensor, sizes: Ints, widths: Ints, dilation: Ints, padding: Ints, st
     require_batch_of(x, 1)
     require_kernel_for(x, INEXACT | BOOL)
     area = product(widths)
-    insist(x.shape[-2] % area == 0, lambda: f"the channels of {shape(x)} are no multiple of the window's {area}")
+    require(x.shape[-2] % area == 0, lambda: f"the channels of {shape(x)} are no multiple of the window's {area}")
     counts = list(map(window_count, sizes, map(window_span, widths, dilation), steps, padding))
     require_windows(counts, x)
-    insist(same(x.shape[-1], product(counts)), lambda: f"{counts} windows do not fit the input's {shape(x)}")
+    require(same(x.shape[-1], product(counts)), lambda: f"{counts} windows do not fit the input's {shape(x)}")
     return new([*x.shape[:-2], x.shape[-2] // area, *sizes], x.dtype)

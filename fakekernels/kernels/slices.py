@@ -5,7 +5,7 @@ Stock lays these out rightly, but its decompositions do not look whether the sou
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,8 +23,8 @@ from fakekernels.kernels.require import (
     require_ndim,
     require_sizes,
     require_writable,
-    shape,
     wrap_dim,
+    wrap_dims,
 )
 from fakekernels.kernels.spec import (
     AS_FUNCTIONAL,
@@ -38,10 +38,21 @@ from fakekernels.kernels.spec import (
     nothing,
     suggested_format,
 )
+from fakekernels.kernels.views import selected_position, sliced_range
 from fakekernels.kernels.windows import window_count
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, is_identical, with_size
-from fakekernels.schemas import find_overload
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    any_unbacked,
+    hints,
+    is_empty,
+    is_identical,
+    larger,
+    smaller,
+    surely,
+    with_size,
+)
 
 aten = torch.ops.aten
 
@@ -55,40 +66,54 @@ def _copy_of_storage(x: Tensor) -> Any:
     return like(x) if x.numel() and dense.is_dense(x.shape, x.stride()) else AS_FUNCTIONAL
 
 
-def _scatter_into(take: str) -> None:
-    def sizes_taken(sizes: Ints, where: Sequence[Any]) -> Ints:
-        """On example values, so that the check adds no guard."""
-        with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
-            return find_overload(f"aten.{take}")(torch.empty(hints(sizes), device="meta"), *hints(where)).shape
+def _selected_sizes(sizes: Ints, dim: int, index: Int) -> Ints:
+    dim, _ = selected_position(sizes, dim, index)
+    return [*sizes[:dim], *sizes[dim + 1 :]]
 
-    name = take.partition(".")[0]
 
+def _sliced_sizes(sizes: Ints, *where: Any) -> Ints:
+    dim, _, length = sliced_range(sizes, *where)
+    return with_size(sizes, dim, length)
+
+
+def _diagonal_sizes(sizes: Ints, shift: int, row_dim: int, column_dim: int) -> Ints:
+    row_dim, column_dim = wrap_dims([row_dim, column_dim], len(sizes))
+    require(len(sizes) >= 2, lambda: f"a diagonal needs two dims, got sizes {list(sizes)}")
+    rows, columns = sizes[row_dim] + min(shift, 0), sizes[column_dim] - max(shift, 0)
+    return [
+        *(size for dim, size in enumerate(sizes) if dim not in (row_dim, column_dim)),
+        larger(smaller(rows, columns), 0),
+    ]
+
+
+def _scatter_into(name: str, sizes_taken: Callable[..., Ints]) -> None:
     @kernel(f"{name}_scatter")
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
         if not any_unbacked(*x.shape, *source.shape, *where):
-            taken = sizes_taken(x.shape, where)
-            require(hints(source.shape) == list(taken), lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
+            require_sizes(source, sizes_taken(x.shape, *where), "src")
         return _copy_of_storage(x)
 
     @kernel(f"{name}_backward")
     def backward(grad: Tensor, sizes: Ints, *where: Any) -> Spec:
         require_lengths_not_negative(sizes)
-        if not any_unbacked(*sizes, *grad.shape, *where):
-            require_expandable(hints(grad.shape), sizes_taken(sizes, where), "the gradient")
+        if any_unbacked(*sizes, *grad.shape, *where):
+            return STOCK
+        require_expandable(grad.shape, sizes_taken(sizes, *where), "the gradient")
         return new(sizes, grad.dtype)
 
 
-for _take in ("select.int", "slice.Tensor", "diagonal.default"):
-    _scatter_into(_take)
+_scatter_into("select", _selected_sizes)
+_scatter_into("slice", _sliced_sizes)
+_scatter_into("diagonal", _diagonal_sizes)
 
 
-def _last_element(sizes: Ints, strides: Ints, offset: Int) -> int:
-    return hint(offset) + sum((size - 1) * stride for size, stride in zip(hints(sizes), hints(strides), strict=True))
+def _last_element(sizes: Ints, strides: Ints, offset: Int) -> Int:
+    return offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
 
 
-def _require_within_storage(x: Tensor, last: int) -> Int:
+def _require_within_storage(x: Tensor, last: Int) -> Int:
     capacity = x.untyped_storage().nbytes() // x.itemsize
-    require(last < hint(capacity), lambda: f"the slice reaches element {last} of a storage of {capacity}")
+    require(last < capacity, lambda: f"the slice reaches element {last} of a storage of {capacity}")
     return capacity
 
 
@@ -117,7 +142,7 @@ def scatter_strided(x: Tensor, source: Tensor, sizes: Ints, strides: Ints, offse
     if not any_unbacked(*x.shape, *sizes, *strides, offset) and not is_empty(sizes):
         last = _last_element(sizes, strides, x.storage_offset() if offset is None else offset)
         capacity = _require_within_storage(x, last)
-        if is_empty(x.shape) or last > _last_element(x.shape, x.stride(), x.storage_offset()):
+        if is_empty(x.shape) or surely(last > _last_element(x.shape, x.stride(), x.storage_offset())):
             # On symbolic sizes, stock copies only as far as the tensor itself reaches.
             return View(x.new_empty([capacity]), x.shape, x.stride(), x.storage_offset())
     return _copy_of_storage(x)
@@ -151,7 +176,7 @@ def concatenate(tensors: Sequence[Tensor], dim: int) -> Spec:
     dim = wrap_dim(dim, len(sizes))
     for each in counted[1:]:
         require_ndim(each, [len(sizes)], "each tensor")
-        require_sizes(each, with_size(sizes, dim, each.shape[dim]), "each tensor", guard=True)
+        require_sizes(each, with_size(sizes, dim, each.shape[dim]), "each tensor")
         sizes[dim] = sizes[dim] + each.shape[dim]
     memory_format = suggested_format(tensors[0])
     if memory_format != torch.contiguous_format and any(suggested_format(each) != memory_format for each in tensors):

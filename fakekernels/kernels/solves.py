@@ -23,7 +23,6 @@ from fakekernels.kernels.matrix import (
 )
 from fakekernels.kernels.require import (
     broadcast,
-    insist,
     require,
     require_dtype,
     require_expandable,
@@ -46,7 +45,7 @@ def _solution_sizes(a: Tensor, rhs: Ints, left: bool = True) -> list[Int]:
     """The sizes of X in AX = B, or in XA = B."""
     require_square(a)
     require(len(rhs) >= 2, lambda: f"B needs at least 2 dims, got sizes {list(rhs)}")
-    insist(same(a.shape[-1], rhs[-2 if left else -1]), lambda: f"B of sizes {list(rhs)} does not fit A of {shape(a)}")
+    require(same(a.shape[-1], rhs[-2 if left else -1]), lambda: f"B of sizes {list(rhs)} does not fit A of {shape(a)}")
     return [*broadcast(a.shape[:-2], rhs[:-2]), *rhs[-2:]]
 
 
@@ -68,7 +67,7 @@ def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool) -
     require_dtype(pivots, {torch.int32}, "pivots")
     sizes = _solution_sizes(lu, b.shape, left)
     require_min_ndim(pivots, 1, "pivots", IndexError)
-    require_sizes(pivots, lu.shape[:-1], "pivots", guard=True)
+    require_sizes(pivots, lu.shape[:-1], "pivots")
     require_lapack_to_run(lu, b)
     return _lu_solution(sizes, b.dtype, left)
 
@@ -156,7 +155,7 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     sizes = _solution_sizes(factor, b.shape)
     require_up_front(factor)
     require_same_dtype(factor, b)
-    require_sizes(pivots, factor.shape[:-1], "pivots", guard=True)
+    require_sizes(pivots, factor.shape[:-1], "pivots")
     require_dtype(pivots, {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}, "pivots")
     require_lapack_to_run(factor, b)
     return lapack_matrices(sizes, b.dtype)
@@ -174,7 +173,7 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None)
     is_vector = _is_vector(a, b)
     rhs = [*b.shape, 1] if is_vector else b.shape
     (rows, columns), width = a.shape[-2:], rhs[-1]
-    insist(same(rows, rhs[-2]), lambda: f"B of {shape(b)} needs as many rows as A of {shape(a)}")
+    require(same(rows, rhs[-2]), lambda: f"B of {shape(b)} needs as many rows as A of {shape(a)}")
     require_dtype(a, LAPACK)
     # Even where B is a matrix with a dim fewer than A, its first dims are taken for the batch.
     batch, real = broadcast(a.shape[:-2], rhs[: a.ndim - 2]), real_part(a.dtype)

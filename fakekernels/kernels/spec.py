@@ -73,8 +73,10 @@ def formatted(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_forma
     return Spec(sizes, dense.in_format(sizes, memory_format), dtype)
 
 
-def spec_of(x: Tensor | Spec) -> Spec:
-    return x if isinstance(x, Spec) else Spec(x.shape, x.stride(), x.dtype)
+def spec_of(x: Tensor | Spec | View) -> Spec:
+    if isinstance(x, Tensor):
+        return Spec(x.shape, x.stride(), x.dtype)
+    return x if isinstance(x, Spec) else Spec(x.sizes, x.strides, x.base.dtype)
 
 
 def like(x: Tensor | Spec, dtype: torch.dtype | None = None) -> Spec:

@@ -22,7 +22,7 @@ from fakekernels.kernels.require import (
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, new, nothing, unbacked_size
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, is_empty, with_size
+from fakekernels.layouts.symbolic import Int, has_elements, is_empty, with_size
 
 
 def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
@@ -30,7 +30,7 @@ def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
     require_min_ndim(x, 1, error=IndexError)
     dim = wrap_dim(dim, x.ndim)
     others = [each for each in range(x.ndim) if each != dim]
-    require(not is_empty([x.shape[each] for each in others]), lambda: f"only dim {dim} may be empty, got {shape(x)}")
+    require(has_elements([x.shape[each] for each in others]), lambda: f"only dim {dim} may be empty, got {shape(x)}")
     require_kernel_for(x, REALS | BOOL)
     if is_empty(x.shape):
         return contiguous_like(x), nothing(torch.int64), nothing(torch.int64)

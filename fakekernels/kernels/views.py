@@ -11,9 +11,9 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.require import (
-    insist,
     require,
     require_length,
+    require_lengths_not_negative,
     require_min_ndim,
     require_ndim,
     shape,
@@ -28,10 +28,11 @@ from fakekernels.layouts.symbolic import (
     any_unbacked,
     cancelled,
     equals,
+    has_elements,
     hint,
     is_empty,
     is_identical,
-    is_unbacked,
+    is_not_negative,
     product,
     same,
     surely,
@@ -47,6 +48,7 @@ def _inferred(x: Tensor, sizes: Ints) -> Ints:
     unknown = [dim for dim, size in enumerate(sizes) if hint(size) < 0]
     is_valid = len(unknown) <= 1 and all(hint(sizes[dim]) == -1 for dim in unknown)
     require(is_valid, lambda: f"sizes may hold one -1 and no other negative, got {list(sizes)}")
+    require_lengths_not_negative([size for dim, size in enumerate(sizes) if dim not in unknown])
     remaining, known = cancelled(x.shape, [size for dim, size in enumerate(sizes) if dim not in unknown])
     count, divisor = product(remaining), product(known)
 
@@ -54,12 +56,12 @@ def _inferred(x: Tensor, sizes: Ints) -> Ints:
         return f"shape {list(sizes)} is invalid for input of size {x.numel()}"
 
     if not unknown:
-        insist(same(count, divisor), message)
+        require(same(count, divisor), message)
         return sizes
-    require(hint(divisor) != 0, message)
+    require(has_elements([divisor]), message)
     if is_identical(divisor, 1):
         return with_size(sizes, unknown[0], count)
-    insist(count % divisor == 0, message)
+    require(count % divisor == 0, message)
     return with_size(sizes, unknown[0], count // divisor)
 
 
@@ -96,10 +98,10 @@ def expand(x: Tensor, target: Ints, implicit: bool) -> View:
         size = old_sizes[dim - added] if dim >= added else 1
         if dim >= added and equals(target[dim], -1):
             sizes[dim] = size
-        require(hint(sizes[dim]) >= 0, message)
+        require(is_not_negative(sizes[dim]), message)
         if not old_sizes or (equals(size, 1) and not equals(sizes[dim], 1)):
             continue
-        insist(same(size, sizes[dim]), message)
+        require(same(size, sizes[dim]), message)
         strides[dim] = old_strides[dim - added] if dim >= added else times(sizes[dim + 1], strides[dim + 1])
     return View(x, sizes, strides, x.storage_offset())
 
@@ -136,48 +138,58 @@ def unsqueeze(x: Tensor, dim: int) -> View:
     return View(x, sizes, strides, x.storage_offset())
 
 
+def _dim_of(sizes: Ints, dim: int) -> int:
+    require(len(sizes) > 0, lambda: "the input needs at least 1 dim, got none", IndexError)
+    return wrap_dim(dim, len(sizes))
+
+
+def selected_position(sizes: Ints, dim: int, index: Int) -> tuple[int, Int]:
+    """The dim and the index, both counted from the front."""
+    dim = _dim_of(sizes, dim)
+    position = index + sizes[dim] if surely(index < 0) else index
+    for is_inside in (position >= 0, position < sizes[dim]):
+        require(is_inside, lambda: f"index {index} is out of range for dim {dim} of sizes {list(sizes)}", IndexError)
+    return dim, position
+
+
 @kernel("select.int")
 def select(x: Tensor, dim: int, index: Int) -> View:
-    require_min_ndim(x, 1, error=IndexError)
     sizes, strides = list(x.shape), list(x.stride())
-    dim = wrap_dim(dim, len(sizes))
-    size, stride = sizes.pop(dim), strides.pop(dim)
-    if any_unbacked(size, index):
+    if any_unbacked(sizes[_dim_of(sizes, dim)], index):
         return STOCK
-    position = index + size if index < 0 else index
-    insist(
-        position >= 0 and position < size,
-        lambda: f"index {index} is out of range for dim {dim} of {shape(x)}",
-        IndexError,
-    )
+    dim, position = selected_position(sizes, dim, index)
+    del sizes[dim]
+    stride = strides.pop(dim)
     return View(x, sizes, strides, x.storage_offset() + times(position, stride))
 
 
 def _clamped(position: Int, least: Int, size: Int) -> Int:
-    """A slice's bound, counted from the front. The guards are those that stock adds."""
+    """A slice's bound, counted from the front."""
     if is_identical(position, size) or is_identical(position, least):
         return position
-    if position < 0:
+    if surely(position < 0):
         position = position + size
-    return least if position < least else size if position > size else position
+    return least if surely(position < least) else size if surely(position > size) else position
+
+
+def sliced_range(sizes: Ints, dim: int, start: Int, end: Int, step: Int) -> tuple[int, Int, Int]:
+    """The dim, the first position and the length of a slice."""
+    dim = _dim_of(sizes, dim)
+    size = sizes[dim]
+    require(step > 0, lambda: f"step must be positive, got {step}")
+    start = _clamped(0 if start is None else start, 0, size)
+    end = size if end is None or is_identical(end, sys.maxsize) else _clamped(end, start, size)
+    length = end if is_identical(start, 0) else end - start
+    return dim, start, length if is_identical(step, 1) else (length + step - 1) // step
 
 
 @kernel("slice.Tensor")
 def slice_along(x: Tensor, dim: int, start: Int, end: Int, step: Int) -> View:
-    require_min_ndim(x, 1, error=IndexError)
     sizes, strides, offset = x.shape, x.stride(), x.storage_offset()
-    dim = wrap_dim(dim, len(sizes))
-    size = sizes[dim]
-    if any_unbacked(size, start, end, step):
+    if any_unbacked(sizes[_dim_of(sizes, dim)], start, end, step):
         return STOCK
-    insist(step > 0, lambda: f"step must be positive, got {step}")
-    start = _clamped(0 if start is None else start, 0, size)
-    end = size if end is None or is_identical(end, sys.maxsize) else _clamped(end, start, size)
-    is_from_front = is_identical(start, 0)
-    length = end if is_from_front else end - start
-    if not is_identical(step, 1):
-        length = (length + step - 1) // step
-    offset = offset if is_from_front else offset + times(start, strides[dim])
+    dim, start, length = sliced_range(sizes, dim, start, end, step)
+    offset = offset if is_identical(start, 0) else offset + times(start, strides[dim])
     return View(x, with_size(sizes, dim, length), with_size(strides, dim, times(strides[dim], step)), offset)
 
 
@@ -205,7 +217,7 @@ def diagonal(x: Tensor, shift: int, row_dim: int, column_dim: int) -> Any:
     """Stock moves the offset of an empty diagonal, which eager leaves."""
     row_dim, column_dim = wrap_dims([row_dim, column_dim], x.ndim)
     crossed = x.shape[column_dim if shift >= 0 else row_dim]
-    is_outside = not is_unbacked(crossed) and hint(crossed) <= abs(shift) and surely(crossed <= abs(shift))
+    is_outside = surely(crossed <= abs(shift))
     length, offset = 0, x.storage_offset()
     if not is_outside and not is_empty([x.shape[row_dim], x.shape[column_dim]]):
         if x._has_symbolic_sizes_strides:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from fakekernels.kernels.require import insist, require, require_length, require_ndim, shape
-from fakekernels.layouts.symbolic import Int, Ints, is_empty, is_identical, surely, times
+from fakekernels.kernels.require import require, require_length, require_ndim, shape
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_identical, surely, times
 
 
 def require_batch_of(x: Tensor, ndim: int, name: str = "input") -> None:
     """Images of `ndim` dims with channels, and perhaps a batch dim. Only that one may be empty."""
     require_ndim(x, (ndim + 1, ndim + 2), name)
-    require(not is_empty(x.shape[-ndim - 1 :]), lambda: f"only the batch dim of {name} may be empty, got {shape(x)}")
+    require(has_elements(x.shape[-ndim - 1 :]), lambda: f"only the batch dim of {name} may be empty, got {shape(x)}")
 
 
 def per_dim(values: Ints, ndim: int, name: str, least: int) -> Ints:
@@ -35,4 +35,4 @@ def window_count(size: Int, span: Int, step: Int, padding: Int, ceil_mode: bool 
 
 def require_windows(counts: Ints, x: Tensor) -> None:
     for count in counts:
-        insist(count >= 1, lambda: f"no window fits the input's {shape(x)}")
+        require(count >= 1, lambda: f"no window fits the input's {shape(x)}")

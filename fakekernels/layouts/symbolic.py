@@ -1,7 +1,7 @@
 """Comparisons of sizes that may be symbolic.
 
-A layout is chosen on the sizes' example values, their hints, and then built from the symbols. A guard is added
-only where other values could change the choice.
+A layout is chosen on the sizes' example values, their hints, and then built from the symbols. Where other values
+could change the choice, that is noted among the premises of the answer.
 """
 
 from __future__ import annotations
@@ -12,44 +12,54 @@ from typing import Any
 
 import torch
 
-Int = Any  # An int or a torch.SymInt; torch's own annotations call both `int`.
-Bool = Any  # A bool or a torch.SymBool.
-Ints = Sequence[Int]
+from fakekernels.layouts.premises import Bool, Undecided, is_known, note_case
 
-# Stands in for a size that depends on data: neither 0 nor 1, and divisible by much.
-_TYPICAL_SIZE = 5040
+Int = Any  # An int or a torch.SymInt; torch's own annotations call both `int`.
+Ints = Sequence[Int]
 
 
 def hint(value: Int) -> int:
+    """A value by which to order dims. It is 0 or 1 only where the answer may rest on that."""
     if not isinstance(value, torch.SymInt):
         return value
     example = value.node.hint
-    return _typical_value(value.node) if example is None else example
+    if example is None:
+        return _stand_in(value.node)
+    if example < 2:
+        note_case(value == example)
+    return example
 
 
 def hints(values: Ints) -> list[int]:
     return [value if type(value) is int else hint(value) for value in values]
 
 
-def _typical_value(node: Any) -> int:
+def _stand_in(node: Any) -> int:
+    """For a size that depends on data. A dense layout for many elements is one for 0 or 1 too, but not the reverse."""
     expression = node.expr.xreplace(node.shape_env.backed_var_to_val)
-    # Distinct values, so that a difference of two such sizes is not taken for zero.
-    unknown = getattr(expression, "free_symbols", ())
-    values = {symbol: _TYPICAL_SIZE * (1 + int("0" + "".join(filter(str.isdigit, symbol.name)))) for symbol in unknown}
-    return abs(int(expression.subs(values) if values else expression))
+    if not (unknown := getattr(expression, "free_symbols", ())):
+        return int(expression)
+    # Distinct values that leave remainders, so that few differences or remainders of such sizes come out below 2.
+    numbers = {symbol: int("0" + "".join(filter(str.isdigit, symbol.name))) for symbol in unknown}
+    value = abs(int(expression.subs({symbol: 5040 * (1 + number) + 62 for symbol, number in numbers.items()})))
+    if value < 2:
+        raise Undecided
+    return value
 
 
 def is_unbacked(value: Any) -> bool:
     return isinstance(value, (torch.SymInt, torch.SymBool, torch.SymFloat)) and value.node.hint is None
 
 
-def surely(condition: Bool) -> bool:
-    """The condition, guarded on; false if it depends on data."""
+def surely(condition: Bool, *, is_order: bool = False) -> bool:
+    """The condition at the example values, which becomes a premise; false if it depends on data."""
     if type(condition) is bool:
         return condition
-    from torch.fx.experimental.symbolic_shapes import guard_or_false
-
-    return guard_or_false(condition)
+    if condition.node.hint is None:
+        return is_known(condition)
+    answer = bool(condition.node.hint)
+    note_case(condition if answer else torch.sym_not(condition), is_order=is_order)
+    return answer
 
 
 def is_identical(one: Int, other: Int) -> bool:
@@ -74,23 +84,44 @@ def all_same(ones: Ints, others: Ints) -> Bool:
 
 
 def equals(value: Int, other: Int) -> bool:
-    """Guards that the two stay equal, but never that they stay apart."""
+    """The answer rests on the two staying equal, but never on their staying apart."""
     return is_identical(value, other) or (hint(value) == hint(other) and surely(value == other))
 
 
 def is_empty(sizes: Ints) -> bool:
-    return any(size == 0 if type(size) is int else hint(size) == 0 and surely(size == 0) for size in sizes)
+    """To choose a case by. A check needs `has_elements`, which holds at other sizes too."""
+    return any(size == 0 if type(size) is int else hint(size) == 0 for size in sizes)
+
+
+def has_elements(sizes: Ints) -> Bool:
+    result: Bool = True
+    for size in sizes:
+        if type(size) is int:
+            if size == 0:
+                return False
+        elif not size.node.expr.is_positive:
+            result = result & (size != 0)
+    return result
+
+
+def is_not_negative(value: Int) -> Bool:
+    """Spares the symbolic comparison for a size, or a product of sizes."""
+    return (isinstance(value, torch.SymInt) and value.node.expr.is_nonnegative) or value >= 0
+
+
+def implies(one: Bool, other: Bool) -> Bool:
+    return True if one is False or other is True else other if one is True else torch.sym_not(one) | other
 
 
 def is_less(one: Int, other: Int) -> bool:
-    """Orders two strides, with a guard only if neither is a multiple of the other."""
+    """Orders two strides. That is a premise only if neither is a multiple of the other."""
     if type(one) is int and type(other) is int:
         return one < other
     answer = hint(one) < hint(other)
     small, large = (one, other) if answer else (other, one)
     if is_unbacked(one) or is_unbacked(other) or _is_multiple(_expression(large), _expression(small)):
         return answer
-    return bool(one < other)
+    return surely(one < other, is_order=True)
 
 
 def _expression(value: Int) -> Any:
@@ -101,7 +132,11 @@ def _expression(value: Int) -> Any:
 def _is_multiple(large: Any, small: Any) -> bool:
     if small in (0, 1) or large == small:
         return True
-    return type(large) is not int and bool((large / small).as_numer_denom()[1] == 1)
+    if type(large) is int:
+        return False
+    # Strides over derived sizes are polynomials, whose common factor shows only once they are divided.
+    quotient = large / small
+    return bool(quotient.as_numer_denom()[1] == 1 or quotient.cancel().as_numer_denom()[1] == 1)
 
 
 def times(one: Int, other: Int) -> Int:

@@ -73,6 +73,11 @@ def convolutions(make: Maker) -> Iterator[Sample]:
             names = f"slow_conv_dilated{ndim}d slow_conv_transpose{ndim}d"
             for op in operators(f"{names} {'_slow_conv2d_forward' if ndim == 2 else 'slow_conv3d_forward'}"):
                 yield sample(op.default, x, weight, weight.shape[2:], bias, ones, zeros)
+    # Without oneDNN, NNPACK serves these from a batch of 16.
+    for batch, groups, width in itertools.product((15, 16), (1, 2), (1, 3)):
+        x = make(batch, 5, 6, 4, grad=True).permute(0, 3, 1, 2)
+        yield sample(F.conv2d, x, make(6, 4 // groups, width, 3, grad=True), groups=groups)
+        yield sample(F.conv1d, x[:, :, 0], make(6, 3, 4 // groups, grad=True).transpose(1, 2), groups=groups)
 
 
 @source("own.attention", FLOAT_DTYPES, cpu_only=True)

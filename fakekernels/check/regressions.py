@@ -1,0 +1,48 @@
+"""Puts each call that is wrong with the rules on to stock's fake. A fault that stock lacks is a regression."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from fakekernels.check.compare import Kind
+from fakekernels.check.findings import Suspect
+from fakekernels.check.judge import Judge
+from fakekernels.check.pool import StepLost, Steps
+from fakekernels.check.quiet import quietly
+from fakekernels.check.reuse import Trace
+from fakekernels.hooks.patch import disabled
+
+_MISPLACED = {Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET, Kind.CONJ, Kind.NEG}
+# Stock is no better where it has one of these instead.
+_AS_BAD = {Kind.UNIT_STRIDE: {Kind.SIZE, Kind.STRIDE}, Kind.STRIDE: {Kind.SIZE}, Kind.VALUES: _MISPLACED}
+
+
+def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspect]:
+    """Marks the regressions among the suspects of one overload."""
+    traces: dict[int, Trace] = {}
+
+    def is_regression(suspect: Suspect) -> bool:
+        finding, reuse = suspect.finding, suspect.finding.reuse
+        if reuse is None:
+            theirs = Judge(dynamic=finding.dynamic).fake_differences(finding.case, suspect.real)[1]
+            return {finding.kind, *_AS_BAD.get(finding.kind, ())}.isdisjoint(each.kind for each in theirs)
+        if id(reuse.template) not in traces:
+            traces[id(reuse.template)] = Trace(reuse.template)
+        trace = traces[id(reuse.template)]
+        if trace.obstacle(reuse.values):  # With no trace at all, stock runs the real kernel.
+            return finding.kind is Kind.LOST_GUARD
+        if finding.kind is Kind.LOST_GUARD:
+            return not trace.faults(reuse.values, suspect.real)
+        # A guard is worth its price where stock's trace is wrong, be it at these sizes or at the example.
+        is_right = suspect.real.error is not None or not trace.faults(reuse.values, suspect.real)
+        return is_right and not trace.faults(reuse.template.examples, suspect.real_at_example)
+
+    def marked(suspect: Suspect) -> Suspect:
+        try:
+            return suspect.marked(steps.run(functools.partial(is_regression, suspect)))
+        except StepLost:
+            return suspect  # Stock's fake has crashed.
+
+    with quietly(), disabled():
+        return list(map(marked, suspects))

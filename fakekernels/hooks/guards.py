@@ -1,0 +1,138 @@
+"""Decides which of a rule's premises become guards.
+
+The trace must be reused nowhere that stock's is not, unless it is right there, and everywhere that stock's rightly is.
+Most answers rest on nothing, or on checks whose guards keep out only calls that eager refuses. For any other, stock's
+fake runs too and adds its guards. Ours are added only if its answer is wrong.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from fakekernels.kernels.spec import Resized, Spec, View, WithEffects, spec_of
+from fakekernels.layouts.premises import Bool, Premises, is_known
+from fakekernels.layouts.symbolic import Ints, all_same, is_unbacked
+
+OURS: Any = object()
+
+
+class _Settled:
+    """What need not be looked at again. A ShapeEnv only ever gains knowledge."""
+
+    def __init__(self) -> None:
+        self.sizes: set[Any] = set()  # Known to be neither 0 nor 1.
+        self.questions: set[Any] = set()  # Put to stock, after which the rule's answer needed no guard.
+
+
+_settled: weakref.WeakKeyDictionary[Any, _Settled] = weakref.WeakKeyDictionary()
+
+
+def may_guard(shape_env: Any) -> bool:
+    """Where the user has promised a range, a guard that stock lacks is an error, even if it is eager's own check."""
+    if torch.compiler.is_exporting() or getattr(shape_env, "_error_on_new_guards", False):
+        return False
+    contexts = (each.symbolic_context for each in shape_env.tracked_fakes or ())
+    constraints = (each for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
+    return all(each is None or each.warn_only for each in constraints)
+
+
+def settle(
+    op: str, shape_env: Any, args: Sequence[Any], premises: Premises, result: Any, stock: Callable[[], Any]
+) -> Any:
+    """Adds the guards that `result` needs, and returns OURS; or returns stock's answer, where that needs fewer."""
+    if not (shape_env is not None and shape_env.var_to_range):
+        return OURS
+    settled = _settled.get(shape_env) or _settled.setdefault(shape_env, _Settled())
+    noted = premises.checks + premises.cases + premises.orders
+    marginal = [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
+    if not noted and not marginal:
+        return OURS
+    question = op, frozenset(each.node.expr for each in noted + marginal)
+    if question in settled.questions:
+        return OURS
+    ours = list(_specs(result))
+    theirs = None if _has_new_symbols(ours, shape_env) else _answer_of(stock)
+    if theirs is None:
+        _guard(noted)
+        if not noted:
+            settled.questions.add(question)
+        return OURS
+    checks, cases = ([each for each in group if not is_known(each)] for group in (premises.checks, premises.cases))
+    specs = list(_specs(theirs))
+    pairs = list(zip(ours, specs, strict=False))
+    agree = len(ours) == len(specs) and all(_addressing(one) == _addressing(other) for one, other in pairs)
+    if not cases and (not checks or all(is_known(all_same(one.sizes, other.sizes)) for one, other in pairs)):
+        _guard(() if agree else premises.orders)
+        if agree or not premises.orders:
+            settled.questions.add(question)
+        return OURS
+    if agree or any(map(is_unbacked, checks)):  # An assertion on data would not recompile, but fail.
+        return theirs
+    _guard(noted)
+    return OURS
+
+
+def _symbolic_sizes(args: Sequence[Any]) -> Iterator[torch.SymInt]:
+    for arg in args:
+        if isinstance(arg, Tensor):
+            if arg._has_symbolic_sizes_strides:
+                yield from (size for size in arg.shape if isinstance(size, torch.SymInt))
+        elif type(arg) is list and arg and not isinstance(arg[0], (int, torch.SymInt)):
+            yield from _symbolic_sizes(arg)
+
+
+def _may_be_below_2(size: torch.SymInt, settled: _Settled) -> bool:
+    """An input's size never is, but one derived from it may be. Kernels treat such dims apart, and stock guards."""
+    expression = size.node._expr
+    if expression in settled.sizes:
+        return False
+    if is_unbacked(size) or (is_known(size != 1) and is_known(size != 0)):
+        settled.sizes.add(expression)
+        return False
+    return True
+
+
+def _answer_of(stock: Callable[[], Any]) -> Any:
+    """None if it has none."""
+    try:
+        return stock()
+    except Exception:
+        return None
+
+
+def _guard(conditions: Sequence[Bool]) -> None:
+    for condition in conditions:
+        torch._check(condition)
+
+
+def _specs(result: Any) -> Iterator[Spec]:
+    for leaf in tree_leaves(result, lambda each: isinstance(each, (Spec, View, Resized, WithEffects))):
+        if isinstance(leaf, WithEffects):
+            yield from _specs(leaf.result)
+        elif isinstance(leaf, Resized):
+            yield leaf.spec
+        elif isinstance(leaf, (Spec, View, Tensor)):
+            yield spec_of(leaf)
+
+
+def _has_new_symbols(specs: Sequence[Spec], shape_env: Any) -> bool:
+    """Stock would make its own for the same sizes, and nothing would ever bind those."""
+    pending = shape_env.pending_fresh_unbacked_symbols
+    return any(is_unbacked(size) and size.node.expr in pending for spec in specs for size in spec.sizes)
+
+
+def examples(values: Ints) -> list[Any]:
+    """Unlike `hints`, this rests nothing on them. A size that depends on data stands for itself."""
+    return [each if type(each) is int else each.node.expr if is_unbacked(each) else each.node.hint for each in values]
+
+
+def _addressing(spec: Spec) -> tuple[Any, ...]:
+    sizes = examples(spec.sizes)
+    steps = [step for size, step in zip(sizes, examples(spec.strides), strict=True) if size != 1 and 0 not in sizes]
+    return spec.dtype, sizes, steps
