@@ -17,8 +17,8 @@ def when_imported(name: str, callback: Callable[[], None], undo: ExitStack) -> N
         callback()
         return
     finder = _Watcher(name, callback)
-    sys.meta_path.insert(0, finder)
     undo.callback(finder.cancel)
+    sys.meta_path.insert(0, finder)
 
 
 class _Watcher:
@@ -50,8 +50,8 @@ class _Watcher:
         def exec_module(module: ModuleType) -> None:
             execute(module)
             if self._callback is not None:
-                callback, self._callback = self._callback, None
-                callback()
+                self._callback()
+                self._callback = None  # Only now: an import that is interrupted will be repeated.
 
         loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec

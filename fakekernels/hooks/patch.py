@@ -2,40 +2,50 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import importlib
 import os
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from fakekernels import registry, versions
+from fakekernels.hooks.edits import Journal
 from fakekernels.hooks.imports import when_imported
 
 # Named, not imported: a private name that a hook imports may be gone, and that must cost this hook alone.
 _HOOKS = (
     ("fake_mode", "register_rules"),
+    ("fake_mode", "make_room_for_users"),
     ("fake_mode", "outrank_decompositions"),
     ("fake_mode", "outrank_fast_paths"),
+    ("overrides", "notice_meta_kernels"),
+    ("context", "separate_contexts"),
     ("decompositions", "conform_traced"),
     ("decompositions", "conform_dispatched"),
     ("dispatch_cache", "key_dispatch_cache"),
     ("dispatch_cache", "clear_dispatch_caches"),
     ("caches", "tag_compile_caches"),
 )
+# These wait for a module that is too slow to import ourselves.
+_LATE_HOOKS = {
+    "torch._inductor.graph": (("inductor", "conform_lowerings"), ("inductor", "order_symbolic_strides")),
+    "torch._inductor.compile_fx_subproc": (("compile_worker", "send_rules"),),
+}
 SKIP_VARIABLE = "FAKEKERNELS_SKIP"
 
 
 class _State:
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.undo = ExitStack()
+        self.undo = Journal()
         self.active: frozenset[str] | None = None
-        self.suspensions = 0
+        self.suspensions: set[object] = set()
         self.before_suspension: frozenset[str] | None = None
         self.warned: set[str] = set()
 
@@ -55,12 +65,12 @@ def enable(skip: Any = ()) -> None:
             skipped |= _matching_rules([name])
         except ValueError as error:
             _warn_once(f"{SKIP_VARIABLE}: {error}")
-    _activate(registry.ruled_overloads() - skipped)
+    activate(registry.ruled_overloads() - skipped)
 
 
 def disable() -> None:
     """Restore stock torch. Functions that are already compiled keep their code until `torch.compiler.reset()`."""
-    _activate(None)
+    activate(None)
 
 
 def is_enabled() -> bool:
@@ -74,17 +84,19 @@ def active_rules() -> frozenset[str]:
 @contextmanager
 def disabled() -> Iterator[None]:
     """Stock torch, in every thread, until the last such block has ended."""
-    with _state.lock:
-        if not _state.suspensions:
-            _state.before_suspension = _state.active
-        _state.suspensions += 1
-        disable()
+    block = object()
     try:
+        with _state.lock:
+            if not _state.suspensions:
+                _state.before_suspension = _state.active
+            _state.suspensions.add(block)
+            disable()
         yield
     finally:
         with _state.lock:
-            _state.suspensions -= 1
-            _activate(None if _state.suspensions else _state.before_suspension)
+            if block in _state.suspensions:
+                _state.suspensions.remove(block)
+                activate(None if _state.suspensions else _state.before_suspension)
 
 
 def _matching_rules(operators: Iterable[Any]) -> set[str]:
@@ -110,51 +122,60 @@ def _require_operator(glob: str) -> None:
         raise ValueError(f"{glob!r} matches no operator." + (f" Near names: {', '.join(near)}." if near else ""))
 
 
-def _activate(rules: frozenset[str] | None) -> None:
+def activate(rules: frozenset[str] | None) -> None:
+    """Exactly these rules, or stock for None. If it is interrupted, torch is left stock."""
     with _state.lock:
-        if rules == _state.active:
+        if rules is not None and rules == _state.active:
             return
-        _state.undo.close()
-        _state.active = rules
-        if rules is None:
-            return
-        if not versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED:
-            tested = " to ".join(".".join(map(str, each)) for each in (versions.OLDEST_TESTED, versions.NEWEST_TESTED))
-            _warn_once(
-                f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it"
-            )
-        with _collector_paused():
-            for module, name in _HOOKS:
-                install(module, name, rules, _state.undo)
-        when_imported("torch._inductor.graph", _install_inductor_hooks, _state.undo)
+        collects = gc.isenabled()
+        try:
+            # So many new objects would set off a full collection of all that torch has just loaded.
+            gc.disable()
+            _remove_hooks()
+            if rules is not None:
+                _install_hooks(rules)
+            _resume_collector(collects)
+        except BaseException:
+            _resume_collector(collects)
+            _remove_hooks()
+            raise
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """So many new objects would set off a full collection of all that torch has just loaded."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+def _resume_collector(was_on: bool) -> None:
+    if was_on:
+        gc.enable()
 
 
-def _install_inductor_hooks() -> None:
+def _remove_hooks() -> None:
+    _state.active = None
+    _state.undo.roll_back()
+
+
+def _install_hooks(rules: frozenset[str]) -> None:
+    if not versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED:
+        tested = " to ".join(".".join(map(str, each)) for each in (versions.OLDEST_TESTED, versions.NEWEST_TESTED))
+        _warn_once(
+            f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it"
+        )
+    _state.active = rules
+    _install(_HOOKS)
+    for awaited, hooks in _LATE_HOOKS.items():
+        when_imported(awaited, functools.partial(_install, hooks), _state.undo)
+
+
+def _install(hooks: Iterable[tuple[str, str]]) -> None:
     with _state.lock:
-        if _state.active is not None:
-            for name in ("conform_lowerings", "order_symbolic_strides"):
-                install("inductor", name, _state.active, _state.undo)
-
-
-def install(module: str, name: str, rules: frozenset[str], undo: ExitStack) -> None:
-    try:
-        with ExitStack() as attempt:
-            getattr(importlib.import_module(f"fakekernels.hooks.{module}"), name)(rules, attempt)
-            undo.push(attempt.pop_all())
-    except (AttributeError, ImportError, KeyError, TypeError) as error:
-        _warn_once(f"the hook {name} is off, because torch {torch.__version__} has changed what it edits: {error}")
+        if _state.active is None:
+            return
+        for module, name in hooks:
+            before = len(_state.undo.steps)
+            try:
+                getattr(importlib.import_module(f"fakekernels.hooks.{module}"), name)(_state.active, _state.undo)
+            except (AttributeError, ImportError, KeyError, TypeError) as error:
+                _state.undo.roll_back(keep=before)
+                _warn_once(
+                    f"the hook {name} is off, because torch {torch.__version__} has changed what it edits: {error}"
+                )
 
 
 def _warn_once(message: str) -> None:

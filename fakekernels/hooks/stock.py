@@ -16,7 +16,7 @@ from torch._subclasses import fake_impls, fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils import _pytree as pytree
 
-from fakekernels.hooks.fake_mode import OurKernel, stand_in
+from fakekernels.hooks.overrides import OUR_SOURCE, users_meta
 
 FAKE_KEY = torch._C._TorchDispatchModeKey.FAKE
 
@@ -38,7 +38,7 @@ def run_stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, 
                 return result
     registered = torch._library.simple_registry.singleton.find(op.name()).fake_impl.kernels
     for kernel in reversed(registered):
-        if not isinstance(kernel.func, OurKernel):
+        if kernel.source != OUR_SOURCE:
             with mode:
                 return kernel(*args, **kwargs)
     with _outside_fake_mode():
@@ -49,7 +49,8 @@ def run_stock(mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, 
 
 
 def _may_decompose(op: OpOverload, is_symbolic: bool) -> bool:
-    if meta_table.get(op, stand_in) is not stand_in or FakeTensorMode.cpp_meta_supports_symint(FakeTensorMode, op):  # type: ignore[arg-type]
+    trusts_cpp_meta: Any = FakeTensorMode.cpp_meta_supports_symint
+    if op in meta_table or getattr(trusts_cpp_meta, "__wrapped__", trusts_cpp_meta)(FakeTensorMode, op):
         return False
     return not (is_symbolic and op in FakeTensorMode._unbacked_special_fake_handling_ops)
 
@@ -58,10 +59,11 @@ def _run_meta_kernel(
     mode: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], leaves: list[Any], is_symbolic: bool
 ) -> Any:
     missing: Exception = fake_tensor.UnsupportedOperatorException(op)
-    if fake_impls.has_meta(op):
+    meta = users_meta(op)
+    if meta or fake_impls.has_meta(op):
         try:
             with fake_tensor.in_kernel_invocation_manager(mode):
-                result = op(*args, **kwargs)
+                result = (meta or op)(*args, **kwargs)
         except NotImplementedError as error:
             missing = error
         else:

@@ -1,0 +1,65 @@
+"""Keeps our calls from changing what `torch.library.get_ctx()` returns in other threads.
+
+Torch holds the context in one global, which every call of a registered fake sets, and nearly every call is ours.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
+from typing import Any
+
+from torch._library import fake_impl
+
+from fakekernels.hooks.edits import replace_attribute
+from fakekernels.registry import qualified
+
+Getter = Callable[[], Any]
+
+
+class _Thread(threading.local):
+    getter: Getter | None = None
+
+
+_thread = _Thread()
+
+
+class _Module(ModuleType):
+    """Overlays the global and does not replace it, since a call that is under way will write its old value back."""
+
+    @property
+    def global_ctx_getter(self) -> Getter:
+        return _thread.getter or vars(self)["global_ctx_getter"]
+
+    @global_ctx_getter.setter
+    def global_ctx_getter(self, getter: Getter) -> None:
+        vars(self)["global_ctx_getter"] = getter
+
+
+def separate_contexts(ops: Collection[str], undo: ExitStack) -> None:
+    set_global, names = fake_impl.set_ctx_getter, frozenset(map(qualified, ops))
+
+    @contextmanager
+    def set_ctx_getter(ctx_getter: Getter) -> Iterator[None]:
+        before, _thread.getter = _thread.getter, ctx_getter
+        try:
+            if _operator_name(ctx_getter) in names:
+                yield
+            else:
+                with set_global(ctx_getter):  # A user's fake may read it from a thread that it starts.
+                    yield
+        finally:
+            _thread.getter = before
+
+    undo.callback(setattr, fake_impl, "__class__", type(fake_impl))
+    fake_impl.__class__ = _Module
+    replace_attribute(fake_impl, "set_ctx_getter", set_ctx_getter, undo)
+
+
+def _operator_name(getter: Getter) -> str | None:
+    try:
+        return getter()._op._name
+    except (AttributeError, RuntimeError):  # The getter for plain meta tensors only raises.
+        return None
