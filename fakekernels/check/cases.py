@@ -67,9 +67,11 @@ class Case(NamedTuple):
     values: tuple[Values, ...]  # One for each tensor of the call.
     origin: str = ""  # The sample it came from.
     variant: str = "as given"
+    is_probe: bool = False  # It comes from a change that may have made the arguments inconsistent.
     onednn: bool = True  # False if the call is made with oneDNN switched off.
+    cached: bool = False  # Whether a static fake call is made twice, with the dispatch cache on.
 
-    def varied(self, variant: str, call: Call) -> Case:
+    def varied(self, variant: str, call: Call, *, is_probe: bool = False) -> Case:
         """Where sizes change, indices become zeros: many kernels follow one that is out of range, and crash."""
         values = self.values
         if [meta.sizes for meta in call.tensors] != [meta.sizes for meta in self.call.tensors]:
@@ -80,7 +82,7 @@ class Case(NamedTuple):
                 NO_VALUES if name in _INDEX_NAMES and meta.dtype in INDICES else old
                 for name, meta, old in zip(names, call.tensors, values, strict=True)
             )
-        return self._replace(call=call, values=values, variant=variant)
+        return self._replace(call=call, values=values, variant=variant, is_probe=is_probe or self.is_probe)
 
     @contextmanager
     def switches(self) -> Iterator[None]:

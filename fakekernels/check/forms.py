@@ -71,4 +71,5 @@ def with_out(case: Case, real: Outcome, rng: Random) -> Case | None:
     kwargs = {name: value for name, value in case.call.kwargs.items() if name in accepted}
     kwargs.update({names[0]: outs} if takes_list else dict(zip(names, outs, strict=True)))
     variant = f"{case.variant}, {'into a fitting out' if relayout else 'out resized'}"
-    return Case(Call(str(form), case.call.args, kwargs), case.values + (NO_VALUES,) * len(outs), case.origin, variant)
+    call = Call(str(form), case.call.args, kwargs)
+    return case._replace(call=call, values=case.values + (NO_VALUES,) * len(outs), variant=variant)

@@ -50,7 +50,7 @@ class Judge:
     def _run_fake(self, case: Case, real: Outcome, dynamic: bool) -> Outcome:
         """An earlier kernel may have written over the interpreter's memory. That counts as a crash, and is retried."""
         with case.switches():
-            fake = run_fake(case.call, real, dynamic=dynamic, cached=True)
+            fake = run_fake(case.call, real, dynamic=dynamic, cached=case.cached)
         if fake.error and fake.error.type == SystemError.__name__ and self.steps.in_worker:
             os.abort()
         return fake
@@ -68,8 +68,7 @@ class Judge:
         return real
 
     def fake_differences(self, case: Case, real: Outcome) -> tuple[Outcome, list[Difference]]:
-        """A static call is made a second time, which the dispatch cache answers."""
-        for _ in range(1 if self.dynamic or real.error else 2):
+        for _ in range(2 if case.cached and not self.dynamic else 1):
             fake = self._run_fake(case, real, self.dynamic)
             if found := differences(case.call, real, fake):
                 break
@@ -101,7 +100,7 @@ class Judge:
             return
         at_example = None
         for values in template.trials(rng):
-            other = case.varied(OTHER_SIZES, template.at(values))
+            other = case.varied(OTHER_SIZES, template.at(values), is_probe=True)
             real = self._outcome_at_other_sizes(other, is_reused=trace.obstacle(values) is None)
             at_example = at_example or real
             if at_example is None or at_example.error:

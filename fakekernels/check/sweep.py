@@ -25,6 +25,7 @@ from fakekernels.check.pool import Steps, run_tasks, usable_cores
 from fakekernels.check.probes import PROBES
 from fakekernels.check.quiet import quietly
 from fakekernels.check.reach import aten_overloads
+from fakekernels.check.real import RealRun
 from fakekernels.check.regressions import hold_against_stock
 from fakekernels.check.samples import OWN_SOURCES
 from fakekernels.check.sources import Harvest, all_sources, harvest, seed_everything
@@ -52,6 +53,8 @@ Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 # Variants of a larger call cost much and show nothing new.
 MAX_VARIED_ELEMENTS = 20_000
 _TRIES_A_RANK = 4
+_ONE_CACHED_IN = 10
+_ROUNDS_A_TRACE = 3  # A trace and its other sizes cost as much as a round of all else.
 NAMESPACES = ("aten.", "mkldnn.", "mkl.")
 
 
@@ -161,7 +164,11 @@ def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool], rng: Ra
         if given is None and rich and not is_rigid(rich[0].call.op):
             starts = rng.choices(rich[:8], k=_TRIES_A_RANK)
             given = next(
-                filter(accepts, (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng)) for case in starts)), None
+                filter(
+                    accepts,
+                    (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng), is_probe=True) for case in starts),
+                ),
+                None,
             )
         if given is not None:
             yield given
@@ -173,7 +180,7 @@ def variants_of(cases: Sequence[Case], settings: Settings, rng: Random) -> Itera
     layouts = {name: functools.partial(_in_layout, name) for name in LAYOUTS if is_pliable or name not in SHRUNK_TO}
     changes = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
     for (name, change), case in zip([*changes.items()] * settings.rounds, _drawn(cases, rng), strict=False):
-        yield case.varied(name, change(case.call, rng))
+        yield case.varied(name, change(case.call, rng), is_probe=name not in LAYOUTS)
 
 
 def _in_layout(name: str, call: Call, rng: Random) -> Call:
@@ -189,27 +196,29 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
     traceable: dict[str, list[Case]] = defaultdict(list)
     switches_onednn = settings.device == "cpu" and backends.uses_onednn() and not settings.record
 
+    def check(case: Case, key: str) -> RealRun | None:
+        """Our own samples, and a share of the others, are cached and then made again without oneDNN."""
+        is_ours = case.origin in OWN_SOURCES and (case.variant == "as given" or "conv" in case.call.op)
+        if not is_ours and zlib.crc32(f"{settings.seed} {key}".encode()) % _ONE_CACHED_IN:
+            return judge.check(case)
+        real = judge.check(case := case._replace(cached=True))
+        if switches_onednn:  # Right afterwards, so that a stale answer shows.
+            judge.check(case._replace(onednn=False, variant=case.variant + WITHOUT_ONEDNN))
+        return real
+
     def attempt(case: Case, with_out: bool) -> bool:
         """Whether the real kernel accepts the case."""
         key = repr(case.call)
         if key in seen or is_undefined(case.call):
             return False
         seen.add(key)
-        real = judge.check(case) if selection.covers(case) else judge.run_real(case)
-        # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
-        own_rng = Random(f"{settings.seed} {key}")
-        # Right after the same call with oneDNN, so that a stale answer in the dispatch cache shows.
-        if (
-            switches_onednn
-            and selection.covers(case)
-            and (case.origin in OWN_SOURCES or zlib.crc32(key.encode()) % 8 == 0)
-        ):
-            judge.check(case._replace(onednn=False, variant=case.variant + WITHOUT_ONEDNN))
+        real = check(case, key) if selection.covers(case) else judge.run_real(case)
         if real is None or real.outcome.error:
             return False
         if settings.dynamic and selection.covers(case) and has_rule(case.call.op):
             traceable[case.call.op].append(case)
-        if with_out and (out_case := forms.with_out(case, real.outcome, own_rng)):
+        # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
+        if with_out and (out_case := forms.with_out(case, real.outcome, Random(f"{settings.seed} {key}"))):
             attempt(out_case, False)
         return True
 
@@ -230,7 +239,9 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
         for form_cases in zip(*map(forms.siblings, some), strict=True):
             attempt_all(form_cases)
         for accepted in traceable.values():
-            for sizing, case in zip([*Sizing] * settings.rounds, _drawn(accepted, rng), strict=False):
+            for sizing, case in zip(
+                [*Sizing] * max(settings.rounds // _ROUNDS_A_TRACE, 1), _drawn(accepted, rng), strict=False
+            ):
                 judge.check_reuse(case, sizing, rng)
     return judge.tally
 

@@ -10,8 +10,7 @@ import torch
 
 from fakekernels.check.calls import Call, Outcome, TensorMeta
 from fakekernels.check.cases import Case
-from fakekernels.check.probes import PROBES
-from fakekernels.check.variants import OTHER_RANK, OTHER_SIZES, WITHOUT_ONEDNN, overlaps_itself
+from fakekernels.check.variants import overlaps_itself
 from fakekernels.layouts.dense import is_channels_last, is_row_major
 
 
@@ -115,9 +114,7 @@ _TRUSTING = re.compile(
 def takes_probe_on_trust(case: Case, real: Outcome) -> bool:
     """Whether a fake may refuse this deliberately inconsistent call although the real kernel runs it."""
     has_negative_size = any(size < 0 for each in real.outputs for size in getattr(each, "sizes", ()))
-    return case.variant.removesuffix(WITHOUT_ONEDNN) in (*PROBES, OTHER_RANK, OTHER_SIZES) and (
-        has_negative_size or _TRUSTING.search(case.call.op) is not None
-    )
+    return case.is_probe and (has_negative_size or _TRUSTING.search(case.call.op) is not None)
 
 
 # Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.

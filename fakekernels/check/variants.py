@@ -104,7 +104,6 @@ LAYOUTS: dict[str, Relayout] = {
     "mixed": mixed,
 }
 SHRUNK_TO = {"size-1": 1, "empty": 0}
-# These may make the arguments inconsistent, as a probe does.
 OTHER_RANK, OTHER_SIZES = "other rank", "other sizes"
 RANKS = (2, 3, 4, 5)
 WITHOUT_ONEDNN = ", without oneDNN"  # Ends the name of a variant.

@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_map_only
 
 from fakekernels.hooks.copies import copied_in_order, drop_earlier_copy, last_node
 from fakekernels.hooks.guards import may_guard
+from fakekernels.hooks.overrides import is_overridden
 from fakekernels.hooks.serve import Server, sign_refusal
 from fakekernels.hooks.stock import FAKE_KEY
 from fakekernels.kernels.spec import Spec, spec_of
@@ -31,7 +32,6 @@ from fakekernels.layouts.symbolic import hints
 
 _DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _server = functools.cache(Server)
-is_overridden = lambda op: False  # noqa: E731
 
 
 def to_rule_traced(

@@ -19,6 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from fakekernels import backends
 from fakekernels.hooks.edits import replace_attribute
 from fakekernels.registry import dotted
+from fakekernels.schemas import out_names
 
 _CPU = torch.device("cpu")
 _PLAIN = frozenset({bool, int, float, type(None)})
@@ -80,14 +81,30 @@ def key_dispatch_cache(ops: Collection[str], undo: ExitStack) -> None:
         finally:
             _current_call.is_uncacheable |= is_outer_uncacheable
 
-    def cache_entry(*args: Any, **kwargs: Any) -> Any:
-        if _current_call.is_uncacheable:
-            raise bypass("fakekernels: the answer depends on its caller, or resizes an argument")
-        return make_entry(*args, **kwargs)
+    def cache_entry(mode: FakeTensorMode, state: Any, key: Any, func: Any, args: Any, kwargs: Any, output: Any) -> Any:
+        if _current_call.is_uncacheable or _hit_would_differ(func, args, output):
+            raise bypass("fakekernels: a hit would not give this answer")
+        return make_entry(mode, state, key, func, args, kwargs, output)
 
     replace_attribute(FakeTensorMode, "_cached_dispatch_impl", cached_dispatch, undo)
     replace_attribute(FakeTensorMode, "_cache_key", cache_key, undo)
     replace_attribute(FakeTensorMode, "_make_cache_entry", cache_entry, undo)
+
+
+def _hit_would_differ(func: Any, args: Sequence[Any], output: Any) -> bool:
+    """A hit resizes no out tensor, and gives each result that is not declared a view its own memory, from the start."""
+    if not isinstance(func, OpOverload) or func.namespace != "aten" or func.is_view:
+        return False
+    if func._schema.is_mutable:
+        return bool(out_names(func))
+    given = [x for x in args if isinstance(x, FakeTensor) and x.layout is torch.strided]
+    for x in output if isinstance(output, (tuple, list)) else [output]:
+        if isinstance(x, FakeTensor) and x.layout is torch.strided and not x.is_nested:
+            is_shared = any(each is not x and torch._C._is_alias_of(x, each) for each in given)  # type: ignore[attr-defined]
+            if is_shared or type(offset := x.storage_offset()) is not int or offset:
+                return True
+            given.append(x)
+    return False
 
 
 def _summary(mode: FakeTensorMode, args: Sequence[Any]) -> tuple[Any, ...] | None:

@@ -19,7 +19,7 @@ from fakekernels.hooks.dispatch_cache import keep_out_of_cache
 from fakekernels.hooks.guards import OURS, may_guard, settle
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
 from fakekernels.kernels.dtypes import MODELLED, DTypes
-from fakekernels.kernels.spec import STOCK, AfterStock, WithEffects
+from fakekernels.kernels.spec import STOCK, AfterStock, Resized, WithEffects
 from fakekernels.layouts.premises import Premises, Undecided
 from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
 from fakekernels.registry import Rule, all_rules, breaks_graph
@@ -67,7 +67,7 @@ class Server:
             return stock(mode, self.op, args, kwargs)
         if type(result) is WithEffects and result.breaks_graph and _is_being_compiled():
             raise UnsupportedOperatorException(self.op)
-        if not self.rule.cacheable:
+        if not self.rule.cacheable or type(result) in (Resized, WithEffects):
             keep_out_of_cache()
         return realise(mode, device, result)
 

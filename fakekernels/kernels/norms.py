@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.batch_norm import Maybe, parameter_dtype
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, FLOATS, accumulator
+from fakekernels.kernels.dtypes import BOOL, FLOATS, INEXACT, accumulator
 from fakekernels.kernels.require import (
     require,
     require_choice,
@@ -195,3 +196,15 @@ def masked_softmax_backward(grad: Tensor, output: Tensor, mask: Tensor, dim: int
     masked_softmax(grad, mask, dim, 2)
     require_same_dtype(grad, output)
     return like(made_contiguous(grad) if grad.ndim else new([1], grad.dtype))
+
+
+@kernel("renorm")
+def renorm(x: Tensor, power: Any, dim: int, most: Any) -> Spec:
+    for value in (power, most):
+        require(not isinstance(value, complex), lambda: f"p and maxnorm must be real, got {power} and {most}")
+    require(power > 0, lambda: f"p must be positive, got {power}")
+    require(most >= 0, lambda: f"maxnorm cannot be negative, got {most}")
+    require_min_ndim(x, 2)
+    wrap_dim(dim, x.ndim)
+    require_dtype(x, INEXACT)
+    return contiguous_like(x)

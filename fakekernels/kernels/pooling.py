@@ -242,9 +242,14 @@ def _unpooled_sizes(x: Tensor, indices: Tensor, sizes: Ints, ndim: int) -> Ints:
     return result
 
 
-@kernel("max_unpool2d", out=Out(restrides=True))
+@kernel("max_unpool2d", out=None)
 def unpool_2d(x: Tensor, indices: Tensor, sizes: Ints) -> Spec:
     return suggested_like(x, _unpooled_sizes(x, indices, sizes, 2))
+
+
+@kernel("max_unpool2d.out")
+def unpool_2d_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
+    return into(out[0], unpool_2d(x, *args), Out(restrides=x.ndim == 4))
 
 
 @kernel("max_unpool3d", out=Out(must_be_contiguous=True))

@@ -14,6 +14,7 @@ from fakekernels.kernels.dtypes import FLOATS, HALVES, INEXACT, NUMBERS, REALS, 
 from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.pointwise import ITERATES, into_dtype, promoted
 from fakekernels.kernels.require import (
+    broadcast,
     require,
     require_all_fit,
     require_dtype,
@@ -26,6 +27,7 @@ from fakekernels.kernels.require import (
     require_same_dtype,
     require_sizes,
     shape,
+    wrap_dim,
     wrap_dims,
 )
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
@@ -153,6 +155,18 @@ def vector_product(matrix: Tensor, vector: Tensor) -> Spec:
     if not is_empty(matrix.shape):
         require_kernel_for(matrix, NUMBERS)
     return new(matrix.shape[:1], matrix.dtype)
+
+
+@kernel("linalg_cross", out=Out(apart=True))
+def linalg_cross(x: Tensor, other: Tensor, dim: int) -> Spec:
+    require_min_ndim(x, 1, error=IndexError)
+    require_ndim(other, [x.ndim], "other")
+    dim = wrap_dim(dim, x.ndim)
+    for each in (x, other):
+        require(same(each.shape[dim], 3), lambda: f"dim {dim} needs size 3, got {shape(x)} and {shape(other)}")
+    require_kernel_for(x, NUMBERS)
+    require_same_dtype(x, other)
+    return new(broadcast(x.shape, other.shape), x.dtype)
 
 
 @kernel("_trilinear")

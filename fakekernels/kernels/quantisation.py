@@ -86,7 +86,7 @@ def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int 
     return x.shape[axis] if per_row and is_empty(low.shape) else None
 
 
-@kernel("_fused_moving_avg_obs_fq_helper", cacheable=False, out=None)
+@kernel("_fused_moving_avg_obs_fq_helper", out=None)
 def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> Any:
     *statistics, _, least, most, axis, per_row, _ = args
     for switch in (observing, rounding):

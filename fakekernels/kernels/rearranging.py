@@ -19,8 +19,17 @@ from fakekernels.kernels.require import (
     wrap_dim,
     wrap_dims,
 )
-from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, contiguous_like, like, new, spec_of
-from fakekernels.layouts.symbolic import Int, Ints, is_empty, swapped
+from fakekernels.kernels.spec import (
+    Spec,
+    contiguous_like,
+    formatted,
+    like,
+    new,
+    spec_of,
+    suggested_format,
+)
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, surely, swapped, with_size
 
 
 @kernel("flip")
@@ -34,7 +43,24 @@ def roll(x: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
     require(len(shifts) == max(len(dims), 1), lambda: f"needs one shift a dim, got {list(shifts)} for {list(dims)}")
     if not dims:
         return contiguous_like(x)
-    return like(x) if is_empty(x.shape) else AS_FUNCTIONAL
+    if is_empty(x.shape):
+        return like(x)
+    require_min_ndim(x, 1, error=IndexError)
+    result = spec_of(x)
+    for shift, dim in zip(shifts, dims, strict=True):
+        result = formatted(x.shape, x.dtype, _format_of_pieces(result, shift, wrap_dim(dim, x.ndim)))
+    return result
+
+
+def _format_of_pieces(x: Spec, shift: Int, dim: int) -> torch.memory_format:
+    """Each dim is cut in two and concatenated, which keeps channels-last only if both pieces show it."""
+    length, own = hint(x.sizes[dim]), dense.CHANNELS_LAST_FORMATS.get(len(x.sizes))
+    if own is None or suggested_format(x._replace(sizes=with_size(x.sizes, dim, 1))) != own != suggested_format(x):
+        return torch.contiguous_format
+    cut = hint(shift % length)
+    pieces = (x._replace(sizes=with_size(x.sizes, dim, size)) for size in (cut, length - cut))
+    is_cut = not surely(shift % x.sizes[dim] == 0, is_order=True)
+    return own if is_cut and all(suggested_format(piece) == own for piece in pieces) else torch.contiguous_format
 
 
 @kernel("rot90")

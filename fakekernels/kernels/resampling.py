@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
+from fakekernels.kernels.forms import Out, into
 from fakekernels.kernels.require import (
     require,
     require_kernel_for,
     require_length,
+    require_lengths_not_negative,
     require_min_ndim,
     require_ndim,
     require_of_device,
@@ -150,12 +153,19 @@ _register_grid_sampler(2)
 _register_grid_sampler(3)
 
 
-@kernel("col2im")
-def fold(x: Tensor, sizes: Ints, widths: Ints, dilation: Ints, padding: Ints, steps: Ints) -> Spec:
-    limits = (sizes, "output_size", 0), (widths, "kernel_size", 1), (dilation, "dilation", 1)
-    for values, name, least in (*limits, (padding, "padding", 0), (steps, "stride", 1)):
+def _require_window(*options: Ints) -> None:
+    for values, name, least in zip(
+        options, ("kernel_size", "dilation", "padding", "stride"), (1, 1, 0, 1), strict=True
+    ):
         require_length(values, [2], name)
         per_dim(values, 2, name, least)
+
+
+@kernel("col2im", out=None)
+def fold(x: Tensor, sizes: Ints, widths: Ints, dilation: Ints, padding: Ints, steps: Ints) -> Spec:
+    require_length(sizes, [2], "output_size")
+    require_lengths_not_negative(sizes)
+    _require_window(widths, dilation, padding, steps)
     require_batch_of(x, 1)
     require_kernel_for(x, INEXACT | BOOL)
     area = product(widths)
@@ -164,3 +174,24 @@ def fold(x: Tensor, sizes: Ints, widths: Ints, dilation: Ints, padding: Ints, st
     require_windows(counts, x)
     require(same(x.shape[-1], product(counts)), lambda: f"{counts} windows do not fit the input's {shape(x)}")
     return new([*x.shape[:-2], x.shape[-2] // area, *sizes], x.dtype)
+
+
+@kernel("col2im.out")
+def fold_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
+    """A single image is given a batch dim, and loses it again."""
+    return into(out[0], fold(x, *args), Out(restrides=x.ndim == 2))
+
+
+@kernel("im2col", out=None)
+def im2col(x: Tensor, widths: Ints, dilation: Ints, padding: Ints, steps: Ints) -> Spec:
+    _require_window(widths, dilation, padding, steps)
+    require_batch_of(x, 2)
+    require_kernel_for(x, INEXACT | BOOL)
+    counts = list(map(window_count, x.shape[-2:], map(window_span, widths, dilation), steps, padding))
+    require_windows(counts, x)
+    return new([*x.shape[:-3], x.shape[-3] * product(widths), product(counts)], x.dtype)
+
+
+@kernel("im2col.out")
+def im2col_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
+    return into(out[0], im2col(x, *args), Out(restrides=x.ndim == 3))

@@ -23,6 +23,12 @@ def is_in(x: Tensor, value: Any, unique: bool, invert: bool) -> Spec:
     return contiguous_like(x, torch.bool)
 
 
+@kernel("isin.Tensor_Tensor")
+def is_among(x: Tensor, candidates: Tensor, unique: bool, invert: bool) -> Spec:
+    require_dtype(candidates, REALS, "test_elements")
+    return is_in(x, candidates, unique, invert)
+
+
 @kernel("isin.Scalar_Tensor")
 def number_is_in(value: Any, candidates: Tensor, unique: bool, invert: bool) -> Spec:
     require_dtype(candidates, REALS)

@@ -20,7 +20,6 @@ from fakekernels.kernels.require import (
     require_expandable,
     require_length,
     require_lengths_not_negative,
-    require_ndim,
     require_sizes,
     require_writable,
     wrap_dim,
@@ -36,6 +35,7 @@ from fakekernels.kernels.spec import (
     like,
     new,
     nothing,
+    spec_of,
     suggested_format,
 )
 from fakekernels.kernels.views import selected_position, sliced_range
@@ -44,6 +44,7 @@ from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,
+    all_same,
     any_unbacked,
     hints,
     is_empty,
@@ -53,6 +54,7 @@ from fakekernels.layouts.symbolic import (
     surely,
     with_size,
 )
+from fakekernels.layouts.view import view_strides
 
 aten = torch.ops.aten
 
@@ -166,22 +168,41 @@ def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) 
 
 @kernel("cat", out=None)
 def concatenate(tensors: Sequence[Tensor], dim: int) -> Spec:
-    """Channels-last if every tensor is. An empty vector goes with any sizes."""
     if not tensors or any(any_unbacked(*each.shape) or each.ndim == 0 for each in tensors):
         return STOCK
-    counted = [each for each in tensors if each.ndim != 1 or not is_empty(each.shape)]
+    return _concatenated(list(map(spec_of, tensors)), dim)
+
+
+def _concatenated(parts: Sequence[Spec], dim: int) -> Spec:
+    """Channels-last if every part is. An empty vector goes with any sizes."""
+    counted = [each.sizes for each in parts if len(each.sizes) != 1 or not is_empty(each.sizes)]
     if not counted:
-        return nothing(common_dtype(tensors))
-    sizes = list(counted[0].shape)
+        return nothing(common_dtype(parts))
+    sizes = list(counted[0])
     dim = wrap_dim(dim, len(sizes))
     for each in counted[1:]:
-        require_ndim(each, [len(sizes)], "each tensor")
-        require_sizes(each, with_size(sizes, dim, each.shape[dim]), "each tensor")
-        sizes[dim] = sizes[dim] + each.shape[dim]
-    memory_format = suggested_format(tensors[0])
-    if memory_format != torch.contiguous_format and any(suggested_format(each) != memory_format for each in tensors):
+        fits = len(each) == len(sizes) and all_same(each, with_size(sizes, dim, each[dim]))
+        require(fits, lambda: f"sizes may differ in dim {dim} only, got {[list(each) for each in counted]}")
+        sizes[dim] = sizes[dim] + each[dim]
+    memory_format = suggested_format(parts[0])
+    if memory_format != torch.contiguous_format and any(suggested_format(each) != memory_format for each in parts):
         memory_format = torch.contiguous_format
-    return formatted(sizes, common_dtype(tensors), memory_format)
+    return formatted(sizes, common_dtype(parts), memory_format)
+
+
+@kernel("stack", out=None)
+def stack(tensors: Sequence[Tensor], dim: int) -> Spec:
+    """Concatenated along an existing dim and viewed, unless the new dim is the last."""
+    if not tensors or any(any_unbacked(*each.shape) or is_empty(each.shape) for each in tensors):
+        return STOCK
+    first = tensors[0].shape
+    dim = wrap_dim(dim, len(first) + 1)
+    for each in tensors[1:]:
+        require_sizes(each, first, "each tensor")
+    if dim == len(first):
+        return _concatenated([Spec([*each.shape, 1], [*each.stride(), 1], each.dtype) for each in tensors], dim)
+    joined, sizes = _concatenated(list(map(spec_of, tensors)), dim), [*first[:dim], len(tensors), *first[dim:]]
+    return Spec(sizes, view_strides(joined.sizes, joined.strides, sizes) or (), joined.dtype)
 
 
 @kernel("cat.out")

@@ -75,7 +75,7 @@ def test_fakes_refuse_what_eager_refuses(name):
     function, *args = REFUSED[name]
     with pytest.raises(RuntimeError):
         function(*args)
-    with pytest.raises(RuntimeError, match=r"^aten\.\w+\.\w+: "):
+    with pytest.raises(RuntimeError, match=r"^(aten\.\w+\.\w+): .* \(refused by fakekernels; FAKEKERNELS_SKIP=\1 "):
         on_fakes(function, *args)
 
 

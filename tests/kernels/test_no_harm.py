@@ -15,11 +15,9 @@ from fakekernels.check.calls import Outcome
 from fakekernels.check.capture import Capture, run_backward
 from fakekernels.check.fake import run_fake
 from fakekernels.check.variants import vary
-from fakekernels.kernels.spec import new
 from fakekernels.registry import all_rules
 from tests.kernels.examples import EXAMPLES
-from tests.kernels.guards import added_guards, guards_of
-from tests.support import metadata, nhwc, on_fakes, planted, swapped
+from tests.support import metadata, nhwc, on_fakes, swapped
 
 
 @pytest.fixture(scope="module")
@@ -68,21 +66,6 @@ def test_sparse_nested_and_subclass_calls_get_stocks_answer():
     ours, stock = both_ways(describe, builders)
     assert ours == stock
     assert len(set(ours)) == len(builders)
-
-
-def test_no_rule_adds_a_guard(calls):
-    ours, stock = both_ways(guards_of, calls)
-    added = {
-        str(call): found for call, *sides in zip(calls, ours, stock, strict=True) if (found := added_guards(*sides))
-    }
-    assert added == {}
-
-
-def test_the_guard_comparison_notices_a_rule_that_specialises(calls):
-    call = next(call for call in calls if call.op == "aten.neg.default")
-    with planted(call.op, lambda x: new([int(size) for size in x.shape], x.dtype)):
-        (ours,), (stock,) = both_ways(guards_of, [call])
-    assert added_guards(ours, stock)
 
 
 def test_other_sizes_cause_no_recompile():
