@@ -155,17 +155,20 @@ def is_plain(value: Any) -> bool:
     )
 
 
+def reads_storage(op: OpOverload) -> bool:
+    return op._opname.startswith(_STORAGE_READERS)
+
+
 def describe_call(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], describer: Describer) -> Call | None:
     """The call as a plain value, or None if an argument is sparse, quantized or otherwise not plain."""
     if not all(map(is_plain, leaves((args, kwargs)))):
         return None
-    reads_storage = op._opname.startswith(_STORAGE_READERS)
 
     def describe(leaf: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
             return None if isinstance(leaf, torch.Generator) else leaf
         meta = describer(leaf)
-        return meta._replace(capacity=leaf.untyped_storage().nbytes() // leaf.itemsize) if reads_storage else meta
+        return meta._replace(capacity=leaf.untyped_storage().nbytes() // leaf.itemsize) if reads_storage(op) else meta
 
     return Call(str(op), tuple(map_leaves(describe, args)), map_leaves(describe, kwargs))
 

@@ -8,7 +8,7 @@ from random import Random
 import torch
 
 from fakekernels.check.calls import Outcome, TensorMeta
-from fakekernels.check.cases import Case
+from fakekernels.check.cases import Case, reads_storage
 from fakekernels.check.compare import Difference, Kind, differences, needs_data
 from fakekernels.check.fake import run_fake
 from fakekernels.check.findings import Finding, Suspect, Tally
@@ -16,7 +16,13 @@ from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
 from fakekernels.check.reuse import Reuse, Trace
 from fakekernels.check.templates import Sizing, Template
-from fakekernels.check.undefined import is_rigid, is_undefined, only_data_decides, takes_probe_on_trust
+from fakekernels.check.undefined import (
+    data_outgrows_out,
+    is_rigid,
+    is_undefined,
+    only_data_decides,
+    takes_probe_on_trust,
+)
 from fakekernels.check.variants import OTHER_SIZES, overlaps_itself
 from fakekernels.hooks.patch import is_enabled
 from fakekernels.schemas import is_composite
@@ -114,6 +120,8 @@ class Judge:
         metas = zip(call.tensors, call.written(), strict=True)
         if is_undefined(call) or any(is_written and overlaps_itself(meta) for meta, is_written in metas):
             return None
+        if reads_storage(call.overload) and not all(meta.numel for meta in call.tensors):
+            return None  # An empty tensor has no storage, whereas a program's may be a view of any.
         try:
             static = self.steps.run(lambda: self._run_fake(case, Outcome(), dynamic=False))
         except StepLost:
@@ -121,7 +129,9 @@ class Judge:
         if is_rigid(call.op) or (static.error and (not is_reused or takes_probe_on_trust(case, static))):
             return static
         real = self.run_real(case)
-        return None if real is None or self._data_decides(case, real.outcome) else real.outcome
+        if real is None or self._data_decides(case, real.outcome) or data_outgrows_out(call, real.outcome):
+            return None
+        return real.outcome
 
     def _enter_reuse(self, case: Case, trace: Trace, reuse: Reuse, real: Outcome, at_example: Outcome) -> None:
         self.tally.reuses += 1

@@ -185,12 +185,15 @@ def run_tasks(
                     except (EOFError, ConnectionError):
                         cause = worker.cause_of_death()
                     else:
-                        if not succeeded:
+                        if succeeded:
+                            yield result
+                            if waiting:
+                                worker.begin(waiting.popleft())
+                                continue
+                        elif worker.job.is_retry:
                             raise WorkerFailed(result)
-                        yield result
-                        if waiting:
-                            worker.begin(waiting.popleft())
-                            continue
+                        else:  # A kernel may have written over the interpreter's memory.
+                            cause = "failed"
                 elif worker.is_stuck(timeout):
                     cause = f"hung for over {timeout:g} s"
                 else:

@@ -11,6 +11,7 @@ from fakekernels.check.judge import Judge
 from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.quiet import quietly
 from fakekernels.check.reuse import Trace
+from fakekernels.check.templates import Sizing
 from fakekernels.hooks.patch import disabled
 
 _MISPLACED = {Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET, Kind.CONJ, Kind.NEG}
@@ -30,8 +31,9 @@ def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspec
         if id(reuse.template) not in traces:
             traces[id(reuse.template)] = Trace(reuse.template)
         trace = traces[id(reuse.template)]
-        if trace.obstacle(reuse.values):  # With no trace at all, stock runs the real kernel.
-            return finding.kind is Kind.LOST_GUARD
+        if trace.obstacle(reuse.values):  # Where it has no trace at all, torch.compile runs the real kernel.
+            has_no_program = trace.refusal is not None and reuse.template.sizing is Sizing.EXPORTED
+            return finding.kind is Kind.LOST_GUARD and not has_no_program
         if finding.kind is Kind.LOST_GUARD:
             return not trace.faults(reuse.values, suspect.real)
         # A guard is worth its price where stock's trace is wrong, be it at these sizes or at the example.

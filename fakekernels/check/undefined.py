@@ -12,6 +12,8 @@ from fakekernels.check.calls import Call, Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.variants import overlaps_itself
 from fakekernels.layouts.dense import is_channels_last, is_row_major
+from fakekernels.registry import all_rules
+from fakekernels.schemas import find_overload
 
 
 class Undefined(NamedTuple):
@@ -69,7 +71,12 @@ def _dtypes_differ(x: Any, other: Any, *rest: Any) -> bool:
     return isinstance(other, TensorMeta) and torch.promote_types(x.dtype, other.dtype) != x.dtype
 
 
+def _planes_differ(grad: Any, x: Any) -> bool:
+    return len(grad.sizes) == len(x.sizes) and grad.sizes[:-2] != x.sizes[:-2]
+
+
 UNDEFINED = (
+    Undefined(("_adaptive_avg_pool2d_backward",), "it writes as many planes as the gradient has", _planes_differ),
     Undefined(("_add_relu_",), "it swaps the C++ handle of its target for a promoted temporary", _dtypes_differ),
     Undefined(("_fft_c2c", "_fft_r2c"), "dims index C++ arrays unchecked", _fft_dims_are_wrong),
     Undefined(("_fft_c2r",), "dims and the output length reach the FFT library unchecked", _spectrum_does_not_fit),
@@ -147,3 +154,11 @@ def only_data_decides(call: Call, real: Outcome) -> bool:
     *batch, rows, columns = call.args[0].sizes
     by_svd = call.kwargs.get("driver") in ("gelsd", "gelss")
     return by_svd and (bool(batch) or "residuals" in call.kwargs) and rows > columns and real.outputs[1].sizes == (0,)
+
+
+def data_outgrows_out(call: Call, real: Outcome) -> bool:
+    """Whether an out tensor that is not empty was resized to what data decided."""
+    rule = all_rules().get(call.op)
+    if rule is None or torch.Tag.dynamic_output_shape not in find_overload(rule.base).tags:
+        return False
+    return any(old.sizes not in ((0,), new.sizes) for old, new in zip(call.tensors, real.inputs_after, strict=False))

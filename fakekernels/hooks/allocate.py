@@ -55,11 +55,11 @@ def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
 
 
 def _symbolic_count(spec: Spec) -> torch.SymInt | None:
-    """The elements in the storage of a dense symbolic tensor. `empty_strided` takes four times as long to find them."""
+    """The elements in the storage of a dense symbolic tensor. `empty_strided` is slower, and adds guards."""
     symbols = [size for size in spec.sizes if type(size) is not int]
-    if not symbols or not all(size.node.hint for size in symbols) or any_unbacked(*spec.strides):
+    if not symbols or any_unbacked(*symbols, *spec.strides):
         return None
-    if 0 in (sizes := examples(spec.sizes)) or not dense.is_dense(sizes, examples(spec.strides)):
+    if not dense.is_dense([size or 1 for size in examples(spec.sizes)], examples(spec.strides)):
         return None
     count = times(product(symbols), math.prod(size for size in spec.sizes if type(size) is int))
     return count if isinstance(count, torch.SymInt) else None

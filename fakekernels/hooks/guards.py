@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from fakekernels.kernels.spec import Resized, Spec, View, WithEffects, spec_of
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, is_unbacked
+from fakekernels.layouts.symbolic import Ints, all_same, is_fresh, is_unbacked
 
 OURS: Any = object()
 
@@ -57,7 +57,8 @@ def settle(
     if question in settled.questions:
         return OURS
     ours = list(_specs(result))
-    theirs = None if _has_new_symbols(ours, shape_env) else _answer_of(stock)
+    # Stock would make symbols of its own for sizes that depend on data, and nothing would ever bind those.
+    theirs = None if any(is_fresh(size) for spec in ours for size in spec.sizes) else _answer_of(stock)
     if theirs is None:
         _guard(noted)
         if not noted:
@@ -119,12 +120,6 @@ def _specs(result: Any) -> Iterator[Spec]:
             yield leaf.spec
         elif isinstance(leaf, (Spec, View, Tensor)):
             yield spec_of(leaf)
-
-
-def _has_new_symbols(specs: Sequence[Spec], shape_env: Any) -> bool:
-    """Stock would make its own for the same sizes, and nothing would ever bind those."""
-    pending = shape_env.pending_fresh_unbacked_symbols
-    return any(is_unbacked(size) and size.node.expr in pending for spec in specs for size in spec.sizes)
 
 
 def examples(values: Ints) -> list[Any]:

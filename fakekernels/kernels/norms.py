@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ from fakekernels.kernels.spec import (
     suggested_format,
     suggested_like,
 )
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, times
+from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, is_empty, times, with_size
 
 
 def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
@@ -205,6 +206,8 @@ def renorm(x: Tensor, power: Any, dim: int, most: Any) -> Spec:
     require(power > 0, lambda: f"p must be positive, got {power}")
     require(most >= 0, lambda: f"maxnorm cannot be negative, got {most}")
     require_min_ndim(x, 2)
-    wrap_dim(dim, x.ndim)
+    dim = wrap_dim(dim, x.ndim)
     require_dtype(x, INEXACT)
+    if power == math.inf:
+        require(has_elements(with_size(x.shape, dim, 1)), lambda: f"the empty slices of {shape(x)} have no maximum")
     return contiguous_like(x)

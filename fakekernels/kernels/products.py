@@ -33,7 +33,8 @@ from fakekernels.kernels.require import (
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous, new
 from fakekernels.layouts import dense
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, hints, is_empty, same
+from fakekernels.layouts.premises import Bool
+from fakekernels.layouts.symbolic import Int, Ints, all_same, at_least_one, has_elements, hint, hints, is_empty, same
 from fakekernels.layouts.view import view_strides
 
 _Scalar = Any
@@ -212,17 +213,12 @@ def linear_combination_into(x: Tensor, coefficients: Tensor, *, out: Sequence[Te
     return out[0]  # It accumulates, and never resizes.
 
 
-def _is_aligned(x: Tensor) -> bool:
+def _is_aligned(x: Tensor) -> Bool:
     """Row-major or column-major, with each line starting on a boundary."""
-    (rows, columns), (down, across) = hints(x.shape[-2:]), hints(x.stride()[-2:])
-    alignment = _ROW_ALIGNMENT // x.itemsize
-    if down == 1 and across >= max(rows, 1):
-        line = across
-    elif across == 1 and down >= max(columns, 1):
-        line = down
-    else:
-        return False
-    return line % alignment == 0
+    (rows, columns), (down, across) = x.shape[-2:], x.stride()[-2:]
+    is_column_major = hint(down) == 1 and hint(across) >= max(hint(rows), 1)
+    length, line, step = (rows, across, down) if is_column_major else (columns, down, across)
+    return same(step, 1) & (line >= at_least_one(length)) & (line % (_ROW_ALIGNMENT // x.itemsize) == 0)
 
 
 @kernel("_grouped_mm", out=Out(contiguous=True))
@@ -230,7 +226,7 @@ def grouped_product(one: Tensor, other: Tensor, offsets: Any, bias: Any, dtype: 
     if one.ndim != 3 or other.ndim != 3 or offsets is not None or bias is not None or dtype not in (None, one.dtype):
         return STOCK
     require_dtype(one, HALVES | {torch.float32})
-    require(_is_aligned(one) and _is_aligned(other), lambda: f"rows or columns must be {_ROW_ALIGNMENT}-byte aligned")
+    require(_is_aligned(one) & _is_aligned(other), lambda: f"rows or columns must be {_ROW_ALIGNMENT}-byte aligned")
     batch, rows, columns = matrix_product(one, other, 3).sizes
     alignment = _ROW_ALIGNMENT // one.itemsize
     line = (columns + alignment - 1) // alignment * alignment

@@ -65,6 +65,7 @@ def per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: 
 def learnable_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, least: int, most: int, factor: float) -> Spec:
     for each in (scale, zero_point):
         require_min_ndim(each, 1, "a parameter", IndexError)
+        require(has_elements(each.shape[:1]), lambda: "scale and zero_point cannot be empty", IndexError)
     return _rounded(x, least, most)[0]
 
 

@@ -137,12 +137,8 @@ def require_expandable(sizes: Ints, target: Ints, name: str) -> None:
 
     require(len(sizes) <= len(target), message)
     for size, wanted in zip(reversed(sizes), reversed(target), strict=False):
-        if is_identical(size, wanted):
-            continue
-        if is_unbacked(size):
-            require((size == wanted) | (size == 1), message)
-        elif hint(size) != 1:
-            require(size == wanted, message)
+        if not is_identical(size, wanted) and not is_identical(size, 1):
+            require(size == wanted if is_known(size != 1) else (size == wanted) | (size == 1), message)
 
 
 def require_indexable(sizes: Ints, index_sizes: Ints, error: Error = RuntimeError) -> None:

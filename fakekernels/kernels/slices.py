@@ -20,8 +20,10 @@ from fakekernels.kernels.require import (
     require_expandable,
     require_length,
     require_lengths_not_negative,
+    require_ndim,
     require_sizes,
     require_writable,
+    shape,
     wrap_dim,
     wrap_dims,
 )
@@ -38,7 +40,7 @@ from fakekernels.kernels.spec import (
     spec_of,
     suggested_format,
 )
-from fakekernels.kernels.views import selected_position, sliced_range
+from fakekernels.kernels.views import clamped_at_any_size, selected_position, sliced_range
 from fakekernels.kernels.windows import window_count
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
@@ -73,8 +75,8 @@ def _selected_sizes(sizes: Ints, dim: int, index: Int) -> Ints:
     return [*sizes[:dim], *sizes[dim + 1 :]]
 
 
-def _sliced_sizes(sizes: Ints, *where: Any) -> Ints:
-    dim, _, length = sliced_range(sizes, *where)
+def _sliced_sizes(sizes: Ints, dim: int, start: Int, end: Int, step: Int) -> Ints:
+    dim, _, length = sliced_range(sizes, dim, start, end, step, clamped_at_any_size)
     return with_size(sizes, dim, length)
 
 
@@ -92,7 +94,12 @@ def _scatter_into(name: str, sizes_taken: Callable[..., Ints]) -> None:
     @kernel(f"{name}_scatter")
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
         if not any_unbacked(*x.shape, *source.shape, *where):
-            require_sizes(source, sizes_taken(x.shape, *where), "src")
+            taken = sizes_taken(x.shape, *where)
+            require_ndim(source, [len(taken)], "src")
+            # Not an equation, which would put the slice's clumsy expression in place of the source's symbol.
+            for size, wanted in zip(source.shape, taken, strict=True):
+                fits = is_identical(size, wanted) or (size <= wanted) & (size >= wanted)
+                require(fits, lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
         return _copy_of_storage(x)
 
     @kernel(f"{name}_backward")

@@ -21,6 +21,7 @@ from fakekernels.kernels.require import (
     wrap_dims,
 )
 from fakekernels.kernels.spec import STOCK, Spec, View, alias_of, new
+from fakekernels.layouts.premises import is_known
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,
@@ -33,8 +34,10 @@ from fakekernels.layouts.symbolic import (
     is_empty,
     is_identical,
     is_not_negative,
+    larger,
     product,
     same,
+    smaller,
     surely,
     swapped,
     times,
@@ -172,13 +175,20 @@ def _clamped(position: Int, least: Int, size: Int) -> Int:
     return least if surely(position < least) else size if surely(position > size) else position
 
 
-def sliced_range(sizes: Ints, dim: int, start: Int, end: Int, step: Int) -> tuple[int, Int, Int]:
+def clamped_at_any_size(position: Int, least: Int, size: Int) -> Int:
+    """The same as one expression, which is clumsier but rests only on the sign."""
+    position = position + size if surely(position < 0) else position
+    position = position if is_known(position <= size) else smaller(position, size)
+    return position if is_known(position >= least) else larger(position, least)
+
+
+def sliced_range(sizes: Ints, dim: int, start: Int, end: Int, step: Int, clamp: Any = _clamped) -> tuple[int, Int, Int]:
     """The dim, the first position and the length of a slice."""
     dim = _dim_of(sizes, dim)
     size = sizes[dim]
     require(step > 0, lambda: f"step must be positive, got {step}")
-    start = _clamped(0 if start is None else start, 0, size)
-    end = size if end is None or is_identical(end, sys.maxsize) else _clamped(end, start, size)
+    start = clamp(0 if start is None else start, 0, size)
+    end = size if end is None or is_identical(end, sys.maxsize) else clamp(end, start, size)
     length = end if is_identical(start, 0) else end - start
     return dim, start, length if is_identical(step, 1) else (length + step - 1) // step
 

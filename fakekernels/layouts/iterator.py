@@ -33,7 +33,7 @@ def elementwise(sizes: Ints, operands: Sequence[Operand]) -> Ints:
         for (own_sizes, _), (_, strides) in zip(examples, operands, strict=True)
         if own_sizes
     ]
-    order = _order_by_vote(extents, votes)
+    order = _order_by_vote(sizes, votes)
     return dense.in_order(sizes, order, zero_counts=order != list(range(ndim)))
 
 
@@ -41,7 +41,7 @@ def preserved(sizes: Ints, strides: Ints) -> Ints:
     """`torch.preserve_format`: a dense tensor's own strides, and otherwise a dense layout in the same order."""
     if dense.is_dense(sizes, strides):
         return dense.copy_of_dense(sizes, strides)
-    return dense.in_order(sizes, _order_by_vote(hints(sizes), [strides]))
+    return dense.in_order(sizes, _order_by_vote(sizes, [strides]))
 
 
 def expanded_strides(sizes: Ints, strides: Ints, target: Ints) -> list[Int]:
@@ -51,7 +51,7 @@ def expanded_strides(sizes: Ints, strides: Ints, target: Ints) -> list[Int]:
     return [0] * missing + [0 if size == 1 and extent != 1 else stride for size, stride, extent in own]
 
 
-def _order_by_vote(extents: Sequence[int], votes: Sequence[Ints]) -> list[int]:
+def _order_by_vote(sizes: Ints, votes: Sequence[Ints]) -> list[int]:
     """An insertion sort. The comparison is not transitive, so no other sort gives the same order."""
     examples = [hints(strides) for strides in votes]
 
@@ -60,11 +60,11 @@ def _order_by_vote(extents: Sequence[int], votes: Sequence[Ints]) -> list[int]:
             if steps[inner] and steps[outer]:
                 if is_less(strides[inner], strides[outer]):
                     return False
-                if steps[inner] > steps[outer] or extents[inner] > extents[outer]:
+                if is_less(strides[outer], strides[inner]) or is_less(sizes[outer], sizes[inner]):
                     return True
         return None
 
-    inside_out = list(range(len(extents)))[::-1]
+    inside_out = list(range(len(sizes)))[::-1]
     for start in range(1, len(inside_out)):
         moving = start
         for position in range(start - 1, -1, -1):

@@ -51,6 +51,11 @@ def is_unbacked(value: Any) -> bool:
     return isinstance(value, (torch.SymInt, torch.SymBool, torch.SymFloat)) and value.node.hint is None
 
 
+def is_fresh(size: Int) -> bool:
+    """Whether the present call has made this unbacked size."""
+    return is_unbacked(size) and size.node.expr in size.node.shape_env.pending_fresh_unbacked_symbols
+
+
 def surely(condition: Bool, *, is_order: bool = False) -> bool:
     """The condition at the example values, which becomes a premise; false if it depends on data."""
     if type(condition) is bool:
@@ -119,8 +124,10 @@ def is_less(one: Int, other: Int) -> bool:
         return one < other
     answer = hint(one) < hint(other)
     small, large = (one, other) if answer else (other, one)
-    if is_unbacked(one) or is_unbacked(other) or _is_multiple(_expression(large), _expression(small)):
+    if _is_multiple(_expression(large), _expression(small)):
         return answer
+    if is_unbacked(one) or is_unbacked(other):
+        raise Undecided
     return surely(one < other, is_order=True)
 
 
@@ -135,8 +142,17 @@ def _is_multiple(large: Any, small: Any) -> bool:
     if type(large) is int:
         return False
     # Strides over derived sizes are polynomials, whose common factor shows only once they are divided.
-    quotient = large / small
+    quotient = _taken_as_filled(large) / _taken_as_filled(small)
     return bool(quotient.as_numer_denom()[1] == 1 or quotient.cancel().as_numer_denom()[1] == 1)
+
+
+def _taken_as_filled(stride: Any) -> Any:
+    """Without the `max(1, size)` that steps over an empty dim."""
+    if type(stride) is int:
+        return stride
+    return stride.replace(
+        lambda each: type(each).__name__ == "Max" and each.args[:-1] == (1,), lambda each: each.args[1]
+    )
 
 
 def times(one: Int, other: Int) -> Int:

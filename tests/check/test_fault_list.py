@@ -19,6 +19,7 @@ is_measured = pytest.mark.skipif(
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @is_measured
 @pytest.mark.parametrize(
     ("settings", "sample"),
