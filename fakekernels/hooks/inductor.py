@@ -52,3 +52,30 @@ def order_symbolic_strides(ops: Collection[str], undo: ExitStack) -> None:
             return order(seq, V.graph.sizevars.shape_env)
 
     replace_attribute(ir, "get_fill_order", get_fill_order, undo)
+
+
+def resolve_branch_strides(ops: Collection[str], undo: ExitStack) -> None:
+    """Before 2.14 a branch of `cond` is asked for the merged result's strides, in symbols that exist only after it."""
+    from torch._inductor import ir
+    from torch._inductor.virtualized import V
+
+    require = ir.ExternKernel.require_exact_strides.__func__  # type: ignore[attr-defined]
+
+    def require_exact_strides(cls: Any, x: Any, exact_strides: Any, *args: Any, **kwargs: Any) -> Any:
+        node = getattr(getattr(V.graph, "parent", None), "current_node", None)
+        if node is not None and node.target is torch.ops.higher_order.cond and node.meta.get("unbacked_bindings"):
+            exact_strides = _in_own_sizes(exact_strides, x.get_size(), node.meta["val"])
+        return require(cls, x, exact_strides, *args, **kwargs)
+
+    replace_attribute(ir.ExternKernel, "require_exact_strides", classmethod(require_exact_strides), undo)
+
+
+def _in_own_sizes(strides: Any, sizes: Any, results: Any) -> Any:
+    from torch._inductor.utils import convert_shape_to_inductor as expressions
+
+    asked = expressions(strides)
+    for merged in results:
+        if isinstance(merged, Tensor) and expressions(merged.stride()) == asked:
+            own = {old: new for old, new in zip(expressions(merged.shape), sizes, strict=True) if old.is_Symbol}
+            return [stride.xreplace(own) for stride in asked]
+    return strides

@@ -28,13 +28,19 @@ _HOOKS = (
     ("context", "separate_contexts"),
     ("decompositions", "conform_traced"),
     ("decompositions", "conform_dispatched"),
+    ("control_flow", "merge_branches"),
+    ("control_flow", "keep_carry_layouts"),
     ("dispatch_cache", "key_dispatch_cache"),
     ("dispatch_cache", "clear_dispatch_caches"),
     ("caches", "tag_compile_caches"),
 )
 # These wait for a module that is too slow to import ourselves.
 _LATE_HOOKS = {
-    "torch._inductor.graph": (("inductor", "conform_lowerings"), ("inductor", "order_symbolic_strides")),
+    "torch._inductor.graph": (
+        ("inductor", "conform_lowerings"),
+        ("inductor", "order_symbolic_strides"),
+        ("inductor", "resolve_branch_strides"),
+    ),
     "torch._inductor.compile_fx_subproc": (("compile_worker", "send_rules"),),
 }
 SKIP_VARIABLE = "FAKEKERNELS_SKIP"
