@@ -1,3 +1,4 @@
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -174,3 +175,14 @@ def test_a_private_name_that_has_gone_costs_one_hook(monkeypatch):
         fakekernels.enable()
     assert fake_is_right()
     fakekernels.disable()
+
+
+def test_no_hook_is_off_on_this_release():
+    code = """
+        import warnings, torch
+        warnings.filterwarnings("error", "fakekernels")
+        import fakekernels, torch._inductor.compile_fx_subproc, torch._inductor.graph
+        fakekernels.disable()
+        fakekernels.enable()
+    """
+    assert output_of(code + textwrap.indent(IS_RIGHT, " " * 8)) == "True"
