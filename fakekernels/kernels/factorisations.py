@@ -37,6 +37,7 @@ from fakekernels.layouts import iterator
 from fakekernels.layouts.symbolic import all_same, equals, is_empty, same, smaller
 
 _CUSOLVER_SVD_DRIVERS = (None, "gesvd", "gesvdj", "gesvda")
+_LDL_FACTOR_LEAVES_MAGMA = (2, 16)
 
 
 @kernel("_linalg_svd", devices=CPU_AND_CUDA, out=Out("U"), cacheable=False)
@@ -53,9 +54,10 @@ def svd(a: Tensor, full_matrices: bool, compute_uv: bool, driver: str | None) ->
         return nothing(a.dtype), values, nothing(a.dtype)
     left = lapack_matrices([*batch, rows, rows if full_matrices else rank], a.dtype)
     right = lapack_matrices([*batch, columns if full_matrices else rank, columns], a.dtype)
-    if on_cusolver:  # It computes V, of which Vh is the adjoint view.
-        right = new(right.sizes, a.dtype)._replace(conj=a.is_complex() and not is_empty(a.shape))
-    return left, values, right
+    if on_cusolver:
+        right = new(right.sizes, a.dtype)
+    # CUDA computes V, of which Vh is the adjoint view. A preference for MAGMA changes only the strides.
+    return left, values, right._replace(conj=a.device.type == "cuda" and a.is_complex() and not is_empty(a.shape))
 
 
 @kernel("_linalg_eigh", devices=CPU_AND_CUDA, out=Out("eigenvalues"))
@@ -82,10 +84,16 @@ def eigenvalues_out(a: Tensor, *, out: Sequence[Tensor]) -> Any:
     return into(out[0], eigenvalues(a), Out(casts=True))
 
 
-@kernel("linalg_eig", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0, 1)))
+@kernel("linalg_eig", devices=CPU_AND_CUDA, out=None)
 def eig(a: Tensor) -> tuple[Spec, ...]:
     values = eigenvalues(a)
     return values, (matrices if a.device.type == "cpu" else new)(a.shape, values.dtype)
+
+
+@kernel("linalg_eig.out", devices=CPU_AND_CUDA)
+def eig_out(a: Tensor, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    """On CUDA the results are always computed apart, and copied."""
+    return into_each(out, eig(a), Out(casts=True, restrides_empty=(0, 1) if a.device.type == "cpu" else ()))
 
 
 @kernel("linalg_qr", devices=CPU_AND_CUDA)
@@ -190,6 +198,9 @@ def lu_unpack(packed: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: 
 def ldl_factor(a: Tensor, hermitian: bool, check_errors: bool) -> tuple[Spec, ...]:
     require_square(a)
     require_lapack_to_run(a, inexact_up_front=True)
+    on_magma = linalg_library(a.device) is Linalg.MAGMA and versions.TORCH < _LDL_FACTOR_LEAVES_MAGMA
+    if on_magma and a.is_complex() and not is_empty(a.shape):
+        require(hermitian, lambda: "MAGMA factorises a complex matrix only with hermitian=True")
     return lapack_matrices(a.shape, a.dtype), new(a.shape[:-1], torch.int32), status(a.shape[:-2])
 
 

@@ -158,7 +158,9 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     require_same_dtype(factor, b)
     require_sizes(pivots, factor.shape[:-1], "pivots", guard=True)
     require_dtype(pivots, {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}, "pivots")
-    require_lapack_to_run(factor, b)
+    if factor.device.type == "cuda" and factor.is_complex() and not is_empty(factor.shape):
+        require(not hermitian, lambda: "CUDA cannot solve a complex system with hermitian=True")
+    require_lapack_to_run(factor)
     return lapack_matrices(sizes, b.dtype)
 
 
