@@ -14,6 +14,7 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import COMPLEX, INEXACT, LAPACK, complex_form, real_part
 from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.matrix import (
+    into_adjoint,
     lapack_matrices,
     require_lapack_to_run,
     require_matrix,
@@ -40,7 +41,7 @@ _CUSOLVER_SVD_DRIVERS = (None, "gesvd", "gesvdj", "gesvda")
 _LDL_FACTOR_LEAVES_MAGMA = (2, 16)
 
 
-@kernel("_linalg_svd", devices=CPU_AND_CUDA, out=Out("U"), cacheable=False)
+@kernel("_linalg_svd", devices=CPU_AND_CUDA, out=None, cacheable=False)
 def svd(a: Tensor, full_matrices: bool, compute_uv: bool, driver: str | None) -> tuple[Spec, ...]:
     require_matrix(a)
     require_lapack_to_run(a, inexact_up_front=True)
@@ -58,6 +59,12 @@ def svd(a: Tensor, full_matrices: bool, compute_uv: bool, driver: str | None) ->
         right = new(right.sizes, a.dtype)
     # CUDA computes V, of which Vh is the adjoint view. A preference for MAGMA changes only the strides.
     return left, values, right._replace(conj=a.device.type == "cuda" and a.is_complex() and not is_empty(a.shape))
+
+
+@kernel("_linalg_svd.U", devices=CPU_AND_CUDA, cacheable=False)
+def svd_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    *others, right = svd(*args)
+    return *map(into, out[:2], others), into_adjoint(out[2], right)
 
 
 @kernel("_linalg_eigh", devices=CPU_AND_CUDA, out=Out("eigenvalues"))

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.dtypes import INEXACT, LAPACK, DTypes
+from fakekernels.kernels.forms import into
 from fakekernels.kernels.require import insist, require_dtype, require_kernel_for, require_min_ndim, shape
-from fakekernels.kernels.spec import Spec, new
+from fakekernels.kernels.spec import Resized, Spec, new
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, at_least_one, is_empty, same
+from fakekernels.layouts.symbolic import Ints, at_least_one, hints, is_empty, same
 
 
 def require_matrix(x: Tensor, name: str = "A") -> None:
@@ -39,6 +40,14 @@ def require_lapack_to_run(x: Tensor, *others: Tensor, inexact_up_front: bool = F
 def lapack_matrices(sizes: Ints, dtype: torch.dtype) -> Spec:
     """Column-major, as structured kernels ask for it: the batch strides are those of the row-major layout."""
     return Spec(sizes, [*dense.row_major(sizes)[:-2], 1, at_least_one(sizes[-2])], dtype)
+
+
+def into_adjoint(target: Tensor, result: Spec) -> Tensor | Resized:
+    """A tensor that already lies as the kernel wants it is written to directly, and so gains the conjugate bit."""
+    written = into(target, result)
+    if written is target and result.conj and hints(target.stride()) == hints(result.strides):
+        return Resized(target, result)
+    return written
 
 
 def status(batch: Ints) -> Spec:

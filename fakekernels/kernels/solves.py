@@ -14,6 +14,7 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import LAPACK, real_part
 from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.matrix import (
+    into_adjoint,
     lapack_matrices,
     require_lapack_to_run,
     require_matrix,
@@ -33,11 +34,11 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Resized, Spec, matrices, new, nothing, spec_of, unbacked_size
+from fakekernels.kernels.spec import Spec, matrices, new, nothing, spec_of, unbacked_size
 from fakekernels.layouts import dense
 from fakekernels.layouts.dense import is_column_major
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hints, is_empty, larger, same, smaller, surely
+from fakekernels.layouts.symbolic import Int, Ints, all_same, is_empty, larger, same, smaller, surely
 
 _LSTSQ_DRIVERS = {"cpu": ("gelsy", "gels", "gelsd", "gelss"), "cuda": ("gels",)}  # The first is the default.
 
@@ -75,15 +76,7 @@ def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool) -
 
 @kernel("linalg_lu_solve.out", devices=CPU_AND_CUDA)
 def lu_solve_out(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool, *, out: Sequence[Tensor]) -> Any:
-    return _into_solution(out[0], lu_solve(lu, pivots, b, left, adjoint))
-
-
-def _into_solution(target: Tensor, solution: Spec) -> Any:
-    """A tensor that already lies as the kernel wants it is written to directly, and so gains the conjugate bit."""
-    result = into(target, solution)
-    if result is target and solution.conj and list(hints(target.stride())) == hints(solution.strides):
-        return Resized(target, solution)
-    return result
+    return into_adjoint(out[0], lu_solve(lu, pivots, b, left, adjoint))
 
 
 @kernel("_linalg_solve_ex", devices=CPU_AND_CUDA, out=None)
@@ -101,7 +94,7 @@ def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Spec, .
 @kernel("_linalg_solve_ex.result", devices=CPU_AND_CUDA)
 def solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
     solution, *factors = solve(*args)
-    return _into_solution(out[0], solution), *map(into, out[1:], factors)
+    return into_adjoint(out[0], solution), *map(into, out[1:], factors)
 
 
 @kernel("linalg_solve_triangular", devices=CPU_AND_CUDA)
