@@ -14,6 +14,7 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import LAPACK, real_part
 from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.matrix import (
+    into_adjoint,
     lapack_matrices,
     require_lapack_to_run,
     require_matrix,
@@ -32,11 +33,11 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Resized, Spec, matrices, new, nothing, spec_of, unbacked_size
+from fakekernels.kernels.spec import Spec, matrices, new, nothing, spec_of, unbacked_size
 from fakekernels.layouts import dense
 from fakekernels.layouts.dense import is_column_major
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hints, is_empty, larger, same, smaller, surely
+from fakekernels.layouts.symbolic import Int, Ints, all_same, is_empty, larger, same, smaller, surely
 
 _LSTSQ_DRIVERS = {"cpu": ("gelsy", "gels", "gelsd", "gelss"), "cuda": ("gels",)}  # The first is the default.
 
@@ -74,15 +75,7 @@ def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool) -
 
 @kernel("linalg_lu_solve.out", devices=CPU_AND_CUDA)
 def lu_solve_out(lu: Tensor, pivots: Tensor, b: Tensor, left: bool, adjoint: bool, *, out: Sequence[Tensor]) -> Any:
-    return _into_solution(out[0], lu_solve(lu, pivots, b, left, adjoint))
-
-
-def _into_solution(target: Tensor, solution: Spec) -> Any:
-    """A tensor that already lies as the kernel wants it is written to directly, and so gains the conjugate bit."""
-    result = into(target, solution)
-    if result is target and solution.conj and list(hints(target.stride())) == hints(solution.strides):
-        return Resized(target, solution)
-    return result
+    return into_adjoint(out[0], lu_solve(lu, pivots, b, left, adjoint))
 
 
 @kernel("_linalg_solve_ex", devices=CPU_AND_CUDA, out=None)
@@ -100,7 +93,7 @@ def solve(a: Tensor, b: Tensor, left: bool, check_errors: bool) -> tuple[Spec, .
 @kernel("_linalg_solve_ex.result", devices=CPU_AND_CUDA)
 def solve_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
     solution, *factors = solve(*args)
-    return _into_solution(out[0], solution), *map(into, out[1:], factors)
+    return into_adjoint(out[0], solution), *map(into, out[1:], factors)
 
 
 @kernel("linalg_solve_triangular", devices=CPU_AND_CUDA)
@@ -157,7 +150,9 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     require_same_dtype(factor, b)
     require_sizes(pivots, factor.shape[:-1], "pivots")
     require_dtype(pivots, {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}, "pivots")
-    require_lapack_to_run(factor, b)
+    if factor.device.type == "cuda" and factor.is_complex() and not is_empty(factor.shape):
+        require(not hermitian, lambda: "CUDA cannot solve a complex system with hermitian=True")
+    require_lapack_to_run(factor)
     return lapack_matrices(sizes, b.dtype)
 
 
