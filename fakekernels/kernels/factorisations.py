@@ -28,16 +28,17 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_kernel_for,
     require_min_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, like, matrices, new, nothing
 from fakekernels.layouts import iterator
-from fakekernels.layouts.symbolic import all_same, equals, is_empty, same, smaller
+from fakekernels.layouts.symbolic import all_same, any_unbacked, equals, is_empty, product, same, smaller
+from fakekernels.layouts.view import view_strides
 
 _CUSOLVER_SVD_DRIVERS = (None, "gesvd", "gesvdj", "gesvda")
-_LDL_FACTOR_LEAVES_MAGMA = (2, 16)
 
 
 @kernel("_linalg_svd", devices=CPU_AND_CUDA, out=None, cacheable=False)
@@ -48,7 +49,7 @@ def svd(a: Tensor, full_matrices: bool, compute_uv: bool, driver: str | None) ->
     rank, on_cusolver = smaller(rows, columns), linalg_library(a.device) is Linalg.CUSOLVER
     if not is_empty(a.shape):
         drivers = _CUSOLVER_SVD_DRIVERS if on_cusolver else (None,)
-        require(driver in drivers, lambda: f"driver must be one of {drivers} on this backend, got {driver!r}")
+        require_of_device(driver in drivers, lambda: f"driver must be one of {drivers} on this backend, got {driver!r}")
     values = new([*batch, rank], real_part(a.dtype))
     if not compute_uv:
         return nothing(a.dtype), values, nothing(a.dtype)
@@ -163,7 +164,7 @@ def ormqr(a: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) ->
 def _require_lu_input(a: Tensor, pivot: bool) -> None:
     require_matrix(a)
     if a.device.type == "cpu" and not is_empty(a.shape):
-        require(pivot, lambda: "LU without pivoting is not implemented on CPU")
+        require_of_device(pivot, lambda: "LU without pivoting is not implemented on CPU")
     require_lapack_to_run(a)
 
 
@@ -204,9 +205,9 @@ def lu_unpack(packed: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: 
 def ldl_factor(a: Tensor, hermitian: bool, check_errors: bool) -> tuple[Spec, ...]:
     require_square(a)
     require_lapack_to_run(a, inexact_up_front=True)
-    on_magma = linalg_library(a.device) is Linalg.MAGMA and versions.TORCH < _LDL_FACTOR_LEAVES_MAGMA
+    on_magma = linalg_library(a.device) is Linalg.MAGMA and versions.TORCH < versions.LDL_FACTOR_LEAVES_MAGMA
     if on_magma and a.is_complex() and not is_empty(a.shape):
-        require(hermitian, lambda: "MAGMA factorises a complex matrix only with hermitian=True")
+        require_of_device(hermitian, lambda: "MAGMA factorises a complex matrix only with hermitian=True")
     return lapack_matrices(a.shape, a.dtype), new(a.shape[:-1], torch.int32), status(a.shape[:-2])
 
 
@@ -262,6 +263,9 @@ def matrix_exp(a: Tensor) -> Any:
         return like(a)
     if equals(a.shape[-1], 1):
         return Spec(a.shape, iterator.elementwise(a.shape, [(a.shape, a.stride())]), a.dtype)
+    if a.ndim > 3 and not any_unbacked(*a.shape, *a.stride()):
+        is_flat = view_strides(a.shape, a.stride(), [product(a.shape[:-2]), *a.shape[-2:]]) is not None
+        require(is_flat, lambda: f"the batch dims must be viewable as one, got {shape(a)} and strides {a.stride()}")
     return new(a.shape, a.dtype)
 
 

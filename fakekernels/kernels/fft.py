@@ -26,7 +26,7 @@ from fakekernels.kernels.require import require, require_dtype, shape
 from fakekernels.kernels.spec import STOCK, Spec, like, new, spec_of
 from fakekernels.layouts import dense, iterator
 from fakekernels.layouts.fft import by_falling_stride, pass_order
-from fakekernels.layouts.symbolic import Int, Ints, hint, is_empty, is_unbacked, larger, with_size
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, is_unbacked, larger, with_size
 
 _CUFFT_MAX_DIMS = 3
 _NORMALIZATIONS = (0, 1, 2)
@@ -62,7 +62,7 @@ def _check(x: Tensor, dims: Sequence[int], normalization: int, library: FFT) -> 
     if library is FFT.POCKETFFT:
         require(normalization in _NORMALIZATIONS, lambda: f"normalization must be 0, 1 or 2, got {normalization}")
     if not _takes_empty_batches(library):
-        require(not is_empty(x.shape), lambda: f"{library.value} cannot transform an empty tensor, got {shape(x)}")
+        require(has_elements(x.shape), lambda: f"{library.value} cannot transform an empty tensor, got {shape(x)}")
 
 
 def _is_modelled(x: Tensor, library: FFT) -> bool:
@@ -108,7 +108,7 @@ def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided
     require_dtype(x, built_for, error=NotImplementedError if are_named else RuntimeError)
     if library is FFT.POCKETFFT:
         return new(sizes, dtype)
-    require(not is_empty(x.shape), lambda: f"{library.value} cannot transform an empty dim, got {shape(x)}")
+    require(has_elements(x.shape), lambda: f"{library.value} cannot transform an empty dim, got {shape(x)}")
     if library is FFT.MKL:
         return _one_pass(spec_of(x), [*by_falling_stride(dims[:-1], x.stride()), last], sizes, dtype)
     return _cufft_real_to_complex(x, dims, halved, sizes)

@@ -29,6 +29,7 @@ from fakekernels.kernels.require import (
     require_expandable,
     require_kernel_for,
     require_min_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -151,7 +152,7 @@ def ldl_solve(factor: Tensor, pivots: Tensor, b: Tensor, hermitian: bool) -> Spe
     require_sizes(pivots, factor.shape[:-1], "pivots")
     require_dtype(pivots, {torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}, "pivots")
     if factor.device.type == "cuda" and factor.is_complex() and not is_empty(factor.shape):
-        require(not hermitian, lambda: "CUDA cannot solve a complex system with hermitian=True")
+        require_of_device(not hermitian, lambda: "CUDA cannot solve a complex system with hermitian=True")
     require_lapack_to_run(factor)
     return lapack_matrices(sizes, b.dtype)
 
@@ -164,7 +165,7 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None, driver: str | None)
     require(a.ndim - b.ndim in (0, 1), lambda: f"B needs as many dims as A of {shape(a)}, or one fewer; got {shape(b)}")
     drivers = _LSTSQ_DRIVERS[a.device.type]
     chosen = drivers[0] if driver is None else driver.lower()
-    require(chosen in drivers, lambda: f"driver must be one of {drivers} on {a.device.type}, got {driver!r}")
+    require_of_device(chosen in drivers, lambda: f"driver must be one of {drivers} on {a.device.type}, got {driver!r}")
     is_vector = _is_vector(a, b)
     rhs = [*b.shape, 1] if is_vector else b.shape
     (rows, columns), width = a.shape[-2:], rhs[-1]
