@@ -1,4 +1,5 @@
 import json
+import lzma
 import math
 import tracemalloc
 
@@ -11,10 +12,10 @@ from fakekernels.check.recording.diff import diff
 from fakekernels.check.recording.replay import replay
 from fakekernels.check.recording.store import Build, Reader, writing
 from fakekernels.errors import UsageError
-from fakekernels.registry import all_rules, has_rule
 from tests.support import ROOT, needs_gpu
 
 COMMITTED = sorted((ROOT / "tests" / "recordings").glob("*.jsonl"))
+SURVEY = sorted((ROOT / "tests" / "recordings" / "survey").glob("*.jsonl.xz"))
 BUILD = Build("2.13.0", "cpu", "x86_64", "mkl", "lapack")
 HEADER = lines.header("recording", 1, **BUILD._asdict())
 END = '{"end":true}\n'
@@ -38,12 +39,17 @@ def file_of(tmp_path):
 def test_every_committed_recording_replays_clean(path):
     reader = Reader(path)
     tally = replay(reader)
-    modelled = [
-        each for each in tally.findings if has_rule(each.op) and reader.build.device in all_rules()[each.op].devices
-    ]
-    assert [str(finding) for finding in (tally.findings if reader.build.device == "cpu" else modelled)] == []
+    assert [str(finding) for finding in tally.findings] == []
     assert tally.calls.total() > 500
-    assert not reader.skipped
+    assert all("has no aten.cholesky." in reason for reason in reader.skipped)  # It is gone from 2.14.
+
+
+@pytest.mark.parametrize("path", SURVEY, ids=lambda path: path.name.split(".")[0])
+def test_the_survey_opens(path, file_of):
+    header, *calls, end = lzma.decompress(path.read_bytes()).splitlines(keepends=True)
+    reader = Reader(file_of(b"".join([header, *calls[::20], end])))
+    assert reader.build.device == "cuda"
+    assert len({record.call.op for record in reader}) > 40
 
 
 def test_diff_shows_how_mkl_and_pocketfft_differ(cli):

@@ -1,5 +1,6 @@
-"""The CUDA rules without a GPU: against results published in PyTorch's tracker, and against torch's own fakes."""
+"""The CUDA rules without a GPU: published results, torch's own fakes, and what a recording cannot show."""
 
+from contextlib import nullcontext
 from random import Random
 
 import pytest
@@ -8,6 +9,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import fakekernels
 from fakekernels import versions
+from fakekernels.check.calls import TensorMeta
+from fakekernels.check.fake import make_fakes, new_mode
 from tests.support import aten, metadata
 
 
@@ -36,6 +39,22 @@ def test_published_innermost_dim_after_two_passes():
 def test_published_conjugate_bit_of_svd():
     """pytorch/pytorch#105068."""
     assert on_fake_cuda(aten._linalg_svd, (4, 4), torch.complex64)[2].is_conj()
+
+
+def test_a_symbolic_half_transform_stays_open_to_every_power_of_two():
+    mode = new_mode()
+    (x,) = make_fakes(mode, [TensorMeta(torch.complex32, (3, 8), (8, 1), device="cuda:0")], dynamic=True)
+    with mode:
+        length = aten._fft_c2c(x, [1], 0, True).shape[1].node.expr
+    assert length.is_Symbol
+    assert all(guard.expr.subs(length, 32) for guard in mode.shape_env.guards)
+
+
+@pytest.mark.parametrize(("release", "is_refused"), [((2, 14), True), ((2, 15), False)])
+def test_an_empty_batch_is_transformed_from_2_15(monkeypatch, release, is_refused):
+    monkeypatch.setattr(versions, "TORCH", release)
+    with pytest.raises(RuntimeError, match="empty") if is_refused else nullcontext():
+        assert on_fake_cuda(aten._fft_c2c, (3, 0, 4), torch.complex64, [0], 0, True).stride() == (4, 4, 1)
 
 
 @pytest.mark.skipif(versions.TORCH < (2, 16), reason="earlier releases model cuFFT only in part")

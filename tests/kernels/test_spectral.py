@@ -69,6 +69,7 @@ def test_a_resized_out_takes_the_kernels_own_layout():
         (torch.linalg.eigh, [torch.randn(3, 3).half()]),
         (torch.linalg.inv, [torch.ones(3, 3, dtype=torch.int64)]),
         (torch.linalg.lstsq, [torch.randn(4, 3), torch.randn(5, 2)]),
+        (torch.linalg.ldl_solve, [torch.eye(2).half(), torch.tensor([1, 2]), torch.ones(2, 0).half()]),
         (lambda x: aten._fft_r2c(x, [0], 0, True), [torch.randn(4).half()]),
     ],
 )
