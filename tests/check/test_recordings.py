@@ -41,7 +41,15 @@ def test_every_committed_recording_replays_clean(path):
     tally = replay(reader)
     assert [str(finding) for finding in tally.findings] == []
     assert tally.calls.total() > 500
-    assert not reader.skipped
+    assert all("has no aten.cholesky." in reason for reason in reader.skipped)  # It is gone from 2.14.
+
+
+@pytest.mark.parametrize("path", SURVEY, ids=lambda path: path.name.split(".")[0])
+def test_the_survey_opens(path, file_of):
+    header, *calls, end = lzma.decompress(path.read_bytes()).splitlines(keepends=True)
+    reader = Reader(file_of(b"".join([header, *calls[::20], end])))
+    assert reader.build.device == "cuda"
+    assert len({record.call.op for record in reader}) > 40
 
 
 @pytest.mark.parametrize("path", SURVEY, ids=lambda path: path.name.split(".")[0])
