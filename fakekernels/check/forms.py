@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 
 from fakekernels.check.calls import Call, Outcome, TensorMeta
 from fakekernels.check.cases import NO_VALUES, Case
-from fakekernels.check.variants import gapped, permuted, resized
+from fakekernels.check.variants import contiguous, gapped, overlaps_itself, permuted, resized
 from fakekernels.schemas import find_overload, is_composite, out_names, overloads_like
 
 
@@ -48,8 +48,13 @@ def siblings(case: Case) -> Iterator[Case]:
         yield case._replace(call=case.call._replace(op=str(form)))
 
 
+def _as_returned(meta: TensorMeta, rng: Random) -> TensorMeta:
+    """Kernels write straight into a tensor that has their own layout."""
+    return gapped(meta, rng) if overlaps_itself(meta) else meta._replace(offset=0)
+
+
 def with_out(case: Case, real: Outcome, rng: Random) -> Case | None:
-    """The out= form of a call that returned `real`: into empty tensors, or into fitting ones of another layout."""
+    """The out= form of a call that returned `real`: into empty tensors, or into fitting ones in some layout."""
     form = out_form(case.call.op)
     if form is None or not all(isinstance(meta, TensorMeta) and meta.layout == torch.strided for meta in real.outputs):
         return None
@@ -59,7 +64,7 @@ def with_out(case: Case, real: Outcome, rng: Random) -> Case | None:
         real = real._replace(outputs=real.outputs[: len(case.call.args[0])])
     if not real.outputs or (len(names) != 1 if takes_list else len(names) != len(real.outputs)):
         return None
-    relayout = rng.choice((None, None, permuted, gapped))
+    relayout = rng.choice((None, None, None, permuted, gapped, contiguous, _as_returned))
     first_storage = len(case.call.tensors)
     outs = [
         (relayout(meta, rng) if relayout else resized(meta, (0,)))._replace(

@@ -84,7 +84,9 @@ def odd_unit_strides(meta: TensorMeta, rng: Random) -> TensorMeta:
 
 def conjugated(meta: TensorMeta, rng: Random) -> TensorMeta:
     """The conjugate bit on complex tensors, and the negative bit, as on `z.conj().imag`, on floating ones."""
-    return _any_dense(meta, rng)._replace(conj=meta.dtype.is_complex, neg=meta.dtype.is_floating_point)
+    return _any_dense(meta, rng)._replace(
+        conj=meta.dtype.is_complex, neg=meta.dtype.is_floating_point and meta.dtype.itemsize > 1
+    )
 
 
 def mixed(meta: TensorMeta, rng: Random) -> TensorMeta:

@@ -20,7 +20,7 @@ from fakekernels.hooks.guards import OURS, may_guard, settle
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
 from fakekernels.kernels.dtypes import MODELLED, DTypes
 from fakekernels.kernels.spec import STOCK, AfterStock, Resized, WithEffects
-from fakekernels.layouts.premises import Premises, Undecided
+from fakekernels.layouts.premises import Premises, Undecided, is_known
 from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
 from fakekernels.registry import Rule, all_rules, breaks_graph
 from fakekernels.schemas import find_overload, has_kernel, out_names
@@ -106,9 +106,13 @@ class Server:
                 raise
             if _has_unbacked(arguments):  # It may have taken a size for larger than data will make it.
                 return STOCK
-            if _is_compilers_call() or (torch.compiler.is_exporting() and hasattr(error, "is_limit_of_device")):
+            failed = getattr(error, "failed_condition", False)
+            # An exported program may run on another device, and at other sizes than its example's.
+            may_run_elsewhere = hasattr(error, "is_limit_of_device") or not is_known(torch.sym_not(failed))
+            if _is_compilers_call() or (may_run_elsewhere and torch.compiler.is_exporting()):
                 keep_out_of_cache()
                 return STOCK
+            torch._check(torch.sym_not(failed))  # The caller may catch the refusal, and trace on.
             sign_refusal(error, self.rule.op)
             raise
 

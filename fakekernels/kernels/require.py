@@ -34,16 +34,15 @@ Message = Callable[[], str]
 
 def require(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
     """A check that eager makes. Generated code makes none, so a symbolic condition must hold at other sizes too."""
-    if condition is True:
-        return
-    if isinstance(condition, torch.SymBool) and _may_hold(condition):
-        note_check(condition)
-    else:
-        torch._check_with(error, condition, message)
-
-
-def _may_hold(condition: torch.SymBool) -> bool:
-    return not is_known(torch.sym_not(condition)) if is_unbacked(condition) else bool(condition.node.hint)
+    if not isinstance(condition, torch.SymBool):
+        if condition:
+            return
+        raise error(message())
+    if is_known(torch.sym_not(condition)) if is_unbacked(condition) else not condition.node.hint:
+        refusal = error(message())
+        refusal.failed_condition = condition  # type: ignore[attr-defined]
+        raise refusal
+    note_check(condition)
 
 
 def limit_of_device(refusal: Exception) -> Exception:

@@ -52,14 +52,6 @@ def test_the_survey_opens(path, file_of):
     assert len({record.call.op for record in reader}) > 40
 
 
-@pytest.mark.parametrize("path", SURVEY, ids=lambda path: path.name.split(".")[0])
-def test_the_survey_opens(path, file_of):
-    header, *calls, end = lzma.decompress(path.read_bytes()).splitlines(keepends=True)
-    reader = Reader(file_of(b"".join([header, *calls[::20], end])))
-    assert reader.build.device == "cuda"
-    assert len({record.call.op for record in reader}) > 40
-
-
 def test_diff_shows_how_mkl_and_pocketfft_differ(cli):
     folder = ROOT / "tests" / "recordings"
     status, output, _ = cli("diff", folder / "cpu-mkl.jsonl", folder / "cpu-pocketfft.jsonl")

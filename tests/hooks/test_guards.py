@@ -173,3 +173,12 @@ def test_no_value_is_invented_for_an_expression_of_an_unbacked_size(size):
 
     made = [torch.empty_strided([*map(at_example, x.shape)], [*map(at_example, x.stride())]) for x in fakes]
     assert addressing(made) == addressing(program(torch.zeros(4), 30_003))
+
+
+def test_export_takes_an_example_that_only_other_sizes_make_valid():
+    def draw(weights, like):
+        return weights.multinomial(like.shape[0])
+
+    dims = (({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}),)
+    program = export(Call(draw), (ones(2), ones(3)), dynamic_shapes=dims).module()
+    assert program(ones(5), ones(4)).shape == (4,)

@@ -28,17 +28,18 @@ def fft_over_any_dims(make: Maker) -> Iterator[Sample]:
     yield sample(aten._fft_c2c.default, make(3, 4, dtype=complex_), [], 0, True)
 
 
-@source("linalg.own.options", LAPACK_DTYPES, cpu_only=True)
+@source("linalg.own.options", LAPACK_DTYPES)
 def linalg_options(make: Maker) -> Iterator[Sample]:
     """Options that the public functions, or their OpInfos, never pass."""
     for batch, (rows, columns) in itertools.product(((), (2,), (2, 1)), ((4, 3), (3, 4), (3, 3), (1, 3), (3, 1))):
         matrix = make(*batch, rows, columns)
         for full, vectors in itertools.product((True, False), repeat=2):
             yield sample(aten._linalg_svd.default, matrix, full, vectors)
-            pivots = torch.ones(*batch, min(rows, columns), dtype=torch.int32)
+            pivots = torch.ones(*batch, min(rows, columns), dtype=torch.int32, device=make.device)
             yield sample(aten.lu_unpack.default, matrix, pivots, full, vectors)
         for driver, rhs in itertools.product((None, "gels", "gelsy", "gelsd", "gelss"), ((rows,), (rows, 2))):
-            yield sample(aten.linalg_lstsq.default, matrix, make(*batch, *rhs), driver=driver)
+            if make.device == "cpu" or driver in (None, "gels"):
+                yield sample(aten.linalg_lstsq.default, matrix, make(*batch, *rhs), driver=driver)
         yield sample(aten.geqrf.default, matrix)
         yield sample(aten.linalg_qr.default, matrix, "r")
 
