@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from random import Random
 from typing import Any, NamedTuple
@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from fakekernels.check.calls import Call, Describer, Outcome, leaves, show
+from fakekernels.check.calls import Call, Describer, Outcome, leaves
 from fakekernels.check.cases import Case, tensors_in
-from fakekernels.check.compare import Difference, Kind, output_kinds
+from fakekernels.check.compare import Difference, Kind
+from fakekernels.check.compare_compiled import layout_differences, value_differences
+from fakekernels.check.draws import MAX_VARIED_ELEMENTS
 from fakekernels.check.findings import Finding, Suspect, Tally
 from fakekernels.check.judge import Judge
 from fakekernels.check.pool import Steps
@@ -25,7 +27,6 @@ from fakekernels.check.quiet import quietly
 from fakekernels.check.real import is_informative
 from fakekernels.check.repro import WITH_GRADIENT
 from fakekernels.check.sweep import (
-    MAX_VARIED_ELEMENTS,
     Progress,
     Selection,
     Settings,
@@ -36,14 +37,12 @@ from fakekernels.check.sweep import (
 from fakekernels.check.undefined import is_undefined
 from fakekernels.check.variants import overlaps_itself, resized, vary
 from fakekernels.hooks.patch import disabled, is_enabled
-from fakekernels.kernels.dtypes import real_part
 from fakekernels.schemas import find_overload, out_names
 
 # The first two are always tried; each further round adds one.
 VARIANTS = ("permuted", "channels-last", "gapped", "offset", "size-1", "expanded", "overlapping", "conjugated", "empty")
 _CALLS_A_GRAPH = 24
 _SECONDS_A_GRAPH = 900
-_TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}
 _UNINITIALISED = re.compile(r"empty|resize|_ctc_loss\.|log_sigmoid_forward|mkldnn_rnn_layer\.|_pack|_to_int4pack")
 _DECLINED = ("Unsupported", "UserError", "UncapturedHigherOrderOpError")
 
@@ -129,27 +128,6 @@ def describe_failure(error: Exception) -> str:
     return str(Outcome.of_error(getattr(error, "inner_exception", error)))
 
 
-def values_agree(eager: Any, compiled: Any) -> bool:
-    if not isinstance(eager, Tensor) or not isinstance(compiled, Tensor):
-        return bool(eager == compiled or (eager != eager and compiled != compiled))
-    if eager.shape != compiled.shape or eager.dtype != compiled.dtype:
-        return False
-    tolerance = _TOLERANCES.get(real_part(eager.dtype), 0.0)
-    return bool(torch.isclose(eager.detach(), compiled.detach(), tolerance, tolerance, equal_nan=True).all())
-
-
-def layout_differences(eager: Outcome, compiled: Outcome) -> list[Difference]:
-    """Compiled code promises sizes, dtypes and the strides that address something; not offsets, bits or aliasing."""
-    if len(eager.outputs) != len(compiled.outputs):
-        return [Difference(Kind.SIZE, "number of outputs", str(eager), str(compiled))]
-    return [
-        Difference(kind, f"output {index}", show(real), show(other))
-        for index, (real, other) in enumerate(zip(eager.outputs, compiled.outputs, strict=True))
-        for kind in output_kinds(real, other)
-        if kind in (Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.DEVICE)
-    ]
-
-
 class _Batch:
     def __init__(self, settings: Settings, steps: Steps) -> None:
         self.settings, self.steps, self.tally = settings, steps, Tally()
@@ -207,24 +185,6 @@ class _Batch:
     def _enter(self, case: Case, found: Sequence[Difference]) -> None:
         findings = self.tally.enter(case, Outcome(), found[:1], self.settings.dynamic, compiled=True)
         self.tally.suspects += [Suspect(finding, Outcome()) for finding in findings]
-
-
-def value_differences(names: Iterable[str], eager: Sequence[Any], compiled: Sequence[Any]) -> list[Difference]:
-    """Values beyond the named ones are gradients."""
-    rows = zip(itertools.chain(names, itertools.repeat("gradient")), eager, compiled, strict=False)
-    return [
-        Difference(Kind.VALUES, name, _sketch(one), _sketch(other))
-        for name, one, other in rows
-        if not values_agree(one, other)
-    ]
-
-
-def _sketch(value: Any) -> str:
-    if not isinstance(value, Tensor):
-        return repr(value)
-    return (
-        f"[{', '.join(f'{each:.4g}' for each in value.detach().flatten()[:8].tolist())}{', ...' * (value.numel() > 8)}]"
-    )
 
 
 def _resizes_out(call: Call, real: Outcome) -> bool:

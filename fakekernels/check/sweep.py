@@ -6,7 +6,7 @@ import functools
 import itertools
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -17,12 +17,11 @@ import torch
 
 from fakekernels import backends
 from fakekernels.check import forms
-from fakekernels.check.calls import Call
 from fakekernels.check.cases import Case
+from fakekernels.check.draws import drawn, in_each_rank, variants_of
 from fakekernels.check.findings import Suspect, Tally
 from fakekernels.check.judge import Judge
 from fakekernels.check.pool import Steps, run_tasks, usable_cores
-from fakekernels.check.probes import PROBES
 from fakekernels.check.quiet import quietly
 from fakekernels.check.reach import aten_overloads
 from fakekernels.check.real import RealRun
@@ -31,28 +30,18 @@ from fakekernels.check.samples import OWN_SOURCES
 from fakekernels.check.sources import Harvest, all_sources, harvest, seed_everything
 from fakekernels.check.templates import Sizing
 from fakekernels.check.text import near_names
-from fakekernels.check.undefined import is_rigid, is_undefined
+from fakekernels.check.undefined import is_undefined
 from fakekernels.check.variants import (
     LAYOUTS,
     OTHER_RANK,
-    OTHER_SIZES,
-    RANKS,
-    SHRUNK_TO,
     WITHOUT_ONEDNN,
-    rank_of,
     relaid,
-    vary,
-    with_other_sizes,
-    with_rank,
 )
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import disabled, is_enabled
 from fakekernels.registry import all_rules, breaks_graph, has_rule, matches_overload
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
-# Variants of a larger call cost much and show nothing new.
-MAX_VARIED_ELEMENTS = 20_000
-_TRIES_A_RANK = 4
 _ONE_CACHED_IN = 10
 _ROUNDS_A_TRACE = 3  # A trace and its other sizes cost as much as a round of all else.
 NAMESPACES = ("aten.", "mkldnn.", "mkl.")
@@ -135,58 +124,6 @@ def gather(
     return sorted((list(cases.values()) for cases in by_overload.values()), key=len, reverse=True)
 
 
-def _is_small(case: Case) -> bool:
-    return sum(meta.numel for meta in case.call.tensors) <= MAX_VARIED_ELEMENTS
-
-
-def _drawn(cases: Sequence[Case], rng: Random) -> Iterator[Case]:
-    """Without end. Most samples have one or two dims, and most faults need more; so each rank gets an equal share."""
-    by_rank = defaultdict(list)
-    for case in list(filter(_is_small, cases)) or cases:
-        by_rank[rank_of(case.call)].append(case)
-    groups = [group for rank, group in by_rank.items() for _ in range(1 if rank < 2 else 3)]
-    while groups:
-        yield rng.choice(rng.choice(groups))
-
-
-def _richness(case: Case) -> int:
-    """Dims of size 0 or 1 hide most faults of layout."""
-    sizes = max((meta.sizes for meta in case.call.tensors), key=len, default=())
-    return 0 if 0 in sizes else sum(size > 1 for size in sizes) - 10 * sizes.count(1) + 100 * bool(sizes)
-
-
-def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool], rng: Random) -> Iterator[Case]:
-    """A valid call with each number of dims from 2 to 5, as far as the operator takes them."""
-    small = [case for case in cases if _is_small(case) and case.call.tensors]
-    rich = sorted(rng.sample(small, len(small)), key=_richness, reverse=True)
-    for ndim in RANKS:
-        given = next((case for case in rich if rank_of(case.call) == ndim and _richness(case) > 100), None)
-        if given is None and rich and not is_rigid(rich[0].call.op):
-            starts = rng.choices(rich[:8], k=_TRIES_A_RANK)
-            given = next(
-                filter(
-                    accepts,
-                    (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng), is_probe=True) for case in starts),
-                ),
-                None,
-            )
-        if given is not None:
-            yield given
-
-
-def variants_of(cases: Sequence[Case], settings: Settings, rng: Random) -> Iterator[Case]:
-    """Seeded variants of one overload's valid calls: `rounds` of each layout, of other sizes and of each probe."""
-    is_pliable = bool(cases) and not is_rigid(cases[0].call.op)
-    layouts = {name: functools.partial(_in_layout, name) for name in LAYOUTS if is_pliable or name not in SHRUNK_TO}
-    changes = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
-    for (name, change), case in zip([*changes.items()] * settings.rounds, _drawn(cases, rng), strict=False):
-        yield case.varied(name, change(case.call, rng), is_probe=name not in LAYOUTS)
-
-
-def _in_layout(name: str, call: Call, rng: Random) -> Call:
-    return vary(call, name, rng)
-
-
 def check_overload(selection: Selection, settings: Settings, cases: Sequence[Case], steps: Steps) -> Tally:
     """Check one overload's calls as given, then in variants, then the same in its other forms."""
     rng = Random(f"{settings.seed} {cases[0].call.op}")
@@ -229,7 +166,7 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
             for layout in ("channels-last", "permuted"):
                 call = case.call.with_tensors(relaid(case.call.tensors, case.call.written(), layout, rng, share=1.0))
                 attempt(case.varied(layout, call), False)
-        for case in variants_of(valid, settings, rng):
+        for case in variants_of(valid, settings.rounds, rng):
             attempt(case, case.variant in LAYOUTS and rng.random() < 0.5)
         return valid
 
@@ -240,7 +177,7 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
             attempt_all(form_cases)
         for accepted in traceable.values():
             for sizing, case in zip(
-                [*Sizing] * max(settings.rounds // _ROUNDS_A_TRACE, 1), _drawn(accepted, rng), strict=False
+                [*Sizing] * max(settings.rounds // _ROUNDS_A_TRACE, 1), drawn(accepted, rng), strict=False
             ):
                 judge.check_reuse(case, sizing, rng)
     return judge.tally

@@ -11,7 +11,8 @@ from torch.utils import _pytree as pytree
 from fakekernels.check.calls import Call, Describer, TensorMeta
 from fakekernels.check.cases import NO_VALUES, Case
 from fakekernels.check.compare import Difference, Kind
-from fakekernels.check.compiled import describe_failure, layout_differences, value_differences, values_are_determined
+from fakekernels.check.compare_compiled import layout_differences, value_differences
+from fakekernels.check.compiled import describe_failure, values_are_determined
 from fakekernels.check.findings import Finding
 from fakekernels.check.live import Watch, users_line
 from fakekernels.check.quiet import quietly

@@ -6,8 +6,8 @@ import functools
 import gc
 import sys
 import threading
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from fakekernels import backends
 from fakekernels.hooks.edits import replace_attribute
+from fakekernels.hooks.overrides import stock_answers
 from fakekernels.registry import dotted
 from fakekernels.schemas import out_names
 
@@ -35,6 +36,15 @@ _current_call = _CurrentCall()
 def keep_out_of_cache() -> None:
     """Neither this call is cached, nor any whose decomposition made it."""
     _current_call.is_uncacheable = True
+
+
+@contextmanager
+def stock_answers_uncached(mode: Any) -> Iterator[None]:
+    with ExitStack() as stack, stock_answers():
+        if getattr(mode, "cache_enabled", False):  # The C++ mode has no cache.
+            stack.callback(setattr, mode, "cache_enabled", True)
+            mode.cache_enabled = False
+        yield
 
 
 def clear_dispatch_caches(ops: Collection[str], undo: ExitStack) -> None:

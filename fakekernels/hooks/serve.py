@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -15,11 +14,11 @@ from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fakekernels.hooks.allocate import realise
-from fakekernels.hooks.dispatch_cache import keep_out_of_cache
+from fakekernels.hooks.dispatch_cache import keep_out_of_cache, stock_answers_uncached
 from fakekernels.hooks.guards import OURS, may_guard, settle
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
 from fakekernels.kernels.dtypes import MODELLED, DTypes
-from fakekernels.kernels.spec import STOCK, AfterStock, Resized, WithEffects
+from fakekernels.kernels.spec import AS_FUNCTIONAL, STOCK, AfterStock, Resized, WithEffects
 from fakekernels.layouts.premises import Premises, Undecided, is_known
 from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
 from fakekernels.registry import Rule, all_rules, breaks_graph
@@ -58,13 +57,14 @@ class Server:
         if type(result) is AfterStock and result is not STOCK:
             inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
             functional = stock(mode, find_overload(self.rule.base), args, inputs)
-            result = self._attempt(values, nullcontext(), result.correct, functional)
-        elif result is not STOCK:
-            ask = functools.partial(self._ask_stock, stock, mode, args, kwargs)
-            if (theirs := settle(self.rule.op, mode.shape_env, values, premises, result, ask)) is not OURS:
-                return stock(mode, self.op, args, kwargs) if self._is_mutable else theirs
+            if result is AS_FUNCTIONAL:
+                return functional
+            result = self._attempt(values, premises, result.correct, functional)
         if result is STOCK:
             return stock(mode, self.op, args, kwargs)
+        ask = functools.partial(self._ask_stock, stock, mode, args, kwargs)
+        if (theirs := settle(self.rule.op, mode.shape_env, values, premises, result, ask)) is not OURS:
+            return stock(mode, self.op, args, kwargs) if self._is_mutable else theirs
         if type(result) is WithEffects and result.breaks_graph and _is_being_compiled():
             raise UnsupportedOperatorException(self.op)
         if not self.rule.cacheable or type(result) in (Resized, WithEffects):
@@ -72,11 +72,12 @@ class Server:
         return realise(mode, device, result)
 
     def _ask_stock(self, stock: Any, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """On aliases, where it might resize an argument."""
-        if self._is_mutable:
-            with mode:
-                args, kwargs = tree_map_only(Tensor, torch.ops.aten.detach.default, (args, kwargs))
-        return stock(mode, self.op, args, kwargs)
+        """With no rule in the calls that it makes, and on aliases where it might resize an argument."""
+        with stock_answers_uncached(mode):
+            if self._is_mutable:
+                with mode:
+                    args, kwargs = tree_map_only(Tensor, torch.ops.aten.detach.default, (args, kwargs))
+            return stock(mode, self.op, args, kwargs)
 
     def device_of(self, values: Sequence[Any]) -> torch.device | None:
         """None if the rule does not model a call with these arguments."""
@@ -90,9 +91,7 @@ class Server:
             return self._attempt((inputs, kwargs), premises, function, *inputs)
         return self._attempt(inputs, premises, self.rule.function, *inputs)
 
-    def _attempt(
-        self, arguments: Any, premises: AbstractContextManager[None], function: Callable[..., Any], *inputs: Any
-    ) -> Any:
+    def _attempt(self, arguments: Any, premises: Premises, function: Callable[..., Any], *inputs: Any) -> Any:
         """STOCK if the rule cannot decide, or if its refusal does not bind this caller."""
         try:
             with premises:

@@ -20,9 +20,9 @@ from fakekernels.kernels.require import (
     require_sizes,
     shape,
 )
-from fakekernels.kernels.spec import Spec, contiguous_like, like, new
+from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, like, new
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, is_empty, same
+from fakekernels.layouts.symbolic import Ints, any_unbacked, is_empty, same
 
 
 def _require_heads(query: Tensor, key: Tensor, value: Tensor, dropout: float, mask: Tensor | None) -> None:
@@ -88,7 +88,7 @@ def multi_head_attention(
     with_weights: bool,
     averaged: bool,
     mask_type: int | None,
-) -> tuple[Spec | None, ...]:
+) -> Any:
     _require_projections(query, width, heads, packed, packed_bias)
     require_same_dtype(query, key, value, projection, projection_bias)
     for name, each in (("key", key), ("value", value)):
@@ -96,6 +96,8 @@ def multi_head_attention(
     require_ndim(projection, [2], "proj_weight")
     require(same(projection.shape[1], width), lambda: f"proj_weight of {shape(projection)} does not fit {width}")
     require_expandable(projection_bias.shape, projection.shape[:1], "proj_bias")
+    if any_unbacked(*query.shape):  # Without elements there are no weights.
+        return STOCK
     if is_empty(query.shape):
         return like(query), None
     batch, length, _ = query.shape

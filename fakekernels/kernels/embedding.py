@@ -15,12 +15,15 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_indexable,
     require_kernel_for,
+    require_lengths_not_negative,
+    require_min_ndim,
     require_ndim,
+    require_numel,
     require_same_dtype,
     require_sizes,
 )
 from fakekernels.kernels.spec import STOCK, Spec, converted, is_contiguous, new
-from fakekernels.layouts.symbolic import equals, is_empty
+from fakekernels.layouts.symbolic import Int, equals, is_empty, times
 
 _SUM = 0
 _MAX = 2
@@ -32,6 +35,15 @@ def embedding(weight: Tensor, indices: Tensor, *options: Any) -> Spec:
     require_dtype(indices, INDICES, "indices")
     require_indexable(weight.shape[:1], indices.shape)
     return new([*indices.shape, weight.shape[1]], weight.dtype)
+
+
+@kernel("embedding_dense_backward")
+def embedding_dense_backward(grad: Tensor, indices: Tensor, rows: Int, padding_index: Int, by_frequency: bool) -> Spec:
+    require_dtype(indices, INDICES, "indices")
+    require_min_ndim(grad, 1, "the gradient", IndexError)
+    require_lengths_not_negative([rows])
+    require_numel(grad, times(indices.numel(), grad.shape[-1]), "the gradient")
+    return new([rows, grad.shape[-1]], grad.dtype)
 
 
 def _bags(

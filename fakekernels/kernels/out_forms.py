@@ -13,8 +13,7 @@ def _follow(names: str, policy: Out = Out()) -> None:
     define(lambda *args: AS_FUNCTIONAL)
 
 
-_follow("_adaptive_avg_pool3d_backward _embedding_bag_dense_backward embedding_dense_backward")
-_follow("masked_select", Out(apart=True))
+_follow("_adaptive_avg_pool3d_backward _embedding_bag_dense_backward")
 _follow("nonzero", Out(apart=True))
 
 # Generated forms, whose C++ cannot resize to symbolic sizes.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import REALS, common_dtype
-from fakekernels.kernels.require import require_dtype, require_kernel_for, require_ndim, require_of_device
+from fakekernels.kernels.require import require, require_dtype, require_kernel_for, require_ndim
 from fakekernels.kernels.spec import Spec, contiguous_like, converted, new
 from fakekernels.layouts.symbolic import any_unbacked, hint, hints, is_empty
 from fakekernels.layouts.view import view_strides
@@ -33,11 +33,9 @@ def is_among(x: Tensor, candidates: Tensor, unique: bool, invert: bool) -> Spec:
 def number_is_in(value: Any, candidates: Tensor, unique: bool, invert: bool) -> Spec:
     require_dtype(candidates, REALS)
     flat = converted(candidates, common_dtype((value, candidates)))
-    if hint(candidates.numel()) < _FEWEST_TO_SORT and not any_unbacked(*flat.sizes):
-        is_flat = view_strides(hints(flat.sizes), hints(flat.strides), [hint(candidates.numel())]) is not None
-        require_of_device(
-            is_flat, lambda: f"so few test elements must be viewable as a vector, got strides {flat.strides}"
-        )
+    sizes, count = hints(flat.sizes), candidates.numel()
+    if not any_unbacked(*flat.sizes) and view_strides(sizes, hints(flat.strides), [hint(count)]) is None:
+        require(count >= _FEWEST_TO_SORT, lambda: f"so few test elements must be viewable as a vector: {flat.strides}")
     return new((), torch.bool)
 
 

@@ -10,9 +10,12 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, INDICES, INTS, REALS
+from fakekernels.kernels.dtypes import ARITHMETIC, BOOL, INDICES, INTS, REALS
+from fakekernels.kernels.forms import Out
 from fakekernels.kernels.require import (
+    broadcast,
     require,
+    require_dtype,
     require_kernel_for,
     require_min_ndim,
     require_ndim,
@@ -22,7 +25,7 @@ from fakekernels.kernels.require import (
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, new, nothing, unbacked_size
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, has_elements, is_empty, with_size
+from fakekernels.layouts.symbolic import Int, has_elements, implies, is_empty, with_size
 
 
 def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
@@ -76,6 +79,13 @@ def unique(x: Tensor, is_sorted: bool, with_inverse: bool) -> Any:
     return torch.ops.aten._unique2(x, is_sorted, with_inverse)[:2]
 
 
+@kernel("masked_select", out=Out(apart=True), dtypes=ARITHMETIC)
+def masked_select(x: Tensor, mask: Tensor) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    broadcast(x.shape, mask.shape)
+    return AS_FUNCTIONAL
+
+
 @kernel("bincount")
 def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Any:
     require_ndim(x, [1])
@@ -95,5 +105,7 @@ def repeat_indices(repeats: Tensor, total: Int | None) -> Spec:
     require_ndim(repeats, [1], "repeats")
     if is_empty(repeats.shape):
         return contiguous_like(repeats)
+    if total is not None:  # Without repeats, eager ignores it.
+        require(implies(total != 0, has_elements(repeats.shape)), lambda: f"no repeats add up to {total}")
     require_kernel_for(repeats, INTS if versions.TORCH >= versions.REPEATS_MAY_BE_NARROW else INDICES)
     return AS_FUNCTIONAL
