@@ -9,6 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import fakekernels
+from fakekernels import versions
 from tests.support import swapped
 
 WEIGHT = torch.arange(9.0).view(3, 3, 1, 1)
@@ -141,6 +142,8 @@ def test_compiled(function, backward):
 
 @pytest.mark.parametrize("function", [branches, unbacked_stride, loop, scanned])
 def test_exported_with_symbolic_sizes(function):
+    if function is unbacked_stride and versions.TORCH < (2, 13):
+        pytest.skip("stock cannot export a cond whose operand has an unbacked stride")
     program = export(Program(function), example(), dynamic_shapes=(None, [Dim.AUTO] * 3))
     assert_agrees(program.module(), function)
     assert_agrees(program.run_decompositions().module(), function)
