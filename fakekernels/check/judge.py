@@ -8,7 +8,7 @@ from random import Random
 import torch
 
 from fakekernels.check.calls import Outcome, TensorMeta
-from fakekernels.check.cases import Case
+from fakekernels.check.cases import Case, reads_storage
 from fakekernels.check.compare import Difference, Kind, differences, needs_data
 from fakekernels.check.fake import run_fake
 from fakekernels.check.findings import Finding, Suspect, Tally
@@ -16,7 +16,13 @@ from fakekernels.check.pool import StepLost, Steps
 from fakekernels.check.real import RealRun, data_decides, is_informative, reads_the_same, run_real
 from fakekernels.check.reuse import Reuse, Trace
 from fakekernels.check.templates import Sizing, Template
-from fakekernels.check.undefined import is_rigid, is_undefined, only_data_decides, takes_probe_on_trust
+from fakekernels.check.undefined import (
+    data_outgrows_out,
+    is_rigid,
+    is_undefined,
+    only_data_decides,
+    takes_probe_on_trust,
+)
 from fakekernels.check.variants import OTHER_SIZES, overlaps_itself
 from fakekernels.hooks.patch import is_enabled
 from fakekernels.schemas import is_composite
@@ -50,7 +56,7 @@ class Judge:
     def _run_fake(self, case: Case, real: Outcome, dynamic: bool) -> Outcome:
         """An earlier kernel may have written over the interpreter's memory. That counts as a crash, and is retried."""
         with case.switches():
-            fake = run_fake(case.call, real, dynamic=dynamic, cached=True)
+            fake = run_fake(case.call, real, dynamic=dynamic, cached=case.cached)
         if fake.error and fake.error.type == SystemError.__name__ and self.steps.in_worker:
             os.abort()
         return fake
@@ -68,8 +74,7 @@ class Judge:
         return real
 
     def fake_differences(self, case: Case, real: Outcome) -> tuple[Outcome, list[Difference]]:
-        """A static call is made a second time, which the dispatch cache answers."""
-        for _ in range(1 if self.dynamic or real.error else 2):
+        for _ in range(2 if case.cached and not self.dynamic else 1):
             fake = self._run_fake(case, real, self.dynamic)
             if found := differences(case.call, real, fake):
                 break
@@ -101,7 +106,7 @@ class Judge:
             return
         at_example = None
         for values in template.trials(rng):
-            other = case.varied(OTHER_SIZES, template.at(values))
+            other = case.varied(OTHER_SIZES, template.at(values), is_probe=True)
             real = self._outcome_at_other_sizes(other, is_reused=trace.obstacle(values) is None)
             at_example = at_example or real
             if at_example is None or at_example.error:
@@ -115,6 +120,8 @@ class Judge:
         metas = zip(call.tensors, call.written(), strict=True)
         if is_undefined(call) or any(is_written and overlaps_itself(meta) for meta, is_written in metas):
             return None
+        if reads_storage(call.overload) and not all(meta.numel for meta in call.tensors):
+            return None  # An empty tensor has no storage, whereas a program's may be a view of any.
         try:
             static = self.steps.run(lambda: self._run_fake(case, Outcome(), dynamic=False))
         except StepLost:
@@ -122,7 +129,9 @@ class Judge:
         if is_rigid(call.op) or (static.error and (not is_reused or takes_probe_on_trust(case, static))):
             return static
         real = self.run_real(case)
-        return None if real is None or self._data_decides(case, real.outcome) else real.outcome
+        if real is None or self._data_decides(case, real.outcome) or data_outgrows_out(call, real.outcome):
+            return None
+        return real.outcome
 
     def _enter_reuse(self, case: Case, trace: Trace, reuse: Reuse, real: Outcome, at_example: Outcome) -> None:
         self.tally.reuses += 1

@@ -14,6 +14,7 @@ from fakekernels.kernels.define import kernel
 from fakekernels.kernels.dtypes import COMPLEX, INEXACT, LAPACK, complex_form, real_part
 from fakekernels.kernels.forms import Out, into, into_each
 from fakekernels.kernels.matrix import (
+    into_adjoint,
     lapack_matrices,
     require_lapack_to_run,
     require_matrix,
@@ -27,18 +28,20 @@ from fakekernels.kernels.require import (
     require_dtype,
     require_kernel_for,
     require_min_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, Spec, like, matrices, new, nothing
 from fakekernels.layouts import iterator
-from fakekernels.layouts.symbolic import all_same, equals, is_empty, same, smaller
+from fakekernels.layouts.symbolic import all_same, any_unbacked, equals, is_empty, product, same, smaller
+from fakekernels.layouts.view import view_strides
 
 _CUSOLVER_SVD_DRIVERS = (None, "gesvd", "gesvdj", "gesvda")
 
 
-@kernel("_linalg_svd", devices=CPU_AND_CUDA, out=Out("U"), cacheable=False)
+@kernel("_linalg_svd", devices=CPU_AND_CUDA, out=None, cacheable=False)
 def svd(a: Tensor, full_matrices: bool, compute_uv: bool, driver: str | None) -> tuple[Spec, ...]:
     require_matrix(a)
     require_lapack_to_run(a, inexact_up_front=True)
@@ -46,15 +49,22 @@ def svd(a: Tensor, full_matrices: bool, compute_uv: bool, driver: str | None) ->
     rank, on_cusolver = smaller(rows, columns), linalg_library(a.device) is Linalg.CUSOLVER
     if not is_empty(a.shape):
         drivers = _CUSOLVER_SVD_DRIVERS if on_cusolver else (None,)
-        require(driver in drivers, lambda: f"driver must be one of {drivers} on this backend, got {driver!r}")
+        require_of_device(driver in drivers, lambda: f"driver must be one of {drivers} on this backend, got {driver!r}")
     values = new([*batch, rank], real_part(a.dtype))
     if not compute_uv:
         return nothing(a.dtype), values, nothing(a.dtype)
     left = lapack_matrices([*batch, rows, rows if full_matrices else rank], a.dtype)
     right = lapack_matrices([*batch, columns if full_matrices else rank, columns], a.dtype)
-    if on_cusolver:  # It computes V, of which Vh is the adjoint view.
-        right = new(right.sizes, a.dtype)._replace(conj=a.is_complex() and not is_empty(a.shape))
-    return left, values, right
+    if on_cusolver:
+        right = new(right.sizes, a.dtype)
+    # CUDA computes V, of which Vh is the adjoint view. A preference for MAGMA changes only the strides.
+    return left, values, right._replace(conj=a.device.type == "cuda" and a.is_complex() and not is_empty(a.shape))
+
+
+@kernel("_linalg_svd.U", devices=CPU_AND_CUDA, cacheable=False)
+def svd_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    *others, right = svd(*args)
+    return *map(into, out[:2], others), into_adjoint(out[2], right)
 
 
 @kernel("_linalg_eigh", devices=CPU_AND_CUDA, out=Out("eigenvalues"))
@@ -81,10 +91,16 @@ def eigenvalues_out(a: Tensor, *, out: Sequence[Tensor]) -> Any:
     return into(out[0], eigenvalues(a), Out(casts=True))
 
 
-@kernel("linalg_eig", devices=CPU_AND_CUDA, out=Out(casts=True, restrides_empty=(0, 1)))
+@kernel("linalg_eig", devices=CPU_AND_CUDA, out=None)
 def eig(a: Tensor) -> tuple[Spec, ...]:
     values = eigenvalues(a)
     return values, (matrices if a.device.type == "cpu" else new)(a.shape, values.dtype)
+
+
+@kernel("linalg_eig.out", devices=CPU_AND_CUDA)
+def eig_out(a: Tensor, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    """On CUDA the results are always computed apart, and copied."""
+    return into_each(out, eig(a), Out(casts=True, restrides_empty=(0, 1) if a.device.type == "cpu" else ()))
 
 
 @kernel("linalg_qr", devices=CPU_AND_CUDA)
@@ -148,7 +164,7 @@ def ormqr(a: Tensor, tau: Tensor, other: Tensor, left: bool, transpose: bool) ->
 def _require_lu_input(a: Tensor, pivot: bool) -> None:
     require_matrix(a)
     if a.device.type == "cpu" and not is_empty(a.shape):
-        require(pivot, lambda: "LU without pivoting is not implemented on CPU")
+        require_of_device(pivot, lambda: "LU without pivoting is not implemented on CPU")
     require_lapack_to_run(a)
 
 
@@ -189,6 +205,9 @@ def lu_unpack(packed: Tensor, pivots: Tensor, unpack_data: bool, unpack_pivots: 
 def ldl_factor(a: Tensor, hermitian: bool, check_errors: bool) -> tuple[Spec, ...]:
     require_square(a)
     require_lapack_to_run(a, inexact_up_front=True)
+    on_magma = linalg_library(a.device) is Linalg.MAGMA and versions.TORCH < versions.LDL_FACTOR_LEAVES_MAGMA
+    if on_magma and a.is_complex() and not is_empty(a.shape):
+        require_of_device(hermitian, lambda: "MAGMA factorises a complex matrix only with hermitian=True")
     return lapack_matrices(a.shape, a.dtype), new(a.shape[:-1], torch.int32), status(a.shape[:-2])
 
 
@@ -244,6 +263,9 @@ def matrix_exp(a: Tensor) -> Any:
         return like(a)
     if equals(a.shape[-1], 1):
         return Spec(a.shape, iterator.elementwise(a.shape, [(a.shape, a.stride())]), a.dtype)
+    if a.ndim > 3 and not any_unbacked(*a.shape, *a.stride()):
+        is_flat = view_strides(a.shape, a.stride(), [product(a.shape[:-2]), *a.shape[-2:]]) is not None
+        require(is_flat, lambda: f"the batch dims must be viewable as one, got {shape(a)} and strides {a.stride()}")
     return new(a.shape, a.dtype)
 
 

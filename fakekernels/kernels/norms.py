@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +12,7 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.batch_norm import Maybe, parameter_dtype
 from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import BOOL, FLOATS, accumulator
+from fakekernels.kernels.dtypes import BOOL, FLOATS, INEXACT, accumulator
 from fakekernels.kernels.require import (
     require,
     require_choice,
@@ -36,7 +38,7 @@ from fakekernels.kernels.spec import (
     suggested_format,
     suggested_like,
 )
-from fakekernels.layouts.symbolic import Int, Ints, all_same, hint, is_empty, times
+from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, is_empty, times, with_size
 
 
 def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
@@ -195,3 +197,17 @@ def masked_softmax_backward(grad: Tensor, output: Tensor, mask: Tensor, dim: int
     masked_softmax(grad, mask, dim, 2)
     require_same_dtype(grad, output)
     return like(made_contiguous(grad) if grad.ndim else new([1], grad.dtype))
+
+
+@kernel("renorm")
+def renorm(x: Tensor, power: Any, dim: int, most: Any) -> Spec:
+    for value in (power, most):
+        require(not isinstance(value, complex), lambda: f"p and maxnorm must be real, got {power} and {most}")
+    require(power > 0, lambda: f"p must be positive, got {power}")
+    require(most >= 0, lambda: f"maxnorm cannot be negative, got {most}")
+    require_min_ndim(x, 2)
+    dim = wrap_dim(dim, x.ndim)
+    require_dtype(x, INEXACT)
+    if power == math.inf:
+        require(has_elements(with_size(x.shape, dim, 1)), lambda: f"the empty slices of {shape(x)} have no maximum")
+    return contiguous_like(x)

@@ -65,6 +65,7 @@ def per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: 
 def learnable_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, least: int, most: int, factor: float) -> Spec:
     for each in (scale, zero_point):
         require_min_ndim(each, 1, "a parameter", IndexError)
+        require(has_elements(each.shape[:1]), lambda: "scale and zero_point cannot be empty", IndexError)
     return _rounded(x, least, most)[0]
 
 
@@ -86,7 +87,7 @@ def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int 
     return x.shape[axis] if per_row and is_empty(low.shape) else None
 
 
-@kernel("_fused_moving_avg_obs_fq_helper", cacheable=False, out=None)
+@kernel("_fused_moving_avg_obs_fq_helper", out=None)
 def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> Any:
     *statistics, _, least, most, axis, per_row, _ = args
     for switch in (observing, rounding):

@@ -23,6 +23,7 @@ from fakekernels.kernels.require import (
     require_ndim,
     require_sizes,
     require_writable,
+    shape,
     wrap_dim,
     wrap_dims,
 )
@@ -36,14 +37,16 @@ from fakekernels.kernels.spec import (
     like,
     new,
     nothing,
+    spec_of,
     suggested_format,
 )
-from fakekernels.kernels.views import selected_position, sliced_range
+from fakekernels.kernels.views import clamped_at_any_size, selected_position, sliced_range
 from fakekernels.kernels.windows import window_count
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,
+    all_same,
     any_unbacked,
     hints,
     is_empty,
@@ -53,6 +56,7 @@ from fakekernels.layouts.symbolic import (
     surely,
     with_size,
 )
+from fakekernels.layouts.view import view_strides
 
 aten = torch.ops.aten
 
@@ -71,8 +75,8 @@ def _selected_sizes(sizes: Ints, dim: int, index: Int) -> Ints:
     return [*sizes[:dim], *sizes[dim + 1 :]]
 
 
-def _sliced_sizes(sizes: Ints, *where: Any) -> Ints:
-    dim, _, length = sliced_range(sizes, *where)
+def _sliced_sizes(sizes: Ints, dim: int, start: Int, end: Int, step: Int) -> Ints:
+    dim, _, length = sliced_range(sizes, dim, start, end, step, clamped_at_any_size)
     return with_size(sizes, dim, length)
 
 
@@ -90,7 +94,12 @@ def _scatter_into(name: str, sizes_taken: Callable[..., Ints]) -> None:
     @kernel(f"{name}_scatter")
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
         if not any_unbacked(*x.shape, *source.shape, *where):
-            require_sizes(source, sizes_taken(x.shape, *where), "src")
+            taken = sizes_taken(x.shape, *where)
+            require_ndim(source, [len(taken)], "src")
+            # Not an equation, which would put the slice's clumsy expression in place of the source's symbol.
+            for size, wanted in zip(source.shape, taken, strict=True):
+                fits = is_identical(size, wanted) or (size <= wanted) & (size >= wanted)
+                require(fits, lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
         return _copy_of_storage(x)
 
     @kernel(f"{name}_backward")
@@ -166,22 +175,41 @@ def unfold_backward(grad: Tensor, sizes: Ints, dim: int, width: int, step: int) 
 
 @kernel("cat", out=None)
 def concatenate(tensors: Sequence[Tensor], dim: int) -> Spec:
-    """Channels-last if every tensor is. An empty vector goes with any sizes."""
     if not tensors or any(any_unbacked(*each.shape) or each.ndim == 0 for each in tensors):
         return STOCK
-    counted = [each for each in tensors if each.ndim != 1 or not is_empty(each.shape)]
+    return _concatenated(list(map(spec_of, tensors)), dim)
+
+
+def _concatenated(parts: Sequence[Spec], dim: int) -> Spec:
+    """Channels-last if every part is. An empty vector goes with any sizes."""
+    counted = [each.sizes for each in parts if len(each.sizes) != 1 or not is_empty(each.sizes)]
     if not counted:
-        return nothing(common_dtype(tensors))
-    sizes = list(counted[0].shape)
+        return nothing(common_dtype(parts))
+    sizes = list(counted[0])
     dim = wrap_dim(dim, len(sizes))
     for each in counted[1:]:
-        require_ndim(each, [len(sizes)], "each tensor")
-        require_sizes(each, with_size(sizes, dim, each.shape[dim]), "each tensor")
-        sizes[dim] = sizes[dim] + each.shape[dim]
-    memory_format = suggested_format(tensors[0])
-    if memory_format != torch.contiguous_format and any(suggested_format(each) != memory_format for each in tensors):
+        fits = len(each) == len(sizes) and all_same(each, with_size(sizes, dim, each[dim]))
+        require(fits, lambda: f"sizes may differ in dim {dim} only, got {[list(each) for each in counted]}")
+        sizes[dim] = sizes[dim] + each[dim]
+    memory_format = suggested_format(parts[0])
+    if memory_format != torch.contiguous_format and any(suggested_format(each) != memory_format for each in parts):
         memory_format = torch.contiguous_format
-    return formatted(sizes, common_dtype(tensors), memory_format)
+    return formatted(sizes, common_dtype(parts), memory_format)
+
+
+@kernel("stack", out=None)
+def stack(tensors: Sequence[Tensor], dim: int) -> Spec:
+    """Concatenated along an existing dim and viewed, unless the new dim is the last."""
+    if not tensors or any(any_unbacked(*each.shape) or is_empty(each.shape) for each in tensors):
+        return STOCK
+    first = tensors[0].shape
+    dim = wrap_dim(dim, len(first) + 1)
+    for each in tensors[1:]:
+        require_sizes(each, first, "each tensor")
+    if dim == len(first):
+        return _concatenated([Spec([*each.shape, 1], [*each.stride(), 1], each.dtype) for each in tensors], dim)
+    joined, sizes = _concatenated(list(map(spec_of, tensors)), dim), [*first[:dim], len(tensors), *first[dim:]]
+    return Spec(sizes, view_strides(joined.sizes, joined.strides, sizes) or (), joined.dtype)
 
 
 @kernel("cat.out")
