@@ -56,13 +56,8 @@ def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool], rng: Ra
         given = next((case for case in rich if rank_of(case.call) == ndim and _richness(case)[0]), None)
         if given is None and rich and not is_rigid(rich[0].call.op):
             starts = rng.choices(rich[:8], k=_TRIES_A_RANK)
-            given = next(
-                filter(
-                    accepts,
-                    (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng), is_probe=True) for case in starts),
-                ),
-                None,
-            )
+            tries = (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng), is_probe=True) for case in starts)
+            given = next(filter(accepts, tries), None)
         if given is not None:
             yield given
 

@@ -18,7 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from fakekernels import backends
 from fakekernels.hooks.edits import replace_attribute
-from fakekernels.hooks.overrides import stock_answers
+from fakekernels.hooks.overrides import is_overridden, stock_answers
 from fakekernels.registry import dotted
 from fakekernels.schemas import out_names
 
@@ -78,6 +78,8 @@ def key_dispatch_cache(ops: Collection[str], undo: ExitStack) -> None:
 
     def cache_key(mode: FakeTensorMode, state: Any, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         summary = None
+        if is_ruled(func) and is_overridden(func):
+            raise bypass("fakekernels: a user's kernel has taken over from the cached rule")
         if is_ruled(func) and (summary := _summary(mode, args)) is None and _is_symbolic_on_cpu(args):
             raise bypass("recomputing is faster")
         # A set is hashed whole, where a tuple would be walked.

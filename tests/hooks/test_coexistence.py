@@ -55,12 +55,6 @@ def meta_of(op, function):
         del meta_table[op]
 
 
-@pytest.fixture(autouse=True)
-def no_cached_answers():
-    with torch._dynamo.config.patch(fake_tensor_cache_enabled=False):
-        yield
-
-
 @pytest.mark.parametrize("is_first", [False, True])
 @pytest.mark.parametrize(
     ("op", "register"),
