@@ -13,6 +13,7 @@ from fakekernels.kernels import (  # noqa: F401
     factories,
     factorisations,
     fft,
+    gather_scatter,
     histograms,
     indexing,
     losses,

@@ -146,8 +146,8 @@ def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
     _require_index_vector(index, frozenset({torch.int64}))
     require(x.is_complex() or not common_dtype([value]).is_complex, lambda: f"a complex value cannot fill {x.dtype}")
     _fill_with(value, x.dtype)
-    if x.ndim == 1:
-        require_indexable(x.shape, index.shape)
+    if x.ndim:
+        require_indexable([x.shape[dim]], [*index.shape, *with_size(x.shape, dim % x.ndim, 1)])
     return like(x)
 
 
@@ -165,7 +165,7 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Spec:
     return new(broadcast(x.shape, mask.shape), x.dtype)
 
 
-def _size_along(x: Tensor, dim: int) -> Int:
+def size_along(x: Tensor, dim: int) -> Int:
     return x.shape[dim] if x.ndim else 1
 
 
@@ -185,7 +185,7 @@ def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed:
     _require_index_vector(index, allowed)
     require_same_dtype(x, source)
     require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
-    require_numel(index, _size_along(source, dim), "index", IndexError)
+    require_numel(index, size_along(source, dim), "index", IndexError)
     if x.ndim == 1:
         require_indexable(x.shape, index.shape)
 
@@ -201,7 +201,7 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) ->
 def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
     require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
     _require_slices(x, dim, index, source)
-    require_indexable([_size_along(x, dim)], index.shape)
+    require_indexable([size_along(x, dim)], index.shape)
     if reduction == "prod" and x.dtype in HALVES and x.ndim > 1 and hint(index.numel()) > 1 and not is_empty(x.shape):
         # The half kernel takes such a slice for a number and drops it, from an iterator that the next slice needs.
         dims = (at for at in range(x.ndim) if at != dim % x.ndim)
@@ -223,72 +223,5 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
     require(x.ndim + source.ndim <= 1, lambda: f"slices of {shape(source)} do not fit {shape(x)}")
     wrap_dim(dim, x.ndim)
     require_same_dtype(x, source)
-    require_numel(index, _size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
+    require_numel(index, size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
     return contiguous_like(x)
-
-
-def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:
-    """An index with elements has as many dims as `x`, and is nowhere larger but in the skipped dim."""
-    require(max(index.ndim, 1) == max(x.ndim, 1), lambda: f"index of {shape(index)} needs as many dims as {name}")
-    for dim in range(max(x.ndim, 1)):
-        if dim != skipped and not is_identical(size := _size_along(index, dim), limit := _size_along(x, dim)):
-            require(size <= limit, lambda: f"index of {shape(index)} is larger than {name} of {shape(x)}")
-
-
-@kernel("gather", out=Out(apart=True))
-def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
-    dim = wrap_dim(dim, x.ndim)
-    if not is_empty(index.shape):
-        require_dtype(index, INDICES, "index")
-        _require_within(index, x, "the input", dim)
-        require_indexable(x.shape, index.shape)
-    return contiguous_like(index, x.dtype)
-
-
-@kernel("scatter.src", "scatter.value", "scatter_add", out=Out(apart=True))
-def scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Spec:
-    dim = wrap_dim(dim, x.ndim)
-    if isinstance(source, Tensor):
-        require_same_dtype(x, source)
-    if not is_empty(index.shape):
-        require_dtype(index, INDICES, "index")
-        _require_within(index, x, "the input", dim)
-        require_indexable(x.shape, index.shape)
-        if isinstance(source, Tensor):
-            _require_within(index, source, "src")
-        else:
-            require_fits(source, x.dtype)
-    return contiguous_like(x)
-
-
-@kernel("scatter.reduce", "scatter.value_reduce", out=Out(apart=True))
-def scatter_combining(x: Tensor, dim: int, index: Tensor, source: Any, reduction: str) -> Spec:
-    require_choice(reduction, ("add", "multiply"), "reduce")
-    return scatter(x, dim, index, source)
-
-
-@kernel("scatter_reduce.two", out=Out(apart=True))
-def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
-    require_choice(reduction, ("sum", "prod", "mean", "amax", "amin", "max", "min"), "reduce")
-    if not is_empty(index.shape):
-        require_kernel_for(x, {"sum": MODELLED, "prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL))
-    return scatter(x, dim, index, source)
-
-
-def _require_flat_index(x: Tensor, index: Tensor) -> None:
-    require_dtype(index, {torch.int64}, "index")
-    require_indexable(x.shape, index.shape, IndexError)
-
-
-@kernel("take", out=Out(apart=True))
-def take(x: Tensor, index: Tensor) -> Spec:
-    _require_flat_index(x, index)
-    return contiguous_like(index, x.dtype)
-
-
-@kernel("put", out=Out(apart=True))
-def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Spec:
-    _require_flat_index(x, index)
-    require_same_dtype(x, source)
-    require_numel(source, index.numel(), "source", IndexError)
-    return like(x)

@@ -160,8 +160,8 @@ def vector_product(matrix: Tensor, vector: Tensor) -> Spec:
 
 @kernel("linalg_cross", out=Out(apart=True))
 def linalg_cross(x: Tensor, other: Tensor, dim: int) -> Spec:
-    require_min_ndim(x, 1, error=IndexError)
     require_ndim(other, [x.ndim], "other")
+    require_min_ndim(x, 1, error=IndexError)
     dim = wrap_dim(dim, x.ndim)
     for each in (x, other):
         require(same(each.shape[dim], 3), lambda: f"dim {dim} needs size 3, got {shape(x)} and {shape(other)}")

@@ -25,7 +25,7 @@ from fakekernels.kernels.require import (
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, new, nothing, unbacked_size
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, has_elements, implies, is_empty, with_size
+from fakekernels.layouts.symbolic import Int, all_same, has_elements, implies, is_empty, product, with_size
 
 
 def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
@@ -82,8 +82,11 @@ def unique(x: Tensor, is_sorted: bool, with_inverse: bool) -> Any:
 @kernel("masked_select", out=Out(apart=True), dtypes=ARITHMETIC)
 def masked_select(x: Tensor, mask: Tensor) -> Spec:
     require_dtype(mask, BOOL, "mask")
-    broadcast(x.shape, mask.shape)
-    return AS_FUNCTIONAL
+    sizes = broadcast(x.shape, mask.shape)
+    if all_same(sizes, x.shape) is True or is_empty(sizes):
+        return AS_FUNCTIONAL
+    # Stock takes the elements of `x` for the most that can be selected.
+    return new([unbacked_size(torch.ops.aten.masked_select.default, most=product(sizes))], x.dtype)
 
 
 @kernel("bincount")

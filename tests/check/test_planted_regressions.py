@@ -8,7 +8,7 @@ import torch
 from fakekernels import backends
 from fakekernels.check import fault_list
 from fakekernels.check.fault_list import OPEN, Entry
-from fakekernels.kernels import indexing, padding, rearranging
+from fakekernels.kernels import gather_scatter, padding, rearranging
 from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, like
 from fakekernels.layouts.symbolic import is_unbacked
 from tests.support import planted
@@ -20,7 +20,7 @@ def on_examples(x):
 
 
 def gather_without_guards(x, dim, index, sparse_grad):
-    indexing.gather(on_examples(x), dim, on_examples(index), sparse_grad)
+    gather_scatter.gather(on_examples(x), dim, on_examples(index), sparse_grad)
     return contiguous_like(index, x.dtype)
 
 
