@@ -144,7 +144,7 @@ class Judge:
         for difference in found:
             finding = Finding(case, difference, True, is_enabled(), reuse=reuse)
             # Torch itself takes an unbacked size for neither 0 nor 1, and an exported program runs eager's checks.
-            is_relative = obstacle is not None or sizing in (Sizing.UNBACKED, Sizing.EXPORTED)
+            is_relative = obstacle is not None or sizing.is_unbacked or sizing is Sizing.EXPORTED
             self.tally.suspects.append(Suspect(finding, real, at_example, is_relative))
             if not is_relative:
                 self.tally.wrong[finding.op] += 1

@@ -57,7 +57,7 @@ class Trace:
 
     def _symbol(self, at: int, example: int) -> Any:
         shape_env: Any = self._mode.shape_env
-        if self.template.sizing is Sizing.UNBACKED:
+        if self.template.sizing.is_unbacked:
             with shape_env.ignore_fresh_unbacked_symbols():
                 size = shape_env.create_unbacked_symint()
             torch._check(size >= 0)

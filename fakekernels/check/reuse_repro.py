@@ -84,7 +84,7 @@ def reuse_repro_script(reuse: Reuse, kind: Kind, *, patched: bool) -> str:
         inputs="".join(f"\n            {each}," for each in inputs) + "\n        ",
         op=spelled(call.op),
         arguments=format_arguments(*call.bind(names), _text),
-        created=_UNBACKED if template.sizing is Sizing.UNBACKED else _BACKED.format(examples=list(template.examples)),
+        created=_UNBACKED if template.sizing.is_unbacked else _BACKED.format(examples=list(template.examples)),
         values=list(reuse.values),
         exporting=", exporting()" * (template.sizing is Sizing.EXPORTED),
         verdict=_VERDICTS[kind],

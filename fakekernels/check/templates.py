@@ -12,14 +12,18 @@ from fakekernels.check.calls import Call, TensorMeta, map_leaves
 
 # Programs compute sizes, paddings and positions from other sizes, but hardly these.
 _CONSTANTS = ("stride", "dilation", "groups", "kernel_size", "output_padding", "step", "storage_offset")
-_MODULUS = 8
 
 
 class Sizing(str, enum.Enum):
     FREE = "free sizes"  # A symbol for each size, which is at least 2, as torch.compile has them.
     EXPORTED = "exported sizes"  # The same under torch.export.
     DERIVED = "a derived size"  # One extent is a symbol less 2, as after a convolution, and so may be 0 or 1.
-    UNBACKED = "an unbacked size"  # One extent depends on data, or is the remainder of a number that does.
+    UNBACKED = "an unbacked size"  # One extent depends on data.
+    REMAINDER = "an unbacked remainder"  # One extent is the remainder of a number that depends on data.
+
+    @property
+    def is_unbacked(self) -> bool:
+        return self in (Sizing.UNBACKED, Sizing.REMAINDER)
 
 
 @dataclass(frozen=True)
@@ -66,8 +70,9 @@ class Template(NamedTuple):
         chosen = rng.choice(candidates)
         if sizing is Sizing.DERIVED:
             size, example = Size(0, less=2), chosen + 2
-        elif chosen < _MODULUS and rng.random() < 0.5:
-            size, example = Size(0, modulus=_MODULUS), chosen + _MODULUS
+        elif sizing is Sizing.REMAINDER:
+            modulus = 8 * (chosen // 8 + 1)
+            size, example = Size(0, modulus=modulus), chosen + modulus
         else:
             size, example = Size(0), chosen
 
@@ -97,7 +102,7 @@ class Template(NamedTuple):
         """The examples first. Equal sizes that change together mostly stay valid; one that changes alone does not."""
         examples = self.examples
         yield examples
-        if self.sizing in (Sizing.DERIVED, Sizing.UNBACKED):
+        if self.sizing is Sizing.DERIVED or self.sizing.is_unbacked:
             least = 2 if self.sizing is Sizing.DERIVED else 0
             yield from ((value,) for value in sorted({least, least + 1, least + 2, examples[0] + 1} - {*examples}))
             return
@@ -127,7 +132,7 @@ def _with_sizes(call: Call, size: Replace, argument: Replace, stride: Replace) -
 
     values = [
         map_leaves(lambda leaf: argument(leaf) if type(leaf) is int else leaf, value)
-        if "SymInt" in str(parameter.real_type) and parameter.name not in _CONSTANTS
+        if "SymInt" in parameter.real_type.str() and parameter.name not in _CONSTANTS
         else value
         for parameter, value in call.named()
     ]

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from fakekernels.check import coverage, fault_list
-from fakekernels.check.fault_list import FIXED, OPEN, Entry
+from fakekernels.check.fault_list import FIXED, GRAPH_BREAK, OPEN, Entry
 from fakekernels.check.findings import Tally
 from fakekernels.check.sweep import Settings
 from fakekernels.cli.check import measure
-from fakekernels.kernels.spec import contiguous_like
+from fakekernels.kernels.spec import STOCK, contiguous_like
 from fakekernels.registry import has_rule
 from tests.support import planted
 
@@ -52,18 +52,25 @@ def test_a_seeded_sample_compiles_to_eagers_results():
 
 def test_the_ratchet_fails_both_ways():
     def check():
-        return measure(["flip"], [Settings(rounds=2)], [False], compiled=False)[0]
+        return measure(["nn.functional.channel_shuffle"], [Settings(rounds=2)], [False], compiled=False)[0]
 
-    op = "aten.flip.default"
-    listed = [Entry(op, "cpu", VERSION, "stride", OPEN, "a reason")]
-    assert fault_list.ratchet_breaks(check(), []) == []
-    assert fault_list.ratchet_breaks(check(), listed) == [f"listed as open but right: {op}"]
-    with planted(op, lambda x, dims: contiguous_like(x)):
+    op = "aten.channel_shuffle.default"
+    with planted(op, lambda *args: STOCK):
         wrong = check()
-    assert fault_list.ratchet_breaks(wrong, listed) == []
-    assert fault_list.ratchet_breaks(wrong, [])[0].startswith(f"wrong but not listed as open: {op}")
-    assert fault_list.measured(wrong, Tally(), listed)[0].status == FIXED
-    assert fault_list.measured(Tally(), wrong, listed)[0][4:] == (OPEN, "a reason")
+    with planted(op, lambda x, groups: contiguous_like(x, torch.float64)):
+        worse = check()
+    (entry,) = fault_list.measured(Tally(), wrong, [Entry(op, "cpu", VERSION, "", OPEN, "a reason")])
+    assert (entry.status, entry.reason, "stride" in entry.kinds.split(",")) == (OPEN, "a reason", True)
+    assert fault_list.ratchet_breaks(check(), []) == []
+    assert fault_list.ratchet_breaks(check(), [entry]) == [f"listed as open but right: {op}"]
+    assert fault_list.ratchet_breaks(wrong, [entry]) == []
+    for listed in ([], [entry._replace(kinds="dtype")]):
+        assert fault_list.ratchet_breaks(wrong, listed)[0].startswith(f"wrong but not listed as open: {op}")
+    assert any(
+        each.startswith("worse than") for each in fault_list.ratchet_breaks(worse, [entry._replace(kinds="dtype")])
+    )
+    assert fault_list.measured(wrong, Tally(), [entry])[0].status == FIXED
+    assert fault_list.measured(wrong, Tally(not_captured={op}), [entry])[0].status == GRAPH_BREAK
 
 
 def test_every_open_entry_has_a_reason_and_the_file_round_trips(tmp_path):

@@ -31,19 +31,24 @@ def pad_with_a_guard(x, amounts, value):
 
 
 def flip_with_invented_values(x, dims):
-    """As if the remainder of a typical size were 0, for which any strides do."""
-    is_remainder = any(is_unbacked(size) and not size.node.expr.is_Symbol for size in x.shape)
-    return Spec(x.shape, x.stride(), x.dtype) if is_remainder else rearranging.flip(x, dims)
+    """As if every remainder were that of a typical size, 0."""
+    sizes = [0 if is_unbacked(size) and not size.node.expr.is_Symbol else size for size in x.shape]
+    return rearranging.flip(Spec(sizes, x.stride(), x.dtype), dims)
 
 
 # The overload, its planted rule, the arguments of the check, and the kind of finding.
 PLANTED = {
     "a lost guard": ("gather.default", gather_without_guards, ["gather", "--dynamic"], "lost-guard"),
-    "an added guard": ("constant_pad_nd.default", pad_with_a_guard, ["constant_pad_nd", "--dynamic"], "added-guard"),
+    "an added guard": (
+        "constant_pad_nd.default",
+        pad_with_a_guard,
+        ["constant_pad_nd", "--dynamic", "--rounds", 12],
+        "added-guard",
+    ),
     "an invented value": (
         "flip.default",
         flip_with_invented_values,
-        ["flip", "--dynamic", "--rounds", 30],
+        ["flip", "--dynamic", "--rounds", 15],
         "lost-guard",
     ),
     "a fault in four dims": (
