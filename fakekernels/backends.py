@@ -46,4 +46,4 @@ def switches() -> tuple[object, ...]:
     """The global flags by which kernels choose a library, and so a layout. A cached answer holds only under them."""
     c = torch._C
     libraries = c._get_mkldnn_enabled(), c._get_nnpack_enabled(), c._get_cudnn_enabled()
-    return *libraries, int(c._get_linalg_preferred_backend()), torch.get_num_threads() > 1
+    return *libraries, c._get_linalg_preferred_backend() == c._LinalgBackend.Magma, torch.get_num_threads() > 1

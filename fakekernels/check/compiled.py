@@ -245,7 +245,7 @@ def compile_gathered(
 ) -> Tally:
     import torch._inductor.compile_fx  # Once, before the workers are forked.
 
-    covered = [own for cases in gathered if (own := list(filter(selection.covers, cases)))]
+    covered = [kept for cases in gathered if (kept := list(filter(selection.covers, cases)))]
     # FX cannot spell `random_.from`.
     tally.not_captured |= {cases[0].call.op for cases in covered if cases[0].call.op.endswith(".from")}
     covered = [cases for cases in covered if not cases[0].call.op.endswith(".from")]

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
+from typing import Any
 
 from fakekernels.check.calls import Call
 from fakekernels.check.cases import Case
@@ -66,7 +67,7 @@ def variants_of(cases: Sequence[Case], rounds: int, rng: Random) -> Iterator[Cas
     """Seeded variants of one overload's valid calls: `rounds` of each layout, of other sizes and of each probe."""
     is_pliable = bool(cases) and not is_rigid(cases[0].call.op)
     layouts = {name: functools.partial(_in_layout, name) for name in LAYOUTS if is_pliable or name not in SHRUNK_TO}
-    changes = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
+    changes: dict[str, Any] = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
     for (name, change), case in zip([*changes.items()] * rounds, drawn(cases, rng), strict=False):
         yield case.varied(name, change(case.call, rng), is_probe=name not in LAYOUTS)
 

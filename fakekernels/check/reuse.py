@@ -41,7 +41,8 @@ class Trace:
     def __init__(self, template: Template) -> None:
         self.template = template
         self.refusal: Outcome | None = None
-        self._mode = mode = new_mode()
+        mode: Any = new_mode()
+        self._mode = mode
         symbols = [self._symbol(at, example) for at, example in enumerate(template.examples)]
         self._symbols = [each.node.expr for each in symbols]
         call = template.at(symbols, _larger)
@@ -56,7 +57,7 @@ class Trace:
             self.refusal = Outcome.of_error(error)
 
     def _symbol(self, at: int, example: int) -> Any:
-        shape_env: Any = self._mode.shape_env
+        shape_env = self._mode.shape_env
         if self.template.sizing.is_unbacked:
             with shape_env.ignore_fresh_unbacked_symbols():
                 size = shape_env.create_unbacked_symint()
@@ -75,7 +76,7 @@ class Trace:
         """The guard, run-time assertion or range that keeps these values out, or the refusal to trace at all."""
         if self.refusal is not None:
             return str(self.refusal)
-        shape_env: Any = self._mode.shape_env
+        shape_env = self._mode.shape_env
         known = self._known(values)
         asserts = [each for group in shape_env.deferred_runtime_asserts.values() for each in group]
         for condition in (each.expr for each in (*shape_env.guards, *asserts)):

@@ -130,9 +130,12 @@ def _with_sizes(call: Call, size: Replace, argument: Replace, stride: Replace) -
         sizes = tuple(map(size, meta.sizes))
         return meta._replace(sizes=sizes, strides=tuple(strides), offset=0, capacity=0, storage=storage)
 
+    def is_symbolic(parameter: Any) -> bool:
+        return "SymInt" in parameter.real_type.str() and parameter.name not in _CONSTANTS
+
     values = [
         map_leaves(lambda leaf: argument(leaf) if type(leaf) is int else leaf, value)
-        if "SymInt" in parameter.real_type.str() and parameter.name not in _CONSTANTS
+        if is_symbolic(parameter)
         else value
         for parameter, value in call.named()
     ]

@@ -79,7 +79,7 @@ def settle(
     return OURS
 
 
-def _symbolic_sizes(args: Sequence[Any]) -> Iterator[torch.SymInt]:
+def _symbolic_sizes(args: Sequence[Any]) -> Iterator[Any]:
     for arg in args:
         if isinstance(arg, Tensor):
             if arg._has_symbolic_sizes_strides:

@@ -59,6 +59,8 @@ class Server:
             functional = stock(mode, find_overload(self.rule.base), args, inputs)
             if result is AS_FUNCTIONAL:
                 return functional
+            if self.rule.base == self.rule.op:
+                premises.checks.clear()  # Stock has had its say.
             result = self._attempt(values, premises, result.correct, functional)
         if result is STOCK:
             return stock(mode, self.op, args, kwargs)

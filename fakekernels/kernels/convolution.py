@@ -150,7 +150,7 @@ def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_forma
     groups = hint(window.groups)
     if groups > 1 and x.ndim < 5 and memory_format == torch.channels_last:
         shares = ((_input_image(x), 1), (weight, 0))
-        is_shown = memory_format in (_format_of_group(*share, groups, memory_format) for share in shares)
+        is_shown = memory_format in (_format_of_group(each, dim, groups, memory_format) for each, dim in shares)
         is_lost = not is_shown or math.prod(hints(sizes[1:])) == groups
         if is_lost and _backend(x, weight, window).startswith("Slow"):
             return new(sizes, x.dtype)

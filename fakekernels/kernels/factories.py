@@ -77,7 +77,7 @@ def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
     if isinstance(args[0], Tensor):
         require_ndim(args[0], [0], "high")
     limits = [each for each in args if isinstance(each, (int, torch.SymInt))]
-    if limits and all(type(each) is int for each in limits):
+    if limits:
         low, high = limits if len(limits) == 2 else (0, *limits)
         require_random_range(low, high, dtype)
 
@@ -207,6 +207,5 @@ def random_integers_sized(*args: Any) -> Spec:
     dtype, _, _, pinned = args[-4:]
     dtype = dtype or torch.get_default_dtype()
     require_dtype(dtype, REALS | BOOL)
-    if all(type(each) is int for each in limits):
-        require_random_range(limits[0] if len(limits) == 2 else 0, limits[-1], dtype)
+    require_random_range(limits[0] if len(limits) == 2 else 0, limits[-1], dtype)
     return _sized(sizes, dtype, pinned)

@@ -82,6 +82,7 @@ def complex_to_complex(x: Tensor, dims: Sequence[int], normalization: int, forwa
     if not _is_modelled(x, library):
         return STOCK
     require_dtype(x, COMPLEX | COMPLEX_HALF)
+    dims = list(map(int, dims))  # The schema lets them be symbolic.
     if not dims:
         return like(x)
     _check(x, dims, normalization, library)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from fakekernels.kernels.dtypes import can_cast
 from fakekernels.kernels.require import require, require_apart, require_writable, shape
 from fakekernels.kernels.spec import STOCK, AfterStock, Resized, Spec, View, WithEffects, is_contiguous, new, spec_of
-from fakekernels.layouts.premises import Undecided, is_known
-from fakekernels.layouts.symbolic import all_same, hints, is_empty, is_fresh, is_unbacked, surely
+from fakekernels.layouts.premises import Undecided
+from fakekernels.layouts.symbolic import all_same, any_unbacked, hints, is_empty, is_fresh, is_unbacked, surely
 from fakekernels.schemas import is_generated
 
 Function = Callable[..., Any]
@@ -41,15 +40,17 @@ def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), posi
     require(is_allowed, lambda: f"a result of dtype {spec.dtype} cannot go into an out tensor of {target.dtype}")
     restrides = policy.restrides or (position in policy.restrides_empty and is_empty(spec.sizes))
     fits = not restrides and all_same(target.shape, spec.sizes)
+    if is_unbacked(fits) and hints(target.shape) == [0]:
+        fits = False  # The usual out tensor to be resized. If data leaves it empty, its stride addresses nothing.
+    elif is_unbacked(fits) and any(map(is_fresh, spec.sizes)):
+        # Resizing any other tensor than an empty vector is deprecated, so it is taken to fit what data decides.
+        return Resized(target, spec._replace(strides=target.stride()))
     if surely(fits):
         is_usable = not policy.must_be_contiguous or is_contiguous(target)
         require(is_usable, lambda: f"the out tensor must be contiguous, got strides {target.stride()}")
         return target
-    if is_unbacked(fits) and not is_known(torch.sym_not(fits)) and hints(target.shape) != [0]:
-        if not any(map(is_fresh, spec.sizes)):
-            raise Undecided
-        # Resizing any other tensor than an empty vector is deprecated, so it is taken to fit what data decides.
-        return Resized(target, spec._replace(strides=target.stride()))
+    if not restrides and any_unbacked(*target.shape):
+        raise Undecided  # Kernels treat an out tensor without elements apart.
     return Resized(target, new(spec.sizes, spec.dtype) if policy.contiguous else spec)
 
 

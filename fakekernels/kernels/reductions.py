@@ -20,6 +20,7 @@ from fakekernels.kernels.require import (
     require_choice,
     require_dtype,
     require_kernel_for,
+    require_lengths_not_negative,
     require_same_dtype,
     require_sizes,
     require_writable,
@@ -228,4 +229,6 @@ def reduce_segments(
     require_sizes(bounds, [*x.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
     require_kernel_for(x, FLOATS)
     require_kernel_for(bounds, INDICES)
-    return new(with_size(x.shape, bounds.ndim - 1, bounds.shape[-1] - int(offsets is not None)), x.dtype)
+    count = bounds.shape[-1] - int(offsets is not None)
+    require_lengths_not_negative([count])
+    return new(with_size(x.shape, bounds.ndim - 1, count), x.dtype)

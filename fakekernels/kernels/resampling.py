@@ -36,7 +36,7 @@ from fakekernels.kernels.spec import (
     suggested_like,
 )
 from fakekernels.kernels.windows import per_dim, require_batch_of, require_windows, window_count, window_span
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, product, same
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, product, same, surely
 
 _UPSAMPLERS = {
     1: "upsample_nearest1d _upsample_nearest_exact1d upsample_linear1d",
@@ -113,7 +113,7 @@ def pixel_unshuffle(x: Tensor, factor: int) -> Spec:
     _require_factor(x, factor)
     *batch, channels, height, width = x.shape
     require((height % factor == 0) & (width % factor == 0), lambda: f"{shape(x)} are no multiple of {factor}")
-    if is_empty(x.shape):
+    if not surely(has_elements(x.shape)):
         return like(x)
     return _as_images(x, [*batch, channels * factor**2, height // factor, width // factor])
 

@@ -29,6 +29,8 @@ _MAX_CATEGORIES = 2**24  # The last integer up to which float32 has no gaps.
 
 def require_random_range(low: Int, high: Int, dtype: torch.dtype) -> None:
     require(low < high, lambda: f"needs low < high, got {low} and {high}")
+    if type(low) is not int or type(high) is not int:  # Sizes are not guarded against the limits of a dtype.
+        return
     if dtype == torch.bool:
         least, most = 0.0, 1.0
     else:

@@ -93,13 +93,12 @@ def _diagonal_sizes(sizes: Ints, shift: int, row_dim: int, column_dim: int) -> I
 def _scatter_into(name: str, sizes_taken: Callable[..., Ints]) -> None:
     @kernel(f"{name}_scatter")
     def scatter(x: Tensor, source: Tensor, *where: Any) -> Any:
-        if not any_unbacked(*x.shape, *source.shape, *where):
-            taken = sizes_taken(x.shape, *where)
-            require_ndim(source, [len(taken)], "src")
-            # Not an equation, which would put the slice's clumsy expression in place of the source's symbol.
-            for size, wanted in zip(source.shape, taken, strict=True):
-                fits = is_identical(size, wanted) or (size <= wanted) & (size >= wanted)
-                require(fits, lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
+        taken = sizes_taken(x.shape, *where)
+        require_ndim(source, [len(taken)], "src")
+        # Not an equation, which would put the slice's clumsy expression in place of the source's symbol.
+        for size, wanted in zip(source.shape, taken, strict=True):
+            fits = is_identical(size, wanted) or (size <= wanted) & (size >= wanted)
+            require(fits, lambda: f"src needs sizes {list(taken)}, got {shape(source)}")
         return _copy_of_storage(x)
 
     @kernel(f"{name}_backward")

@@ -25,7 +25,17 @@ from fakekernels.kernels.require import (
 )
 from fakekernels.kernels.spec import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, new, nothing, unbacked_size
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, all_same, has_elements, implies, is_empty, product, with_size
+from fakekernels.layouts.symbolic import (
+    Int,
+    all_same,
+    any_unbacked,
+    has_elements,
+    implies,
+    is_empty,
+    product,
+    surely,
+    with_size,
+)
 
 
 def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
@@ -94,7 +104,7 @@ def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Any:
     require_ndim(x, [1])
     require_kernel_for(x, INTS)
     require(least >= 0, lambda: f"minlength cannot be negative, got {least}")
-    if is_empty(x.shape):
+    if is_empty(x.shape) if weights is None or any_unbacked(*x.shape) else surely(x.shape[0] == 0):
         return new([least], torch.int64)
     dtype = torch.int64
     if weights is not None:

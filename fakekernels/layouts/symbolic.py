@@ -57,11 +57,13 @@ def is_fresh(size: Int) -> bool:
 
 
 def surely(condition: Bool, *, is_order: bool = False) -> bool:
-    """The condition at the example values, which becomes a premise; false if it depends on data."""
+    """The condition at the example values, which becomes a premise. If it depends on data, the rule gives up."""
     if type(condition) is bool:
         return condition
     if condition.node.hint is None:
-        return is_known(condition)
+        if (answer := is_known(condition)) or is_known(torch.sym_not(condition)):
+            return answer
+        raise Undecided
     answer = bool(condition.node.hint)
     note_case(condition if answer else torch.sym_not(condition), is_order=is_order)
     return answer
