@@ -34,10 +34,10 @@ def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspec
         if trace.obstacle(reuse.values):  # Where it has no trace at all, torch.compile runs the real kernel.
             has_no_program = trace.refusal is not None and reuse.template.sizing is Sizing.EXPORTED
             return finding.kind is Kind.LOST_GUARD and not has_no_program
-        if finding.kind is Kind.LOST_GUARD:
-            return not trace.faults(reuse.values, suspect.real)
-        # A guard is worth its price where stock's trace is wrong, be it at these sizes or at the example.
-        is_right = suspect.real.error is not None or not trace.faults(reuse.values, suspect.real)
+        is_right = not trace.faults(reuse.values, suspect.real)
+        if finding.kind is Kind.ADDED_GUARD:
+            is_right |= suspect.real.error is not None  # Under export, a narrower range is the fault.
+        # A trace that is wrong at its own example is no standard, even if it happens to be right at other sizes.
         return is_right and not trace.faults(reuse.template.examples, suspect.real_at_example)
 
     def marked(suspect: Suspect) -> Suspect:

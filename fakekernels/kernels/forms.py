@@ -77,7 +77,9 @@ def _check_memory(target: Tensor, inputs: Sequence[Any], policy: Out) -> None:
 
 def out_form(op: str, function: Function, declared: Out) -> Function:
     def rule(*args: Any, out: Sequence[Tensor]) -> Any:
-        # The forms that torch generates call the functional one and copy its result.
+        # The forms that torch generates call the functional one and copy its result, whatever data makes of that.
+        if is_generated(op) and any(isinstance(each, Tensor) and any_unbacked(*each.shape) for each in args):
+            return STOCK
         policy = Out(contiguous=True, sets_dtype=declared.sets_dtype) if is_generated(op) else declared
 
         def finish(result: Any) -> Any:

@@ -30,7 +30,7 @@ from fakekernels.kernels.require import (
     require_same_dtype,
 )
 from fakekernels.kernels.spec import Spec, contiguous_like, like, new
-from fakekernels.layouts.symbolic import Ints, hint, is_empty
+from fakekernels.layouts.symbolic import Ints, has_elements, hint, surely
 
 NONE = 0
 _REDUCTIONS = (NONE, 1, 2)
@@ -173,7 +173,7 @@ def cross_entropy_of_logits(x: Tensor, target: Tensor, weight: Any, positive_wei
 @kernel("_cdist_backward")
 def distance_backward(grad: Tensor, points: Tensor, others: Tensor, power: float, distances: Tensor) -> Spec:
     batch = broadcast(points.shape[:-2], others.shape[:-2])
-    if is_empty([*batch, *points.shape[-2:], others.shape[-2]]):
+    if not surely(has_elements([*batch, *points.shape[-2:], others.shape[-2]])):
         return like(points)
     require_kernel_for(points, FULL_FLOATS)
     return new([*batch, *points.shape[-2:]], points.dtype)

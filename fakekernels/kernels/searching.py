@@ -35,7 +35,8 @@ def number_is_in(value: Any, candidates: Tensor, unique: bool, invert: bool) -> 
     flat = converted(candidates, common_dtype((value, candidates)))
     sizes, count = hints(flat.sizes), candidates.numel()
     if not any_unbacked(*flat.sizes) and view_strides(sizes, hints(flat.strides), [hint(count)]) is None:
-        require(count >= _FEWEST_TO_SORT, lambda: f"so few test elements must be viewable as a vector: {flat.strides}")
+        is_taken = (count >= _FEWEST_TO_SORT) | (count <= 1)
+        require(is_taken, lambda: f"so few test elements must be viewable as a vector: {flat.strides}")
     return new((), torch.bool)
 
 
