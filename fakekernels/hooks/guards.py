@@ -7,6 +7,8 @@ fake runs too and adds its guards. Ours are added only if its answer is wrong.
 
 from __future__ import annotations
 
+import functools
+import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 
 from fakekernels.kernels.spec import Resized, Spec, View, WithEffects, spec_of
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, is_fresh, is_unbacked
+from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked
 
 OURS: Any = object()
 
@@ -65,6 +67,9 @@ def settle(
             settled.questions.add(question)
         return OURS
     checks, cases = ([each for each in group if not is_known(each)] for group in (premises.checks, premises.cases))
+    if checks and may_guard(shape_env):  # Within its case, each is exactly eager's check.
+        case = functools.reduce(operator.and_, cases, True)
+        _guard([implies(case, check) for check in checks if not is_unbacked(check)])
     specs = list(_specs(theirs))
     pairs = list(zip(ours, specs, strict=False))
     agree = len(ours) == len(specs) and all(_addressing(one) == _addressing(other) for one, other in pairs)

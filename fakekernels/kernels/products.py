@@ -34,7 +34,18 @@ from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, is_contiguous
 from fakekernels.layouts import dense
 from fakekernels.layouts.iterator import expanded_strides
 from fakekernels.layouts.premises import Bool
-from fakekernels.layouts.symbolic import Int, Ints, all_same, at_least_one, has_elements, hint, hints, is_empty, same
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    all_same,
+    at_least_one,
+    has_elements,
+    hint,
+    hints,
+    is_empty,
+    same,
+    surely,
+)
 from fakekernels.layouts.view import view_strides
 
 _Scalar = Any
@@ -87,7 +98,8 @@ def add_vector_product(x: Tensor, matrix: Tensor, vector: Tensor, beta: _Scalar,
     if versions.TORCH < versions.ADDMV_CHECKS_ADDEND_DTYPE and not is_empty(matrix.shape):
         x = x.to(matrix.dtype)
     result = vector_product(matrix, vector)
-    if not is_empty(matrix.shape) or beta == 0:
+    is_whole = all_same(x.shape, result.sizes) is True  # Then an empty matrix changes no size.
+    if beta == 0 or (not is_empty(matrix.shape) if is_whole else surely(has_elements(matrix.shape))):
         return _added(x, result, matrix.shape, beta, alpha)
     # The addend is scaled, by beta in its own dtype, into the result, which shrinks to its sizes.
     require_fill(beta, x.dtype, ())

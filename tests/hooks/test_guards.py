@@ -55,6 +55,11 @@ OUTGROWN = {
         (ones(3, 2, 4),),
     ),
     "maximum of a remainder": (lambda x: x[3:].amax(), (ones(6),), (ones(3),)),
+    "a check beside a case": (
+        lambda grad, x, at: aten.max_pool2d_with_indices_backward(grad, x, [3, 2], [], [1, 1], [1, 1], True, at),
+        (ones(5, 2, 3, 4), ones(5, 2, 6, 6), longs(5, 2, 3, 4)),
+        (ones(7, 2, 3, 4), ones(5, 2, 6, 6), longs(5, 2, 3, 4)),
+    ),
     "cropping": (lambda x: F.pad(x, (-2, -2), "replicate"), (ones(2, 3, 9),), (ones(2, 3, 4),)),
 }
 
