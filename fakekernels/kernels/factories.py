@@ -53,10 +53,17 @@ def to_copy(
     return STOCK if pinned else _like_in(x, dtype, memory_format)
 
 
-def _register_like(name: str, check: Callable[..., None] = lambda *args: None) -> None:
+def _no_check(*args: Any) -> None:
+    pass
+
+
+def _register_like(
+    name: str, check: Callable[..., None] = _no_check, check_out: Callable[..., None] = _no_check
+) -> None:
     """These end in dtype, layout, device, pin_memory and memory_format; their out= forms in memory_format alone."""
 
     def into_given(x: Tensor, *args: Any) -> Spec:
+        check_out(*args)
         return _like_in(x, None, args[-1])
 
     def rule(x: Tensor, *args: Any) -> Spec:
@@ -76,8 +83,11 @@ def _require_range(x: Tensor, dtype: torch.dtype, *args: Any) -> None:
     require_kernel_for(dtype, REALS | BOOL)
     if isinstance(args[0], Tensor):
         require_ndim(args[0], [0], "high")
-    limits = [each for each in args if isinstance(each, (int, torch.SymInt))]
-    if limits:
+    _require_limits(*args, dtype=dtype)
+
+
+def _require_limits(*args: Any, dtype: torch.dtype = torch.int64) -> None:
+    if limits := [each for each in args if isinstance(each, (int, torch.SymInt))]:
         low, high = limits if len(limits) == 2 else (0, *limits)
         require_random_range(low, high, dtype)
 
@@ -89,7 +99,7 @@ for _name in ("default", "generator"):
     _register_like(f"rand_like.{_name}", lambda x, dtype, *generator: require_kernel_for(dtype, INEXACT))
     _register_like(f"randn_like.{_name}", lambda x, dtype, *generator: _require_normal(x.shape, dtype))
 for _name in ("default", "Tensor", "low_dtype", "generator", "Tensor_generator", "low_generator_dtype"):
-    _register_like(f"randint_like.{_name}", _require_range)
+    _register_like(f"randint_like.{_name}", _require_range, _require_limits)
 
 
 @kernel("fill.Scalar", "fill.Tensor")
