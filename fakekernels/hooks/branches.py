@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from fakekernels.hooks import orders
-from fakekernels.hooks.overrides import stock_answers
+from fakekernels.hooks.dispatch_cache import stock_answers_uncached
 
 Branch = Callable[..., Any]
 Merge = Callable[[Sequence[Branch]], Any]  # Stock's fake kernel, given all but the branches.
@@ -96,10 +96,7 @@ def _stocks_results(mode: Any, branch: Branch, operands: Any) -> list[Any] | Non
         if mode.shape_env:
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
             stack.enter_context(mode.shape_env.suppress_guards())
-        if getattr(mode, "cache_enabled", False):
-            stack.callback(setattr, mode, "cache_enabled", True)
-            mode.cache_enabled = False
-        with stock_answers(), mode, contextlib.suppress(Exception):
+        with stock_answers_uncached(mode), mode, contextlib.suppress(Exception):
             return pytree.tree_leaves(branch(*operands))
     return None
 
