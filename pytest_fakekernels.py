@@ -58,7 +58,7 @@ class _Checker:
         return result
 
     def _is_known(self, item: pytest.Item, finding: Any) -> bool:
-        from fakekernels.registry import glob_of, matches_overload
+        from fakekernels.schemas import glob_of, matches_overload
 
         globs = [glob_of(op) for marker in item.iter_markers("fakekernels_known") for op in marker.args or ["*"]]
         return (finding.op, finding.kind.value) in self._known or any(

@@ -74,7 +74,7 @@ def every_rule():
     from fakekernels.check.fake import make_fakes, new_mode
     from fakekernels.check.findings import Tally
     from fakekernels.check.sweep import Selection, Settings, gather
-    from fakekernels.registry import has_rule
+    from fakekernels.kernels.catalogue import rule_for
 
     logging.disable()  # Stock logs each refusal.
     if sys.argv[1] == "stock":
@@ -83,7 +83,7 @@ def every_rule():
     settle_collector()
     results = {}
     for cases in sorted(gathered, key=lambda cases: cases[0].call.op):
-        if not has_rule(cases[0].call.op):
+        if not rule_for(cases[0].call.op, "cpu"):
             continue
         case = max(cases, key=lambda case: sum(len(meta.sizes) for meta in case.call.tensors if meta.numel))
         mode, op = new_mode(), case.call.overload

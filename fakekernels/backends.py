@@ -1,26 +1,10 @@
 """Which library serves a call."""
 
-import enum
-
 import torch
 
-CPU = frozenset({"cpu"})
-# ROCm presents its devices as "cuda" but runs other libraries, which we do not model.
-CPU_AND_CUDA = CPU if torch.version.hip else frozenset({"cpu", "cuda"})
+from fakekernels.target import CPU, CUDA, FFT, Linalg, switches  # noqa: F401
 
-
-class FFT(enum.Enum):
-    MKL = "mkl"
-    POCKETFFT = "pocketfft"
-    CUFFT = "cufft"
-
-
-class Linalg(enum.Enum):
-    LAPACK = "lapack"
-    CUSOLVER = "cusolver"
-    MAGMA = "magma"
-
-
+CPU_AND_CUDA = CPU | CUDA
 cpu_fft = FFT.MKL if torch._C.has_mkl else FFT.POCKETFFT
 cuda_linalg: Linalg | None = None  # While a recording is replayed, the library it was made with.
 
@@ -40,10 +24,3 @@ def linalg_library(device: torch.device) -> Linalg:
 
 def uses_onednn() -> bool:
     return torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
-
-
-def switches() -> tuple[object, ...]:
-    """The global flags by which kernels choose a library, and so a layout. A cached answer holds only under them."""
-    c = torch._C
-    libraries = c._get_mkldnn_enabled(), c._get_nnpack_enabled(), c._get_cudnn_enabled()
-    return *libraries, c._get_linalg_preferred_backend() == c._LinalgBackend.Magma, torch.get_num_threads() > 1

@@ -1,14 +1,56 @@
-"""Questions about operator schemas."""
+"""The names and schemas of overloads. We spell one as torch prints it: `aten.add.Tensor`."""
 
 from __future__ import annotations
 
 import functools
+from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
-from torch._ops import OpOverload
+
+from fakekernels import compat
+from fakekernels.compat import OpOverload, schema_of
 
 # A factory's out= form takes these from the out tensor.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+
+
+def dotted(qualified_name: str) -> str:
+    """`aten::add.Tensor` as `aten.add.Tensor`, and `aten::relu` as `aten.relu.default`."""
+    return qualified_name.replace("::", ".") + ("" if "." in qualified_name else ".default")
+
+
+def qualified(op: str) -> str:
+    return op.replace(".", "::", 1).removesuffix(".default")
+
+
+def matches_overload(op: str, glob: str) -> bool:
+    """`aten.add.Tensor` is matched with or without its namespace and its overload name."""
+    packet = op.rpartition(".")[0]
+    return any(fnmatchcase(name, glob) or fnmatchcase(name.partition(".")[2], glob) for name in (op, packet))
+
+
+def glob_of(operator: Any) -> str:
+    """For a name in any spelling, an operator, or the object that `torch.library.custom_op` returns."""
+    return str(compat.overload_of_definition(operator)).removeprefix("torch.ops.").replace("::", ".")
+
+
+@functools.cache
+def _existing() -> frozenset[str]:
+    """Names alone: making an OpOverload for each would cost more than the rest of the import."""
+    return frozenset(compat.all_operator_names())
+
+
+@functools.cache
+def composites() -> frozenset[str]:
+    """The qualified names of the overloads that are written in terms of others."""
+    return frozenset(compat.registrations_for_key("CompositeImplicitAutograd"))
+
+
+def runs_a_kernel(op: str) -> bool:
+    """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
+    name = qualified(op)
+    return name in _existing() and (name not in composites() or compat.has_kernel_for_key(name, "CPU"))
 
 
 @functools.cache
@@ -23,16 +65,16 @@ def find_overload(name: str) -> OpOverload:
 
 @functools.cache
 def out_names(op: OpOverload) -> tuple[str, ...]:
-    return tuple(parameter.name for parameter in op._schema.arguments if parameter.is_out)
+    return tuple(parameter.name for parameter in schema_of(op).arguments if parameter.is_out)
 
 
 def has_kernel(op: OpOverload, key: str) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return compat.has_kernel_for_key(op.name(), key)
 
 
 def is_dispatched(op: OpOverload) -> bool:
     """False for TorchScript's builtins, which share the aten namespace."""
-    return torch._C._dispatch_has_kernel(op.name())
+    return compat.has_any_kernel(op.name())
 
 
 def is_composite(op: OpOverload) -> bool:
@@ -41,7 +83,7 @@ def is_composite(op: OpOverload) -> bool:
 
 
 def _signature(op: OpOverload) -> list[str]:
-    parameters = [parameter for parameter in op._schema.arguments if not parameter.is_out]
+    parameters = [parameter for parameter in schema_of(op).arguments if not parameter.is_out]
     is_factory = any(parameter.name == "pin_memory" for parameter in parameters)
     return [
         f"{parameter.name if parameter.kwarg_only else ''}:{parameter.type}"

@@ -15,8 +15,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import fakekernels
-from fakekernels import registry
-from fakekernels.backends import CPU
+from fakekernels.kernels import catalogue
+from fakekernels.rules import registry
+from fakekernels.rules.define import _old  # TRANSITION
 
 ROOT = Path(__file__).parent.parent
 aten = torch.ops.aten
@@ -76,7 +77,9 @@ def planted(op, function):
     """`function` as the rule of `op`, in place of any other."""
     fakekernels.disable()
     try:
-        with mock.patch.dict(registry.all_rules(), {op: registry.Rule(op, function, CPU, op)}):
+        catalogue.all_rules()  # None may be loaded into the table that is then thrown away.
+        function = _old(function)  # TRANSITION
+        with mock.patch.dict(registry.loaded, {op: {"cpu": registry.Rule(op, "cpu", function, op)}}):
             fakekernels.enable()
             yield
     finally:

@@ -11,7 +11,7 @@ import torch
 from torch._ops import OpOverload
 
 from fakekernels.check.calls import Call, Describer, TensorMeta, leaves, map_leaves
-from fakekernels.kernels.dtypes import INDICES
+from fakekernels.rules.dtypes import INDICES
 
 _PLAIN_SCALARS = (
     *(bool, int, float, complex, str, type(None)),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fakekernels.check.calls import Call, Outcome, TensorMeta, show
-from fakekernels.registry import all_rules
+from fakekernels.kernels.catalogue import rule_for
 
 
 class Kind(str, enum.Enum):
@@ -86,7 +86,7 @@ def _error_kind(call: Call, real: Outcome, fake: Outcome) -> Kind | None:
     declined = fake.error.type in _NO_FAKE + _NEEDS_DATA or "no fake impl registered" in fake.error.message
     if real.error is None:
         return Kind.MISSING if declined else Kind.TOO_STRICT
-    if declined or real.error.type == fake.error.type or (rule := all_rules().get(call.op)) is None:
+    if declined or real.error.type == fake.error.type or (rule := rule_for(call.op, "cpu")) is None:
         return None  # Stock's fakes never promised eager's exception type.
     return Kind.ERROR_TYPE if rule.exact_errors or fake.error.type not in _DELIBERATE else None
 

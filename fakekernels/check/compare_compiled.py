@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fakekernels.check.calls import Outcome, show
 from fakekernels.check.compare import Difference, Kind, output_kinds
-from fakekernels.kernels.dtypes import real_part
+from fakekernels.rules.dtypes import real_part
 
 _TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}
 

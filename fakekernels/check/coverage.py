@@ -20,8 +20,16 @@ from fakekernels.check.sweep import Progress, Selection, Settings, check_gathere
 from fakekernels.check.text import near_names
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import active_rules
-from fakekernels.registry import dotted, has_rule, matches_overload
-from fakekernels.schemas import find_overload, has_kernel, is_dispatched, out_names, overloads_like
+from fakekernels.kernels.catalogue import rule_for
+from fakekernels.schemas import (
+    dotted,
+    find_overload,
+    has_kernel,
+    is_dispatched,
+    matches_overload,
+    out_names,
+    overloads_like,
+)
 
 
 class Status(str, enum.Enum):
@@ -73,7 +81,7 @@ def _runs_on_cpu(op: OpOverload) -> bool:
 def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Settings) -> Fallback:
     calls = tally.calls[op]
     # A fallback runs its real kernel, which still refuses what a lenient fake has let through.
-    if findings and not has_rule(op) and all(each.kind is Kind.TOO_LENIENT for each in findings):
+    if findings and not rule_for(op, "cpu") and all(each.kind is Kind.TOO_LENIENT for each in findings):
         return Fallback(op, Status.STOCK, calls, "Its fake accepts arguments that the real kernel then refuses.")
     if findings:
         status = Status.NO_FAKE if all(each.kind is Kind.MISSING for each in findings) else Status.WRONG

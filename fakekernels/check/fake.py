@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, Stateles
 
 from fakekernels.check.calls import Call, Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.cases import storages_of
-from fakekernels.hooks.allocate import wrap_meta
+from fakekernels.compat import wrap_meta
 
 _per_thread = threading.local()
 

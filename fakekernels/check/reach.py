@@ -7,8 +7,7 @@ import functools
 import torch
 
 from fakekernels.check.findings import Tally
-from fakekernels.registry import dotted
-from fakekernels.schemas import find_overload, has_kernel, is_composite
+from fakekernels.schemas import dotted, find_overload, has_kernel, is_composite
 
 
 @functools.cache

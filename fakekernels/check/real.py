@@ -8,7 +8,7 @@ import torch
 
 from fakekernels.check.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.cases import Case
-from fakekernels.kernels.dtypes import COMPLEX_HALVES
+from fakekernels.rules.dtypes import COMPLEX_HALVES
 
 
 class RealRun(NamedTuple):

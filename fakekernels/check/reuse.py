@@ -17,7 +17,7 @@ from fakekernels.check.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.compare import Difference, Kind, output_kinds
 from fakekernels.check.fake import SizeReader, new_mode
 from fakekernels.check.templates import Sizing, Template
-from fakekernels.hooks.allocate import wrap_meta
+from fakekernels.compat import wrap_meta
 
 # What compiled code relies on. Strides that address nothing may stay those of the example.
 _RELIED_ON = (Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET)

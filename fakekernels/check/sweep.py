@@ -39,7 +39,8 @@ from fakekernels.check.variants import (
 )
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import disabled, is_enabled
-from fakekernels.registry import all_rules, breaks_graph, has_rule, matches_overload
+from fakekernels.kernels.catalogue import all_rules, rule_for
+from fakekernels.schemas import matches_overload
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 _ONE_CACHED_IN = 10
@@ -152,7 +153,7 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
         real = check(case, key) if selection.covers(case) else judge.run_real(case)
         if real is None or real.outcome.error:
             return False
-        if settings.dynamic and selection.covers(case) and has_rule(case.call.op):
+        if settings.dynamic and selection.covers(case) and rule_for(case.call.op, "cpu"):
             traceable[case.call.op].append(case)
         # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
         if with_out and (out_case := forms.with_out(case, real.outcome, Random(f"{settings.seed} {key}"))):
@@ -196,7 +197,9 @@ def check_gathered(
     with disabled() if settings.stock else nullcontext():  # Once here, so that forked workers need not.
         for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
             own.merge(part)
-    own.breaking = set() if settings.stock else {op for op in +own.calls if breaks_graph(op)}
+    own.breaking = (
+        set() if settings.stock else {op for op in +own.calls if (rule := rule_for(op, "cpu")) and rule.breaks_graph}
+    )
     tally.merge(held_against_stock(own, hold_against_stock, settings, progress))
     return tally
 

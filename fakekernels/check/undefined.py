@@ -11,8 +11,8 @@ import torch
 from fakekernels.check.calls import Call, Outcome, TensorMeta
 from fakekernels.check.cases import Case
 from fakekernels.check.variants import overlaps_itself
+from fakekernels.kernels.catalogue import rule_for
 from fakekernels.layouts.dense import is_channels_last, is_row_major
-from fakekernels.registry import all_rules
 from fakekernels.schemas import find_overload
 
 
@@ -158,7 +158,7 @@ def only_data_decides(call: Call, real: Outcome) -> bool:
 
 def data_outgrows_out(call: Call, real: Outcome) -> bool:
     """Whether an out tensor that is not empty was resized to what data decided."""
-    rule = all_rules().get(call.op)
+    rule = rule_for(call.op, "cpu")
     if rule is None or torch.Tag.dynamic_output_shape not in find_overload(rule.base).tags:
         return False
     return any(old.sizes not in ((0,), new.sizes) for old, new in zip(call.tensors, real.inputs_after, strict=False))

@@ -14,7 +14,7 @@ from fakekernels.check.text import near_names
 from fakekernels.cli import check, display
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import enable
-from fakekernels.registry import matches_overload
+from fakekernels.schemas import matches_overload
 
 _MISPLACED = {"size", "stride", "dtype"}
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 
 from fakekernels.hooks.guards import examples
-from fakekernels.kernels.spec import Resized, Spec, View, WithEffects
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import any_unbacked, product, times
+from fakekernels.rules.results import Resized, Spec, View, WithEffects
 
 _META = torch.device("meta")
 

@@ -7,7 +7,6 @@ authority: where no rule answers, the decomposition stays as it is.
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -25,13 +24,13 @@ from fakekernels.hooks.guards import may_guard
 from fakekernels.hooks.overrides import is_overridden
 from fakekernels.hooks.serve import Server, sign_refusal
 from fakekernels.hooks.stock import FAKE_KEY
-from fakekernels.kernels.spec import Spec, spec_of
 from fakekernels.layouts import dense
 from fakekernels.layouts.premises import Premises, Undecided
 from fakekernels.layouts.symbolic import hints
+from fakekernels.rules.results import Spec, spec_of
 
 _DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-_server = functools.cache(Server)
+_server = Server
 
 
 def to_rule_traced(

@@ -14,7 +14,7 @@ from typing import Any
 from torch._library import fake_impl
 
 from fakekernels.hooks.edits import replace_attribute
-from fakekernels.registry import qualified
+from fakekernels.schemas import qualified
 
 Getter = Callable[[], Any]
 

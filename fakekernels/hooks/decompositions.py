@@ -12,7 +12,7 @@ from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
 from fakekernels.hooks.edits import replace_attribute, replace_item
-from fakekernels.registry import dotted
+from fakekernels.schemas import dotted
 
 
 def conform_traced(ops: Collection[str], undo: ExitStack) -> None:

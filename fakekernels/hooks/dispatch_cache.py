@@ -19,8 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from fakekernels import backends
 from fakekernels.hooks.edits import replace_attribute
 from fakekernels.hooks.overrides import is_overridden, stock_answers
-from fakekernels.registry import dotted
-from fakekernels.schemas import out_names
+from fakekernels.schemas import dotted, out_names
 
 _CPU = torch.device("cpu")
 _PLAIN = frozenset({bool, int, float, type(None)})

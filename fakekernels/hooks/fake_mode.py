@@ -17,8 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from fakekernels.hooks.edits import replace_attribute, replace_item
 from fakekernels.hooks.overrides import OUR_SOURCE, is_overridden
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
-from fakekernels.registry import composites, dotted, qualified
-from fakekernels.schemas import find_overload
+from fakekernels.schemas import composites, dotted, find_overload, qualified
 
 __all__ = ["is_overridden", "make_room_for_users", "outrank_decompositions", "outrank_fast_paths", "register_rules"]
 

@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from fakekernels.kernels.spec import Resized, Spec, View, WithEffects, spec_of
 from fakekernels.layouts.premises import Bool, Premises, is_known
 from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked
+from fakekernels.rules.results import Resized, Spec, View, WithEffects, spec_of
 
 OURS: Any = object()
 

@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
-from fakekernels import registry, versions
+from fakekernels import schemas, versions
 from fakekernels.hooks.edits import Journal
 from fakekernels.hooks.imports import when_imported
+from fakekernels.kernels import catalogue
 
 # Named, not imported: a private name that a hook imports may be gone, and that must cost this hook alone.
 _HOOKS = (
@@ -71,7 +72,7 @@ def enable(skip: Any = ()) -> None:
             skipped |= _matching_rules([name])
         except ValueError as error:
             _warn_once(f"{SKIP_VARIABLE}: {error}")
-    activate(registry.ruled_overloads() - skipped)
+    activate(catalogue.ruled_overloads() - skipped)
 
 
 def disable() -> None:
@@ -108,8 +109,8 @@ def disabled() -> Iterator[None]:
 def _matching_rules(operators: Iterable[Any]) -> set[str]:
     matched: set[str] = set()
     for operator in operators:
-        glob = registry.glob_of(operator)
-        found = {op for op in registry.ruled_overloads() if registry.matches_overload(op, glob)}
+        glob = schemas.glob_of(operator)
+        found = {op for op in catalogue.ruled_overloads() if schemas.matches_overload(op, glob)}
         if not found:
             _require_operator(glob)
         matched |= found
@@ -120,10 +121,10 @@ def _require_operator(glob: str) -> None:
     """An operator without a rule is stock already; a name that matches none is a mistake."""
     import difflib
 
-    known = [registry.dotted(name) for name in torch._C._dispatch_get_all_op_names()]
-    if not any(registry.matches_overload(op, glob) for op in known):
+    known = [schemas.dotted(name) for name in torch._C._dispatch_get_all_op_names()]
+    if not any(schemas.matches_overload(op, glob) for op in known):
         near = difflib.get_close_matches(
-            glob.removeprefix("aten."), {op.split(".")[1] for op in registry.ruled_overloads()}
+            glob.removeprefix("aten."), {op.split(".")[1] for op in catalogue.ruled_overloads()}
         )
         raise ValueError(f"{glob!r} matches no operator." + (f" Near names: {', '.join(near)}." if near else ""))
 

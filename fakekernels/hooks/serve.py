@@ -13,15 +13,17 @@ from torch._subclasses.fake_tensor import UnsupportedOperatorException
 from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fakekernels import target
 from fakekernels.hooks.allocate import realise
 from fakekernels.hooks.dispatch_cache import keep_out_of_cache, stock_answers_uncached
 from fakekernels.hooks.guards import OURS, may_guard, settle
 from fakekernels.hooks.stock import FAKE_KEY, run_stock
-from fakekernels.kernels.dtypes import MODELLED, DTypes
-from fakekernels.kernels.spec import AS_FUNCTIONAL, STOCK, AfterStock, Resized, WithEffects
+from fakekernels.kernels.catalogue import rules_of
 from fakekernels.layouts.premises import Premises, Undecided, is_known
 from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
-from fakekernels.registry import Rule, all_rules, breaks_graph
+from fakekernels.rules.dtypes import MODELLED, DTypes
+from fakekernels.rules.registry import Rule
+from fakekernels.rules.results import STOCK, AfterStock, AsStock, Defer, Resized, Through, WithEffects
 from fakekernels.schemas import find_overload, has_kernel, out_names
 
 _CPU = torch.device("cpu")
@@ -33,12 +35,12 @@ _SIGNATURE = "refused by fakekernels"
 class Server:
     def __init__(self, op: str) -> None:
         # The index may list an overload that has a rule on other releases only.
-        self.rule = all_rules().get(op) or Rule(op, lambda *args, **out: STOCK, frozenset(), op)
+        self.rule = rules_of(op).get("cpu") or Rule(op, "", lambda *args, **out: STOCK, op)
         self.op = find_overload(op)
         self._inputs = [(each.name, _default(each)) for each in self.op._schema.arguments if not each.is_out]
         self._outs = out_names(self.op)
         self._is_mutable = self.op._schema.is_mutable
-        self.compiles = not breaks_graph(op)
+        self.compiles = not self.rule.breaks_graph
 
     def serve(self, args: Sequence[Any], kwargs: dict[str, Any], mode: Any = None, stock: Any = run_stock) -> Any:
         mode = mode or torch._C._get_dispatch_mode(FAKE_KEY)
@@ -54,15 +56,15 @@ class Server:
                 return stock(mode, self.op, args, kwargs)
         premises = Premises(may_guard)
         result = self.apply(args, kwargs, premises)
-        if type(result) is AfterStock and result is not STOCK:
+        if type(result) in (AfterStock, AsStock):
             inputs = {name: value for name, value in kwargs.items() if name not in self._outs}
             functional = stock(mode, find_overload(self.rule.base), args, inputs)
-            if result is AS_FUNCTIONAL:
+            if type(result) is AsStock:
                 return functional
             if self.rule.base == self.rule.op:
                 premises.checks.clear()  # Stock has had its say.
             result = self._attempt(values, premises, result.correct, functional)
-        if result is STOCK:
+        if type(result) is Defer:
             return stock(mode, self.op, args, kwargs)
         ask = functools.partial(self._ask_stock, stock, mode, args, kwargs)
         if (theirs := settle(self.rule.op, mode.shape_env, values, premises, result, ask)) is not OURS:
@@ -84,10 +86,13 @@ class Server:
     def device_of(self, values: Sequence[Any]) -> torch.device | None:
         """None if the rule does not model a call with these arguments."""
         device = modelled_device(values, self.rule.dtypes or MODELLED)
-        return None if device is None or device.type not in self.rule.devices or _hides_unit_sizes(values) else device
+        return (
+            None if device is None or device.type not in rules_of(self.rule.op) or _hides_unit_sizes(values) else device
+        )
 
     def apply(self, args: Sequence[Any], kwargs: dict[str, Any], premises: Premises) -> Any:
         inputs = [*args, *(kwargs.get(name, default) for name, default in self._inputs[len(args) :])]
+        inputs.insert(0, target.current(self.device_of((*args, *kwargs.values())).type))
         if self._outs:
             function = functools.partial(self.rule.function, out=[kwargs[name] for name in self._outs])
             return self._attempt((inputs, kwargs), premises, function, *inputs)
@@ -97,7 +102,8 @@ class Server:
         """STOCK if the rule cannot decide, or if its refusal does not bind this caller."""
         try:
             with premises:
-                return function(*inputs)
+                result = function(*inputs)
+                return result.then(find_overload(result.op)(*result.args)) if type(result) is Through else result
         except Undecided:
             return STOCK
         except _REFUSALS as error:

@@ -1,11 +1,12 @@
 """`python -m fakekernels.kernels` brings `index.txt` up to date with the rules."""
 
-from fakekernels import registry
+from fakekernels.kernels import catalogue
+from fakekernels.schemas import runs_a_kernel
 
 if __name__ == "__main__":
-    for_other_releases = {op for op in registry.read_index() if not registry.runs_a_kernel(op)}
-    names = sorted(for_other_releases.union(registry.all_rules()))
-    with open(registry.INDEX_PATH, "w", encoding="utf-8", newline="\n") as file:
-        file.write("# The overloads that have a rule. Written by: python -m fakekernels.kernels\n")
-        file.writelines(f"{op}\n" for op in names)
-    print(f"{len(names)} overloads have a rule.")
+    for_other_releases = {op: module for op, module in catalogue.read_index().items() if not runs_a_kernel(op)}
+    index = for_other_releases | catalogue.index_of(catalogue.all_rules())
+    with open(catalogue.INDEX_PATH, "w", encoding="utf-8", newline="\n") as file:
+        file.write("# Each overload that has a rule, and its module. Written by: python -m fakekernels.kernels\n")
+        file.writelines(f"{op} {module}\n" for op, module in sorted(index.items()))
+    print(f"{len(index)} overloads have a rule.")

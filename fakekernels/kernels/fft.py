@@ -10,8 +10,12 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.backends import CPU_AND_CUDA, FFT, fft_library
-from fakekernels.kernels.define import kernel
-from fakekernels.kernels.dtypes import (
+from fakekernels.layouts import dense, iterator
+from fakekernels.layouts.fft import by_falling_stride, pass_order
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, is_unbacked, larger, with_size
+from fakekernels.rules.checks import require, require_dtype, shape
+from fakekernels.rules.define import kernel
+from fakekernels.rules.dtypes import (
     ARITHMETIC,
     COMPLEX,
     COMPLEX_HALF,
@@ -21,12 +25,8 @@ from fakekernels.kernels.dtypes import (
     complex_form,
     real_part,
 )
-from fakekernels.kernels.forms import Function, Out, into
-from fakekernels.kernels.require import require, require_dtype, shape
-from fakekernels.kernels.spec import STOCK, Spec, like, new, spec_of
-from fakekernels.layouts import dense, iterator
-from fakekernels.layouts.fft import by_falling_stride, pass_order
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, is_unbacked, larger, with_size
+from fakekernels.rules.forms import Function, Out, into
+from fakekernels.rules.results import STOCK, Spec, like, new, spec_of
 
 _CUFFT_MAX_DIMS = 3
 _NORMALIZATIONS = (0, 1, 2)

@@ -8,8 +8,8 @@ from fakekernels.check.fault_list import FIXED, GRAPH_BREAK, OPEN, Entry
 from fakekernels.check.findings import Tally
 from fakekernels.check.sweep import Settings
 from fakekernels.cli.check import measure
-from fakekernels.kernels.spec import STOCK, contiguous_like
-from fakekernels.registry import has_rule
+from fakekernels.kernels.catalogue import rule_for
+from fakekernels.rules.results import STOCK, contiguous_like
 from tests.support import planted
 
 VERSION = fault_list.installed_version()
@@ -76,6 +76,6 @@ def test_the_ratchet_fails_both_ways():
 def test_every_open_entry_has_a_reason_and_the_file_round_trips(tmp_path):
     entries = fault_list.load()
     assert [each.op for each in entries if each.status == OPEN and not each.reason] == []
-    assert sum(each.status == FIXED and has_rule(each.op) for each in entries) > 500
+    assert sum(each.status == FIXED and rule_for(each.op, "cpu") is not None for each in entries) > 500
     fault_list.save(entries, tmp_path / "list.tsv")
     assert (tmp_path / "list.tsv").read_bytes() == fault_list.PATH.read_bytes()

@@ -8,9 +8,10 @@ import torch
 from fakekernels import backends
 from fakekernels.check import fault_list
 from fakekernels.check.fault_list import OPEN, Entry
-from fakekernels.kernels import gather_scatter, padding, rearranging
-from fakekernels.kernels.spec import STOCK, Spec, contiguous_like, like
+from fakekernels.kernels.nn import padding
+from fakekernels.kernels.tensor import gather_scatter, rearranging
 from fakekernels.layouts.symbolic import is_unbacked
+from fakekernels.rules.results import STOCK, Spec, contiguous_like, like
 from tests.support import planted
 
 

@@ -15,7 +15,7 @@ from fakekernels.check.pool import StepLost, Steps, run_tasks
 from fakekernels.check.samples import OWN_SOURCES
 from fakekernels.check.sources import harvest
 from fakekernels.check.sweep import Selection, Settings, check_overload
-from fakekernels.kernels.spec import Resized, View, WithEffects, alias_of, like, new
+from fakekernels.rules.results import Resized, View, WithEffects, alias_of, like, new
 from tests.support import aten, planted, swapped
 
 FLIP = "aten.flip.default"

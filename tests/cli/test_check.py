@@ -6,7 +6,7 @@ import torch
 import fakekernels
 from fakekernels.check.coverage import Fallback, Status, inductor_fallbacks
 from fakekernels.cli.coverage import as_markdown
-from fakekernels.kernels.spec import contiguous_like
+from fakekernels.rules.results import contiguous_like
 from tests.support import planted
 
 

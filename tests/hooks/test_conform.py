@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fakekernels
-from fakekernels.kernels.spec import STOCK
+from fakekernels.rules.results import STOCK
 from tests.hooks.test_guards import Call
 from tests.support import addressing, aten, nhwc, planted, swapped
 

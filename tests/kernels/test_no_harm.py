@@ -15,7 +15,7 @@ from fakekernels.check.calls import Outcome
 from fakekernels.check.capture import Capture, run_backward
 from fakekernels.check.fake import run_fake
 from fakekernels.check.variants import vary
-from fakekernels.registry import all_rules
+from fakekernels.kernels.catalogue import rules_of
 from tests.kernels.examples import EXAMPLES
 from tests.support import metadata, nhwc, on_fakes, swapped
 
@@ -23,7 +23,7 @@ from tests.support import metadata, nhwc, on_fakes, swapped
 @pytest.fixture(scope="module")
 def calls():
     """The ruled calls that the examples make, as given and in two dense layouts."""
-    with Capture("examples", all_rules().__contains__) as capture:
+    with Capture("examples", rules_of) as capture:
         for build in EXAMPLES.values():
             function, *args = build()
             run_backward(function(*args), args)

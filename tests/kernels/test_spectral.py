@@ -6,7 +6,7 @@ import torch
 import fakekernels
 from fakekernels.check.sweep import Settings
 from fakekernels.cli.check import measure
-from fakekernels.registry import all_rules
+from fakekernels.kernels.catalogue import all_rules
 from tests.support import aten, metadata, needs_gpu, on_fakes
 
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -20,7 +20,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 def test_own_samples_show_no_fault_in_any_variant(device, dtype, dynamic):
     settings = Settings(device=device, dtype=dtype, dynamic=dynamic, rounds=1 if dynamic else 3)
     (tally,) = measure(["fft.own.*", "linalg.own.*"], [settings], [False], compiled=False)
-    spectral = {op for op, rule in all_rules().items() if rule.exact_errors}
+    spectral = {rule.op for rule in all_rules() if rule.exact_errors}
     assert [str(finding) for finding in tally.findings if finding.op in spectral] == []
     assert len(spectral & set(+tally.accepted)) > 20
 

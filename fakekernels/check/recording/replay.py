@@ -19,8 +19,7 @@ from fakekernels.check.recording import lines
 from fakekernels.check.recording.lines import DamagedFile
 from fakekernels.check.recording.store import Build, Reader
 from fakekernels.hooks.edits import replace_attribute
-from fakekernels.registry import qualified
-from fakekernels.schemas import is_composite
+from fakekernels.schemas import is_composite, qualified
 
 # Each piece of a split costs memory, even as a fake; no line has room for more outputs than this.
 _MOST_PIECES = lines.MAX_LINE_BYTES // 16

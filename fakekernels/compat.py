@@ -1,0 +1,246 @@
+"""Every private name of torch that this package uses. No other module spells one.
+
+`from fakekernels.compat import is_alias_of` resolves a name on first use. `missing` tries a whole group, so that the
+patch finds out before it edits anything.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import operator
+from typing import Any
+
+import torch
+
+# A path is "module:attribute.attribute". With "#" before its last step, the name is a function that reads that
+# attribute from its argument, and the rest of the path leads to a specimen.
+_FAKES = "torch._subclasses.fake_tensor"
+_PROXIES = "torch.fx.experimental.proxy_tensor"
+_SHAPES = "torch.fx.experimental.symbolic_shapes"
+_AN_OVERLOAD = "torch:ops.aten.add.Tensor"
+
+# What the patch needs from the start.
+_PATCH = {
+    # Operators and the dispatcher
+    "OpOverload": "torch._ops:OpOverload",
+    "OpOverloadPacket": "torch._ops:OpOverloadPacket",
+    "DispatchKey": "torch._C:DispatchKey",
+    "schema_of": f"{_AN_OVERLOAD}#_schema",
+    "qualified_name_of": f"{_AN_OVERLOAD}#_name",
+    "overload_name_of": f"{_AN_OVERLOAD}#_overloadname",
+    "dispatch_cache_of": f"{_AN_OVERLOAD}#_dispatch_cache",
+    "python_kernels_of": f"{_AN_OVERLOAD}#py_kernels",
+    "all_operator_names": "torch._C:_dispatch_get_all_op_names",
+    "registrations_for_key": "torch._C:_dispatch_get_registrations_for_dispatch_key",
+    "has_any_kernel": "torch._C:_dispatch_has_kernel",
+    "has_kernel_for_key": "torch._C:_dispatch_has_kernel_for_dispatch_key",
+    "dump_kernels": "torch._C:_dispatch_dump",
+    "DisableTorchDispatch": "torch._C:_DisableTorchDispatch",
+    "DisablePythonDispatcher": "torch._C:_DisablePythonDispatcher",
+    "disable_current_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "decomposition_table": "torch._decomp:decomposition_table",
+    "meta_table": "torch._decomp:meta_table",
+    # Tensors
+    "has_symbolic_sizes": "torch:Tensor#_has_symbolic_sizes_strides",
+    "is_alias_of": "torch._C:_is_alias_of",
+    "set_conj": "torch._C:_set_conj",
+    "set_neg": "torch._C:_set_neg",
+    "guard": "torch:_check",
+    **{
+        name: f"torch.utils._pytree:{name}"
+        for name in ("tree_flatten", "tree_unflatten", "tree_leaves", "tree_map_only", "tree_structure")
+    },
+    # Backends
+    "has_mkl": "torch._C:has_mkl",
+    "has_onednn": "torch._C:_has_mkldnn",
+    "is_onednn_enabled": "torch._C:_get_mkldnn_enabled",
+    "is_nnpack_enabled": "torch._C:_get_nnpack_enabled",
+    "is_cudnn_enabled": "torch._C:_get_cudnn_enabled",
+    "preferred_linalg_library": "torch._C:_get_linalg_preferred_backend",
+    "MAGMA": "torch._C:_LinalgBackend.Magma",
+    "select_conv_backend": "torch._C:_select_conv_backend",
+    # Fake tensors
+    "FakeTensor": f"{_FAKES}:FakeTensor",
+    "FakeTensorMode": f"{_FAKES}:FakeTensorMode",
+    "UnsupportedOperatorException": f"{_FAKES}:UnsupportedOperatorException",
+    "BypassDispatchCache": f"{_FAKES}:_BypassDispatchCache",
+    "in_kernel_invocation_manager": f"{_FAKES}:in_kernel_invocation_manager",
+    "unset_fake_temporarily": f"{_FAKES}:unset_fake_temporarily",
+    "fake_tensor_log": f"{_FAKES}:log",
+    "clear_dispatch_cache": f"{_FAKES}:FakeTensorMode.cache_clear",
+    "wrap_meta_outputs": f"{_FAKES}:FakeTensorMode.wrap_meta_outputs_with_default_device_logic",
+    "dispatch_uncached": f"{_FAKES}:FakeTensorMode._dispatch_impl",
+    "cached_dispatch": f"{_FAKES}:FakeTensorMode._cached_dispatch_impl",
+    "cache_key": f"{_FAKES}:FakeTensorMode._cache_key",
+    "make_cache_entry": f"{_FAKES}:FakeTensorMode._make_cache_entry",
+    "trusts_cpp_meta": f"{_FAKES}:FakeTensorMode.cpp_meta_supports_symint",
+    "get_fast_op_impls": "torch._subclasses.fake_impls:get_fast_op_impls",
+    "get_dispatch_mode": "torch._C:_get_dispatch_mode",
+    "FAKE_MODE_KEY": "torch._C:_TorchDispatchModeKey.FAKE",
+    "shape_config": "torch.fx.experimental:_config",
+    "backed_size_oblivious": "torch.fx.experimental._config:backed_size_oblivious",
+    # torch.library
+    "find_registered": "torch._library.simple_registry:singleton.find",
+    "library_register_fake": "torch.library:Library._register_fake",
+    "register_fake_kernel": "torch._library.fake_impl:FakeImplHolder.register",
+    "registered_fake_kernel": "torch._library.fake_impl:FakeImplHolder.kernel",
+    "FakeImplCtx": "torch._library.fake_impl:FakeImplCtx",
+    "set_ctx_getter": "torch._library.fake_impl:set_ctx_getter",
+    "global_ctx_getter": "torch._library.fake_impl:global_ctx_getter",
+    # Tracing
+    "ProxyTorchDispatchMode": f"{_PROXIES}:ProxyTorchDispatchMode",
+    "get_proxy_mode": f"{_PROXIES}:get_proxy_mode",
+    "disable_proxy_modes_tracing": f"{_PROXIES}:disable_proxy_modes_tracing",
+    "maybe_handle_decomp": f"{_PROXIES}:maybe_handle_decomp",
+    "make_fx_tracer": f"{_PROXIES}:_CURRENT_MAKE_FX_TRACER",
+    "current_compile": "torch._guards:CompileContext.try_get",
+    # Control flow
+    "higher_order_ops": "torch._ops:_higher_order_ops",
+    "diff_tensor_meta": "torch._higher_order_ops.utils:diff_tensor_meta",
+    "run_with_interpreter": "torch._higher_order_ops.utils:_maybe_run_with_interpreter",
+}
+
+# Releases before the first with a C++ fake mode already fill some of its tables, but nothing reads or empties them.
+HAS_CPP_FAKE_MODE = hasattr(torch._C, "_CppFakeTensorMode")
+_CPP_FAKE_MODE = {
+    "cpp_register_meta": "torch._C:_fake_dispatch_register_meta",
+    "cpp_deregister_meta": "torch._C:_fake_dispatch_deregister_meta",
+    "cpp_deregister_fake": "torch._C:_fake_dispatch_deregister_custom_op_impl",
+    "cpp_fake_mode_handler": "torch._higher_order_ops.utils:_fake_mode_handler",
+    "dispatch_validated": f"{_FAKES}:FakeTensorMode._dispatch_impl_after_validation",
+}
+
+# Modules that are too slow to import with us. What the patch needs of each is tried once the program has imported it.
+SYMBOLIC_SHAPES = _SHAPES
+INDUCTOR_GRAPH = "torch._inductor.graph"
+INDUCTOR_COMPILE = "torch._inductor.compile_fx"
+INDUCTOR_PATTERNS = "torch._inductor.pattern_matcher"
+INDUCTOR_WORKER = "torch._inductor.compile_fx_subproc"
+
+GROUPS = {
+    "torch": _PATCH | (_CPP_FAKE_MODE if HAS_CPP_FAKE_MODE else {}),
+    SYMBOLIC_SHAPES: {
+        "ShapeEnv": f"{_SHAPES}:ShapeEnv",
+        "statically_known_true": f"{_SHAPES}:statically_known_true",
+        "GuardOnDataDependentSymNode": f"{_SHAPES}:GuardOnDataDependentSymNode",
+    },
+    INDUCTOR_GRAPH: {
+        "lower_graph": f"{INDUCTOR_GRAPH}:GraphLowering.run",
+        "lower_call": f"{INDUCTOR_GRAPH}:GraphLowering.call_function",
+        "TensorBox": "torch._inductor.ir:TensorBox",
+        "get_fill_order": "torch._inductor.ir:get_fill_order",
+        "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
+        "lower_to_dtype": "torch._inductor.lowering:to_dtype",
+        "convert_shape_to_inductor": "torch._inductor.utils:convert_shape_to_inductor",
+        "V": "torch._inductor.virtualized:V",
+    },
+    INDUCTOR_COMPILE: {
+        "compile_forward": f"{INDUCTOR_COMPILE}:_compile_fx_main",
+        "compile_graph": f"{INDUCTOR_COMPILE}:_compile_fx_inner",
+        "compile_in_process": f"{INDUCTOR_COMPILE}:_InProcessFxCompile.codegen_and_compile",
+    },
+    INDUCTOR_PATTERNS: {"trace_pattern": f"{INDUCTOR_PATTERNS}:gen_pattern_and_search_gm"},
+    INDUCTOR_WORKER: {"compile_in_worker": f"{INDUCTOR_WORKER}:_SubprocessFxCompile._run_in_child_subprocess"},
+}
+
+# The patch does without these.
+_CHECKER = {
+    "operator_name_of": f"{_AN_OVERLOAD}#_opname",
+    "kernel_caller_of": f"{_AN_OVERLOAD}#_op_dk",
+    "storage_id": "torch:UntypedStorage#_cdata",
+    "is_zero_tensor": "torch:Tensor._is_zerotensor",
+    "set_onednn_enabled": "torch._C:_set_mkldnn_enabled",
+    "SetExcludeDispatchKeyGuard": "torch._C:_SetExcludeDispatchKeyGuard",
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
+    "custom_op_definition": "torch._library.custom_ops:_maybe_get_opdef",
+    "DimDynamic": f"{_SHAPES}:DimDynamic",
+    "StatelessSymbolicContext": f"{_SHAPES}:StatelessSymbolicContext",
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
+    "dynamo_config": "torch._dynamo:config",
+    "as_if_exporting": "torch._export.utils:_compiling_state_context",
+    "inductor_config": "torch._inductor:config",
+    "inductor_fallbacks": "torch._inductor.lowering:fallbacks",
+    "op_db": "torch.testing._internal.common_methods_invocations:op_db",
+}
+
+_PATHS = {name: path for group in (*GROUPS.values(), _CHECKER) for name, path in group.items()}
+
+
+class MissingName(ImportError):
+    """This release of torch lacks a private name."""
+
+
+def place_of(name: str) -> tuple[Any, str]:
+    """The object and attribute behind a name: for editing it, or for reading a global that changes."""
+    module, _, steps = _PATHS[name].partition(":")
+    *parents, attribute = steps.replace("#", ".").split(".")
+    return functools.reduce(getattr, parents, importlib.import_module(module)), attribute
+
+
+def current(name: str) -> Any:
+    """What torch holds under the name now."""
+    try:
+        owner, attribute = place_of(name)
+        value = getattr(owner, attribute)
+    except (AttributeError, ImportError) as error:
+        raise MissingName(f"torch {torch.__version__} has no {_spelt(name)}") from error
+    return operator.attrgetter(attribute) if "#" in _PATHS[name] else value
+
+
+def missing(group: str) -> list[str]:
+    gone = []
+    for name in GROUPS[group]:
+        try:
+            current(name)
+        except MissingName:
+            gone.append(_spelt(name))
+    return gone
+
+
+def _spelt(name: str) -> str:
+    return _PATHS[name].replace(":", ".").replace("#", ".")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PATHS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = current(name)
+    return value
+
+
+# Attributes of instances cannot be tried in advance, so each has a fallback.
+
+
+def wrap_meta(mode: Any, meta: torch.Tensor, device: torch.device) -> torch.Tensor:
+    make = getattr(mode, "_make_fake_tensor", None)
+    return make(meta, device) if make else _fake_tensor_class()(mode, meta, device)
+
+
+@functools.cache
+def _fake_tensor_class() -> Any:
+    return current("FakeTensor")
+
+
+def expression_as_made(node: Any) -> Any:
+    """Quicker than `node.expr`, which applies the replacements that guards have brought since."""
+    expression = getattr(node, "_expr", None)
+    return node.expr if expression is None else expression
+
+
+def forbids_new_guards(shape_env: Any) -> bool:
+    return getattr(shape_env, "_error_on_new_guards", False)
+
+
+def operator_of_context(context: Any) -> Any:
+    return getattr(context, "_op", None)
+
+
+def overload_of_definition(definition: Any) -> Any:
+    """For what `torch.library.custom_op` returns. Anything else stands for itself."""
+    return getattr(definition, "_opoverload", definition)
+
+
+def function_of_definition(definition: Any) -> Any:
+    return getattr(definition, "_init_fn", None)

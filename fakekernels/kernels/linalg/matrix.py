@@ -1,0 +1,54 @@
+"""What the linear algebra rules share. Mirrors LinearAlgebraUtils.h."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from fakekernels import versions
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Ints, at_least_one, hints, is_empty, same
+from fakekernels.rules.checks import require, require_dtype, require_kernel_for, require_min_ndim, shape
+from fakekernels.rules.dtypes import INEXACT, LAPACK, DTypes
+from fakekernels.rules.forms import into
+from fakekernels.rules.results import Resized, Spec, new
+
+
+def require_matrix(x: Tensor, name: str = "A") -> None:
+    require_min_ndim(x, 2, name)
+
+
+def require_square(x: Tensor, name: str = "A") -> None:
+    require_matrix(x, name)
+    require(same(x.shape[-1], x.shape[-2]), lambda: f"{name} needs square matrices, got {shape(x)}")
+
+
+def require_up_front(x: Tensor, allowed: DTypes = INEXACT) -> None:
+    """A check of the dtype before the kernel, which refuses empty inputs too."""
+    is_named = versions.TORCH >= versions.LINALG_NAMES_DTYPE_ERRORS
+    require_dtype(x, allowed, error=NotImplementedError if is_named else RuntimeError)
+
+
+def require_lapack_to_run(x: Tensor, *others: Tensor, inexact_up_front: bool = False) -> None:
+    """The refusal of the kernel itself, which is not started when there is nothing to compute."""
+    if inexact_up_front:
+        require_up_front(x)
+    if x.dtype not in LAPACK and not any(is_empty(each.shape) for each in (x, *others)):
+        require_kernel_for(x, LAPACK)
+
+
+def lapack_matrices(sizes: Ints, dtype: torch.dtype) -> Spec:
+    """Column-major, as structured kernels ask for it: the batch strides are those of the row-major layout."""
+    return Spec(sizes, [*dense.row_major(sizes)[:-2], 1, at_least_one(sizes[-2])], dtype)
+
+
+def into_adjoint(target: Tensor, result: Spec) -> Tensor | Resized:
+    """A tensor that already lies as the kernel wants it is written to directly, and so gains the conjugate bit."""
+    written = into(target, result)
+    if written is target and result.conj and hints(target.stride()) == hints(result.strides):
+        return Resized(target, result)
+    return written
+
+
+def status(batch: Ints) -> Spec:
+    return new(batch, torch.int32)

@@ -1,0 +1,219 @@
+"""Convolution and its backward. Mirrors Convolution.cpp and ConvUtils.h."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fakekernels import backends
+from fakekernels.kernels.nn.windows import per_dim, window_count, window_span
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    any_unbacked,
+    has_elements,
+    hint,
+    hints,
+    is_empty,
+    same,
+    surely,
+    times,
+    with_size,
+)
+from fakekernels.rules.checks import (
+    require,
+    require_kernel_for,
+    require_ndim,
+    require_of_device,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.rules.define import kernel
+from fakekernels.rules.dtypes import FLOATS, REALS
+from fakekernels.rules.elementwise import promoted
+from fakekernels.rules.results import (
+    AS_FUNCTIONAL,
+    Spec,
+    formatted,
+    is_contiguous,
+    like,
+    made_contiguous,
+    masked,
+    new,
+    spec_of,
+    suggested_format,
+)
+
+_NNPACK_LEAST_BATCH = 16
+
+
+class Window(NamedTuple):
+    steps: Ints
+    padding: Ints
+    dilation: Ints
+    transposed: bool
+    output_padding: Ints
+    groups: Int
+
+
+def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
+    ndim, groups = weight.ndim - 2, window.groups
+    require(1 <= ndim <= 3, lambda: f"weight needs 3 to 5 dims, got {shape(weight)}")
+    require_ndim(x, [weight.ndim])
+    require(groups > 0, lambda: f"needs at least one group, got {groups}")
+    steps, padding = per_dim(window.steps, ndim, "stride", 1), per_dim(window.padding, ndim, "padding", 0)
+    dilation, extra = (
+        per_dim(window.dilation, ndim, "dilation", 1),
+        per_dim(window.output_padding, ndim, "output_padding", 0),
+    )
+    filters, depth = weight.shape[:2]
+    is_split = (filters >= groups) & (filters % groups == 0)
+    require(is_split, lambda: f"weight of {shape(weight)} cannot be split into {groups} groups")
+    consumed, produced = (filters, times(depth, groups)) if window.transposed else (times(depth, groups), filters)
+    require(same(x.shape[1], consumed), lambda: f"weight of {shape(weight)} needs {consumed} channels, got {shape(x)}")
+    spans = list(map(window_span, weight.shape[2:], dilation))
+    if window.transposed:
+        rows = zip(x.shape[2:], spans, steps, padding, extra, strict=True)
+        counts = [(size - 1) * step - 2 * amount + span + added for size, span, step, amount, added in rows]
+    else:
+        counts = list(map(window_count, x.shape[2:], spans, steps, padding))
+    for count in counts:
+        require(
+            count >= (0 if window.transposed else 1),
+            lambda: f"a kernel of {shape(weight)} does not fit the input's {shape(x)}",
+        )
+    if not is_empty(x.shape[:2]):
+        require(has_elements([*x.shape, *weight.shape]), lambda: f"cannot convolve {shape(x)} with {shape(weight)}")
+        if window.transposed:
+            is_valid = all(hint(added) < max(hints(pair)) for added, *pair in zip(extra, steps, dilation, strict=True))
+            require(is_valid, lambda: f"output_padding {extra} must be below stride or dilation")
+    return [x.shape[0], produced, *counts]
+
+
+def _as_image(x: Tensor | Spec) -> Spec:
+    """One spatial dim is run as two, of which the first has size 1."""
+    x = spec_of(x)
+    if len(x.sizes) != 3:
+        return x
+    (batch, channels, length), strides = x.sizes, x.strides
+    return Spec([batch, channels, 1, length], [*strides[:2], times(length, strides[2]), strides[2]], x.dtype)
+
+
+def _input_image(x: Tensor) -> Spec:
+    """A sequence is made contiguous first, so that no permutation of it passes for channels-last."""
+    return _as_image(made_contiguous(x) if x.ndim == 3 else x)
+
+
+def _memory_format(x: Tensor, weight: Tensor, window: Window) -> torch.memory_format | None:
+    """Channels-last if either is, unless NNPACK serves the call. None where only stock can ask for the library."""
+    formats = {suggested_format(_input_image(x)), suggested_format(_as_image(weight))}
+    if torch.channels_last_3d in formats:
+        return None
+    if torch.channels_last not in formats:
+        return torch.contiguous_format
+    if x.dtype == weight.dtype == torch.float32 and not window.transposed and not backends.uses_onednn():
+        if any_unbacked(*x.shape, *weight.shape):
+            return None
+        if surely(x.shape[0] >= _NNPACK_LEAST_BATCH) and _backend(x, weight, window) == "NnpackSpatial":
+            return torch.contiguous_format
+    return torch.channels_last
+
+
+def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
+    if len(sizes) == 3 and memory_format == torch.channels_last:
+        return Spec(sizes, dense.in_order(sizes, (0, 2, 1)), dtype)
+    return formatted(sizes, dtype, memory_format)
+
+
+def _backend(x: Tensor, weight: Tensor, window: Window) -> str:
+    """On example values, so that the choice adds no guard."""
+    examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
+    options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
+    return str(torch._C._select_conv_backend(*examples, None, *options).name)  # type: ignore[call-arg]
+
+
+def _format_of_group(x: Tensor | Spec, dim: int, groups: int, memory_format: torch.memory_format) -> Any:
+    """What one group's share of a tensor suggests, once the whole has been put into `memory_format`."""
+    image = _as_image(x)
+    whole = made_contiguous(Spec(hints(image.sizes), hints(image.strides), x.dtype), memory_format)
+    share = whole._replace(sizes=with_size(whole.sizes, dim, whole.sizes[dim] // groups))
+    return suggested_format(made_contiguous(share, suggested_format(whole)))
+
+
+def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_format: torch.memory_format) -> Spec:
+    """The slow kernels run each group alone and join the results. Groups of single elements show no format."""
+    groups = hint(window.groups)
+    if groups > 1 and x.ndim < 5 and memory_format == torch.channels_last:
+        shares = ((_input_image(x), 1), (weight, 0))
+        is_shown = memory_format in (_format_of_group(each, dim, groups, memory_format) for each, dim in shares)
+        is_lost = not is_shown or math.prod(hints(sizes[1:])) == groups
+        if is_lost and _backend(x, weight, window).startswith("Slow"):
+            return new(sizes, x.dtype)
+    return _laid_out(sizes, x.dtype, memory_format)
+
+
+def _scaled(x: Tensor, weight: Tensor) -> Spec:
+    """An empty batch is multiplied by one weight, and keeps that layout if its sizes stay."""
+    _, strides, dtype, *_ = promoted(_as_image(x), new((), weight.dtype))
+    return Spec(x.shape, [*strides[:2], strides[3]] if x.ndim == 3 else strides, dtype)
+
+
+@kernel("convolution")
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
+    window = Window(*options)
+    sizes = convolved_sizes(x, weight, window)
+    if bias is not None:
+        require_sizes(bias, sizes[1:2], "bias")
+    memory_format = _memory_format(x, weight, window)
+    if is_empty(x.shape):
+        require(is_empty(x.shape[1:2]) or has_elements(weight.shape), lambda: f"the weight is empty: {shape(weight)}")
+        return _scaled(x, weight) if hints(sizes) == hints(x.shape) and hint(sizes[1]) else AS_FUNCTIONAL
+    require_same_dtype(x, weight)
+    if (bias is not None and bias.dtype != x.dtype) or is_empty(sizes):  # The library chosen decides on these.
+        return AS_FUNCTIONAL
+    is_general = window.transposed or any(hint(each) != 1 for each in window.dilation)
+    require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)
+    return AS_FUNCTIONAL if memory_format is None else _joined(sizes, x, weight, window, memory_format)
+
+
+def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted: bool) -> torch.memory_format:
+    """In a channels-last call, two slow kernels ask the weight again. With size-1 dims it may answer otherwise."""
+    channels_last = torch.channels_last
+    filters = made_contiguous(_as_image(weight), channels_last)
+    if suggested_format(filters) == channels_last:
+        return channels_last
+    if _backend(x, weight, window) not in ("Slow2d", "SlowTranspose2d"):
+        return channels_last
+    if is_wanted and not is_contiguous(new(filters.sizes, x.dtype), channels_last):
+        images = made_contiguous(_input_image(x), channels_last)
+        require_of_device(
+            suggested_format(images) != channels_last, lambda: f"the weight's strides {weight.stride()} are ambiguous"
+        )
+    return torch.contiguous_format
+
+
+@kernel("convolution_backward")
+def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
+    window, wanted = Window(*options[:-1]), options[-1]
+    sizes = convolved_sizes(x, weight, window)
+    require(
+        window.transposed or not any(window.output_padding), lambda: "output_padding needs a transposed convolution"
+    )
+    memory_format = _memory_format(x, weight, window)
+    if is_empty(x.shape):
+        return masked((like(x), like(weight), new(bias_sizes or [0], weight.dtype)), wanted)
+    require_sizes(grad, sizes, "the gradient")
+    if memory_format is None:
+        return AS_FUNCTIONAL
+    require_same_dtype(x, weight, grad)
+    require_kernel_for(x, FLOATS)
+    weight_format = (
+        _weight_gradient_format(x, weight, window, wanted[1]) if memory_format == torch.channels_last else memory_format
+    )
+    gradients = _joined(x.shape, x, weight, window, memory_format), _laid_out(weight.shape, x.dtype, weight_format)
+    return masked((*gradients, new(sizes[1:2], x.dtype)), wanted)

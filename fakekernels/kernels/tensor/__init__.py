@@ -1,0 +1,1 @@
+"""Operators that make, view, index, rearrange and reduce tensors."""

@@ -1,0 +1,111 @@
+"""Histograms. Their sizes follow from the bins, never from the data. Mirrors Histogram.cpp."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
+from fakekernels.rules.checks import (
+    require,
+    require_all_fit,
+    require_kernel_for,
+    require_length,
+    require_min_ndim,
+    require_ndim,
+    require_numel,
+    require_same_dtype,
+    require_sizes,
+)
+from fakekernels.rules.define import kernel
+from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, NUMBERS
+from fakekernels.rules.results import Spec, new
+
+_Range = Sequence[float] | None
+_GIVEN = (0.0, 1.0)  # Stands for the range of explicit edges.
+
+
+def _require_range(low: Any, high: Any) -> None:
+    if type(low) in (int, float) and type(high) in (int, float):
+        is_valid = math.isfinite(low) and math.isfinite(high) and low <= high
+        require(is_valid, lambda: f"the range must be finite and rise, got [{low}, {high}]")
+
+
+def _require_points(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, weight_sizes: Ints | None) -> None:
+    require_same_dtype(x, weight)
+    for count in counts:
+        require(count > 0, lambda: f"needs at least one bin in each dim, got {list(counts)}")
+    if limits is not None:
+        require_length(limits, [2 * len(counts)], "range")
+        for low, high in zip(limits[::2], limits[1::2], strict=True):
+            _require_range(low, high)
+    if weight_sizes is None:
+        require_numel(weight, x.numel(), "weight")
+    elif weight is not None:
+        require_sizes(weight, weight_sizes, "weight")
+
+
+def _require_measurable(x: Tensor, limits: _Range) -> None:
+    """Without a range the kernel finds the extremes, which it can in fewer dtypes than it can count in."""
+    if limits is None and not is_empty(x.shape):
+        require_kernel_for(x, FULL_FLOATS)
+
+
+def _bin_count(x: Tensor, edges: Tensor) -> Int:
+    require_ndim(edges, [1], "bins")
+    require_same_dtype(x, edges)
+    return edges.shape[0] - 1
+
+
+@kernel("histc")
+def histc(x: Tensor, count: int, low: Any, high: Any) -> Spec:
+    require_kernel_for(x, FLOATS)
+    require_all_fit((low, high), x.dtype)
+    _require_points(x, [count], None if low == high else (low, high), None, None)
+    return new([count], x.dtype)
+
+
+@kernel("histogram.bin_ct")
+def histogram(x: Tensor, count: Int, limits: _Range, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
+    _require_measurable(x, limits)
+    require_kernel_for(x, FLOATS)
+    _require_points(x, [count], limits, weight, None)
+    return new([count], x.dtype), new([count + 1], x.dtype)
+
+
+@kernel("histogram.bins_tensor")
+def histogram_between(x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
+    return histogram(x, _bin_count(x, edges), _GIVEN, weight, density)
+
+
+def _require_coordinates(x: Tensor, counts: Ints) -> None:
+    require_min_ndim(x, 2)
+    require(
+        same(x.shape[-1], len(counts)), lambda: f"needs bins for each of {x.shape[-1]} coordinates, got {len(counts)}"
+    )
+
+
+@kernel("_histogramdd_from_bin_cts")
+def grid_histogram(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> Spec:
+    _require_coordinates(x, counts)
+    _require_measurable(x, limits)
+    require_kernel_for(x, FLOATS)
+    _require_points(x, counts, limits, weight, x.shape[:-1])
+    return new(counts, x.dtype)
+
+
+@kernel("_histogramdd_from_bin_tensors")
+def grid_histogram_between(x: Tensor, edges: Sequence[Tensor], weight: Tensor | None, density: bool) -> Spec:
+    return grid_histogram(x, [_bin_count(x, each) for each in edges], _GIVEN * len(edges), weight, density)
+
+
+@kernel("_histogramdd_bin_edges")
+def grid_edges(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> list[Spec]:
+    _require_coordinates(x, counts)
+    _require_measurable(x, limits)
+    require_kernel_for(x, NUMBERS)
+    _require_points(x, [count + 2 for count in counts], limits, None, None)
+    return [new([count + 1], x.dtype) for count in counts]

@@ -1,0 +1,227 @@
+"""Reading and writing by index tensors and masks. Mirrors TensorAdvancedIndexing.cpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fakekernels.layouts.iterator import expanded_strides
+from fakekernels.layouts.symbolic import Int, any_unbacked, hint, is_empty, is_identical, with_size
+from fakekernels.layouts.view import view_strides
+from fakekernels.rules.checks import (
+    broadcast,
+    require,
+    require_choice,
+    require_dtype,
+    require_expandable,
+    require_fits,
+    require_indexable,
+    require_kernel_for,
+    require_min_ndim,
+    require_ndim,
+    require_numel,
+    require_of_device,
+    require_same_dtype,
+    require_sizes,
+    shape,
+    wrap_dim,
+)
+from fakekernels.rules.define import kernel
+from fakekernels.rules.dtypes import BOOL, HALVES, INDICES, MODELLED, NUMBERS, REALS, DTypes, common_dtype
+from fakekernels.rules.elementwise import iterate
+from fakekernels.rules.forms import Out
+from fakekernels.rules.results import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, converted, like, new, spec_of
+
+_Indices = Sequence[Tensor | None]
+_MASKS = frozenset({torch.bool, torch.uint8})
+
+
+class _Selection(NamedTuple):
+    """What advanced indexing takes from a tensor: the dims before, those the indices give, and the dims after."""
+
+    before: list[int]
+    indices: list[Spec]
+    sizes: list[Int]
+    after: list[int]
+
+    def result_sizes(self, x: Tensor) -> list[Int]:
+        return [*(x.shape[dim] for dim in self.before), *self.sizes, *(x.shape[dim] for dim in self.after)]
+
+
+def _select(x: Tensor, indices: _Indices, mask_count: Int) -> _Selection:
+    """A mask stands for one index for each of its dims, all of length `mask_count`."""
+    by_dim: list[Spec | None] = []
+    for index in indices:
+        if index is None or index.dtype not in _MASKS:
+            if index is not None:
+                require_dtype(index, INDICES | _MASKS, "an index", IndexError)
+            by_dim.append(None if index is None else spec_of(index))
+        else:
+            require_sizes(index, x.shape[len(by_dim) : len(by_dim) + index.ndim], "the mask", IndexError)
+            by_dim += [new([mask_count], torch.int64)] * index.ndim
+    require(len(by_dim) <= x.ndim, lambda: f"{len(by_dim)} indices are too many for {shape(x)}", IndexError)
+    indexed = [dim for dim, index in enumerate(by_dim) if index is not None]
+    given = [index for index in by_dim if index is not None]
+    require(bool(given), lambda: "needs at least one index")
+    sizes = broadcast(*(index.sizes for index in given), error=IndexError)
+    if not is_identical(mask_count, 1):
+        require_indexable([x.shape[dim] for dim in indexed], sizes, IndexError)
+    others = [dim for dim in range(x.ndim) if dim not in indexed]
+    split = indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0  # Scattered dims move to the front.
+    return _Selection(others[:split], given, sizes, others[split:])
+
+
+def _has_mask(indices: _Indices) -> bool:
+    return any(index is not None and index.dtype in _MASKS for index in indices)
+
+
+@kernel("index.Tensor", out=Out(apart=True))
+def index(x: Tensor, indices: _Indices) -> Any:
+    if _has_mask(indices):
+        if any(each is not None and each.dtype == torch.uint8 for each in indices):  # Stock takes only bool masks.
+            masks = [each.bool() if each is not None and each.dtype == torch.uint8 else each for each in indices]
+            return torch.ops.aten.index.Tensor(x, masks)
+        selection = _select(x, indices, 1)
+        counted = -1 - len(selection.after)
+        if not is_empty(x.shape):
+            return AS_FUNCTIONAL
+        return AfterStock(lambda stock: _indexed(x, _select(x, indices, stock.shape[counted])))
+    return _indexed(x, _select(x, indices, 0))
+
+
+def _indexed(x: Tensor, selection: _Selection) -> Spec:
+    before, given, middle, after = selection
+    strides = [*(x.stride(dim) for dim in before), *[0] * len(middle), *(x.stride(dim) for dim in after)]
+    operands = [Spec(selection.result_sizes(x), strides, x.dtype)]
+    padded = [*[1] * len(before), *middle, *[1] * len(after)]
+    for each in given:
+        expanded = converted(Spec(middle, expanded_strides(each.sizes, each.strides, middle), each.dtype), torch.int64)
+        reshaped = None if any_unbacked(*middle) else view_strides(middle, expanded.strides, padded)
+        operands.append(
+            Spec(padded, reshaped or [*[0] * len(before), *expanded.strides, *[0] * len(after)], torch.int64)
+        )
+    return iterate(operands, x.dtype)
+
+
+@kernel("index_put", "_index_put_impl", "_unsafe_index_put")
+def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spec:
+    given = [each for each in indices if each is not None]
+    masks = [each for each in given if each.dtype in _MASKS]
+    if not masks or any(is_empty(each.shape) for each in masks):
+        require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
+    elif len(given) == 1 and given[0].ndim == 0:
+        # It gives no index for the kernel to follow, so only the shortcut through masked_fill works.
+        require_min_ndim(x, len(indices), error=IndexError)
+        if any(flags[:1]) or any(hint(size) != 1 for size in values.shape):
+            require(is_empty(x.shape), lambda: "a mask without dims takes one value, and cannot accumulate")
+            require_expandable(values.shape, x.shape, "values")
+    elif all(each.ndim for each in masks):
+        selection = _select(x, indices, 1)
+        sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
+        if values.ndim >= -counted and is_identical(sizes[counted], 1):  # Data decides how many the mask selects.
+            sizes[counted] = values.shape[counted]
+        require_expandable(values.shape, sizes, "values")
+    require_same_dtype(x, values)
+    return like(x)
+
+
+def _fill_with(value: Any, dtype: torch.dtype) -> None:
+    if isinstance(value, Tensor):
+        require_ndim(value, [0], "value")
+    else:
+        require_fits(value, dtype)
+
+
+def _require_index_vector(index: Tensor, allowed: DTypes = INDICES) -> None:
+    require_ndim(index, (0, 1), "index", IndexError)
+    require_dtype(index, allowed, "index")
+
+
+@kernel("index_fill.int_Scalar", "index_fill.int_Tensor")
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
+    wrap_dim(dim, x.ndim)
+    _require_index_vector(index, frozenset({torch.int64}))
+    require(x.is_complex() or not common_dtype([value]).is_complex, lambda: f"a complex value cannot fill {x.dtype}")
+    _fill_with(value, x.dtype)
+    if x.ndim:
+        require_indexable([x.shape[dim]], [*index.shape, *with_size(x.shape, dim % x.ndim, 1)])
+    return like(x)
+
+
+@kernel("masked_fill.Scalar", "masked_fill.Tensor")
+def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    _fill_with(value, x.dtype)
+    return new(broadcast(x.shape, mask.shape), x.dtype)
+
+
+@kernel("masked_scatter")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    require_same_dtype(x, source)
+    return new(broadcast(x.shape, mask.shape), x.dtype)
+
+
+def size_along(x: Tensor, dim: int) -> Int:
+    return x.shape[dim] if x.ndim else 1
+
+
+@kernel("index_select", out=Out(apart=True))
+def index_select(x: Tensor, dim: int, index: Tensor) -> Spec:
+    dim = wrap_dim(dim, x.ndim)
+    _require_index_vector(index)
+    if x.ndim == 0:
+        require_numel(index, 1, "an index into a scalar", IndexError)
+        return new((), x.dtype)
+    require_indexable([x.shape[dim]], index.shape)
+    return new(with_size(x.shape, dim, index.numel()), x.dtype)
+
+
+def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed: DTypes = INDICES) -> None:
+    dim = wrap_dim(dim, x.ndim)
+    _require_index_vector(index, allowed)
+    require_same_dtype(x, source)
+    require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
+    require_numel(index, size_along(source, dim), "index", IndexError)
+    if x.ndim == 1:
+        require_indexable(x.shape, index.shape)
+
+
+@kernel("index_add", out=Out(apart=True))
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Spec:
+    _require_slices(x, dim, index, source)
+    require_fits(alpha, x.dtype, "alpha")
+    return contiguous_like(x)
+
+
+@kernel("index_reduce", out=Out(apart=True))
+def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
+    require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
+    _require_slices(x, dim, index, source)
+    require_indexable([size_along(x, dim)], index.shape)
+    if reduction == "prod" and x.dtype in HALVES and x.ndim > 1 and hint(index.numel()) > 1 and not is_empty(x.shape):
+        # The half kernel takes such a slice for a number and drops it, from an iterator that the next slice needs.
+        dims = (at for at in range(x.ndim) if at != dim % x.ndim)
+        varies = any(hint(source.shape[at]) > 1 and hint(source.stride(at)) for at in dims)
+        require_of_device(
+            varies, lambda: f"cannot multiply {x.dtype} by slices of a single element, got {shape(source)}"
+        )
+    is_sliced = x.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
+    require_kernel_for(x, {"prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL) if is_sliced else REALS)
+    return contiguous_like(x)
+
+
+@kernel("index_copy", out=Out(apart=True))
+def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
+    if x.ndim and source.ndim:
+        _require_slices(x, dim, index, source, frozenset({torch.int64}))
+        return contiguous_like(x)
+    _require_index_vector(index, frozenset({torch.int64}))
+    require(x.ndim + source.ndim <= 1, lambda: f"slices of {shape(source)} do not fit {shape(x)}")
+    wrap_dim(dim, x.ndim)
+    require_same_dtype(x, source)
+    require_numel(index, size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
+    return contiguous_like(x)

@@ -1,0 +1,1 @@
+"""What rules are written with. It knows no operator."""

@@ -1,0 +1,49 @@
+"""The rules that have been loaded, by overload and device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from fakekernels.schemas import find_overload, out_names
+
+_EXACT_ERRORS = tuple(
+    f"aten.{prefix}"
+    for prefix in ("_fft", "linalg", "_linalg", "cholesky", "_cholesky", "geqrf", "ormqr", "lu_", "triangular_solve")
+)
+
+
+class Rule(NamedTuple):
+    op: str  # Such as "aten.add.Tensor".
+    device: str
+    function: Callable[..., Any]  # Takes a Target, every input in schema order, and any out= tensors as the list `out`.
+    base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
+    module: str = ""  # Importing it registers the rule.
+    source: str = ""  # The file of PyTorch's that it was read from.
+    cacheable: bool = True  # False if it resizes an argument, or depends on more than the cache's key holds.
+    compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph there.
+    dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
+
+    @property
+    def exact_errors(self) -> bool:
+        """Whether it promises eager's very exception type, as the FFT and linear algebra rules do."""
+        return self.op.startswith(_EXACT_ERRORS)
+
+    @property
+    def breaks_graph(self) -> bool:
+        """Whether torch.compile gets stock's answer, or none, in place of this rule's."""
+        # Compiled code cannot give an out tensor a size that depends on data.
+        is_sized_by_data = torch.Tag.dynamic_output_shape in find_overload(self.base).tags
+        return not self.compiles or (is_sized_by_data and bool(out_names(find_overload(self.op))))
+
+
+loaded: dict[str, dict[str, Rule]] = {}
+
+
+def add(rule: Rule) -> None:
+    by_device = loaded.setdefault(rule.op, {})
+    if rule.device in by_device:
+        raise ValueError(f"{rule.op} already has a rule for {rule.device}, in {by_device[rule.device].module}")
+    by_device[rule.device] = rule

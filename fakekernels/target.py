@@ -1,0 +1,107 @@
+"""All that decides a real kernel's result besides its arguments."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from fakekernels import compat, versions
+
+Devices = frozenset[str]
+CPU: Devices = frozenset({"cpu"})
+CUDA: Devices = frozenset({"cuda"})
+
+
+class FFT(enum.Enum):
+    MKL = "mkl"
+    POCKETFFT = "pocketfft"
+    CUFFT = "cufft"
+
+
+class Linalg(enum.Enum):
+    LAPACK = "lapack"
+    CUSOLVER = "cusolver"
+    MAGMA = "magma"
+
+
+class Target(NamedTuple):
+    """What a rule is asked about. Each rule takes one as `on`."""
+
+    device: str  # A device type, such as "cuda".
+    release: versions.Version
+    default_dtype: torch.dtype
+    fft: FFT
+    linalg: Linalg
+    onednn: bool
+    nnpack: bool
+    cudnn: bool
+    has_threads: bool
+
+
+class _Thread(threading.local):
+    assumed: Target | None = None
+
+
+_thread = _Thread()
+
+
+def switches() -> tuple[Any, ...]:
+    """What can change a device's target while the program runs. A cached answer holds only under the same."""
+    return (
+        _thread.assumed,
+        torch.get_default_dtype(),
+        compat.preferred_linalg_library() == compat.MAGMA,
+        compat.is_onednn_enabled(),
+        compat.is_nnpack_enabled(),
+        compat.is_cudnn_enabled(),
+        torch.get_num_threads() > 1,
+    )
+
+
+def current(device: str) -> Target:
+    """The target of a call that this thread makes now on a device of that type."""
+    return _target(device, switches())
+
+
+@functools.cache
+def _target(device: str, switched: tuple[Any, ...]) -> Target:
+    assumed, default_dtype, prefers_magma, onednn, *others = switched
+    if assumed is not None and assumed.device == device:
+        return assumed
+    if device == "cpu":
+        libraries = FFT.MKL if compat.has_mkl else FFT.POCKETFFT, Linalg.LAPACK
+    else:
+        libraries = FFT.CUFFT, Linalg.MAGMA if prefers_magma else Linalg.CUSOLVER
+    release = versions.TORCH if assumed is None else assumed.release
+    return Target(device, release, default_dtype, *libraries, onednn and compat.has_onednn, *others)
+
+
+@contextmanager
+def assume(target: Target) -> Iterator[None]:
+    """In this thread, rules model `target` on its device, and its torch release on every other."""
+    from unittest import mock  # TRANSITION
+
+    from fakekernels import backends  # TRANSITION
+
+    before, _thread.assumed = _thread.assumed, target
+    try:
+        with (  # TRANSITION
+            mock.patch.object(versions, "TORCH", target.release),
+            mock.patch.object(backends, "cpu_fft", target.fft if target.device == "cpu" else backends.cpu_fft),
+            mock.patch.object(backends, "cuda_linalg", target.linalg if target.device == "cuda" else None),
+        ):
+            yield
+    finally:
+        _thread.assumed = before
+
+
+def device_type(device: torch.device) -> str:
+    """ROCm presents its devices as "cuda", but runs other libraries."""
+    kind = device.type
+    return "hip" if kind == "cuda" and torch.version.hip else kind
