@@ -30,7 +30,6 @@ _PATCH = {
     "qualified_name_of": f"{_AN_OVERLOAD}#_name",
     "overload_name_of": f"{_AN_OVERLOAD}#_overloadname",
     "dispatch_cache_of": f"{_AN_OVERLOAD}#_dispatch_cache",
-    "python_kernels_of": f"{_AN_OVERLOAD}#py_kernels",
     "all_operator_names": "torch._C:_dispatch_get_all_op_names",
     "registrations_for_key": "torch._C:_dispatch_get_registrations_for_dispatch_key",
     "has_any_kernel": "torch._C:_dispatch_has_kernel",
@@ -78,8 +77,8 @@ _PATCH = {
     "get_fast_op_impls": "torch._subclasses.fake_impls:get_fast_op_impls",
     "get_dispatch_mode": "torch._C:_get_dispatch_mode",
     "FAKE_MODE_KEY": "torch._C:_TorchDispatchModeKey.FAKE",
-    "shape_config": "torch.fx.experimental:_config",
     "backed_size_oblivious": "torch.fx.experimental._config:backed_size_oblivious",
+    "shape_config": "torch.fx.experimental:_config",
     # torch.library
     "find_registered": "torch._library.simple_registry:singleton.find",
     "library_register_fake": "torch.library:Library._register_fake",

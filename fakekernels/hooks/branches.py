@@ -12,12 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils import _pytree as pytree
 
+from fakekernels import compat
+from fakekernels.compat import statically_known_true, tree_flatten, tree_leaves, tree_structure, tree_unflatten
+from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks import orders
-from fakekernels.hooks.dispatch_cache import stock_answers_uncached
 
 Branch = Callable[..., Any]
 Merge = Callable[[Sequence[Branch]], Any]  # Stock's fake kernel, given all but the branches.
@@ -45,12 +44,12 @@ def _fake(merge: Merge, mode: Any, branches: Sequence[Branch], operands: Any) ->
         with _symbols_dropped_on_failure(mode):
             return merge([watched(branch) for branch in branches])
     except Exception:
-        structures = [pytree.tree_structure(each) for each in results]
+        structures = [tree_structure(each) for each in results]
         if len(results) < len(branches) or any(each != structures[0] for each in structures):
             raise
     expected = _stocks_results(mode, branches[0], operands)
     merged = []
-    for place, outputs in enumerate(zip(*map(pytree.tree_leaves, results), strict=True)):
+    for place, outputs in enumerate(zip(*map(tree_leaves, results), strict=True)):
         try:
             with _symbols_dropped_on_failure(mode):
                 merged.append(_merge_values(merge, outputs))
@@ -63,7 +62,7 @@ def _fake(merge: Merge, mode: Any, branches: Sequence[Branch], operands: Any) ->
         merged.append(_merge_in_order(merge, mode, outputs, order))
         for branch in branches:
             _end_in_order(branch, place, order)
-    return pytree.tree_unflatten(merged, structures[0])
+    return tree_unflatten(merged, structures[0])
 
 
 @contextlib.contextmanager
@@ -96,20 +95,20 @@ def _stocks_results(mode: Any, branch: Branch, operands: Any) -> list[Any] | Non
         if mode.shape_env:
             stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
             stack.enter_context(mode.shape_env.suppress_guards())
-        with stock_answers_uncached(mode), mode, contextlib.suppress(Exception):
-            return pytree.tree_leaves(branch(*operands))
+        with stock_answers(mode), mode, contextlib.suppress(Exception):
+            return tree_leaves(branch(*operands))
     return None
 
 
 def _end_in_order(branch: Branch, place: int, order: orders.Order) -> None:
     """A tracer has made its graphs of the branches by the time that it asks for the result."""
-    if proxy_tensor._CURRENT_MAKE_FX_TRACER is None or not isinstance(branch, torch.fx.GraphModule):
+    if compat.current("make_fx_tracer") is None or not isinstance(branch, torch.fx.GraphModule):
         return
     output = branch.graph.output_node()
-    leaves, structure = pytree.tree_flatten(output.args)
+    leaves, structure = tree_flatten(output.args)
     x = leaves[place].meta.get("val")
     if x is None or (orders.is_in_order(x, order) and statically_known_true(x.storage_offset() == 0)):
         return
     leaves[place] = orders.insert_copy(leaves[place], order, before=output)
-    output.args = pytree.tree_unflatten(leaves, structure)
+    output.args = tree_unflatten(leaves, structure)
     branch.recompile()

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 import zlib
 from collections.abc import Collection
-from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from torch.compiler import config as compiler_config
 
-from fakekernels import backends
-from fakekernels.hooks.edits import replace_attribute
+from fakekernels import target
+from fakekernels.hooks.edits import Edits
 from fakekernels.versions import VERSION
 
 _OUR_TAG = r"\+fakekernels-[\w.]+-[0-9a-f]{16}"
 
 
-def tag_compile_caches(ops: Collection[str], undo: ExitStack) -> None:
+def tag_compile_caches(ops: Collection[str], edits: Edits) -> None:
     """Extends `cache_key_tag` as it is read, so that it holds in every thread and beside any value the user sets."""
     config: Any = compiler_config
 
@@ -32,21 +31,17 @@ def tag_compile_caches(ops: Collection[str], undo: ExitStack) -> None:
         # A user who saves the tag and later restores it has restored ours with it.
         return re.sub(_OUR_TAG, "", config.__getattr__("cache_key_tag") or "")
 
-    @undo.callback
     def drop_restored_tag() -> None:
         if users_tag() != (config.cache_key_tag or ""):
             config.cache_key_tag = users_tag()
 
-    replace_attribute(type(config), "cache_key_tag", property(lambda _: users_tag() + tag(backends.switches())), undo)
+    edits.on_undo(drop_restored_tag)
+    edits.set_attribute(type(config), "cache_key_tag", property(lambda _: users_tag() + tag(target.switches())))
 
 
 @functools.cache
 def _source_digest() -> int:
     """Edited rules are another rule set, even under the same version."""
-    package, digest = os.path.dirname(os.path.dirname(__file__)), 0
-    for folder in ("layouts", "kernels", "hooks"):
-        for directory, _, names in sorted(os.walk(os.path.join(package, folder))):
-            for name in sorted(name for name in names if name.endswith(".py")):
-                with open(os.path.join(directory, name), "rb") as file:
-                    digest = zlib.crc32(file.read(), digest)
-    return digest
+    package = Path(__file__).parent.parent
+    sources = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".txt"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from fakekernels.compat import disable_current_modes, run_with_interpreter, tree_flatten, tree_unflatten
 from fakekernels.hooks import orders
 
 Body = Callable[..., Any]
@@ -30,7 +30,7 @@ def trace_while_loop(stock: Any, mode: Any, cond_fn: Any, body: Body, carries: A
         node = next(node for node in reversed(mode.tracer.graph.nodes) if "while_loop" in str(node.target))
         starts = list(node.args[2])
         for i in gapped:
-            with torch.utils._python_dispatch._disable_current_modes():
+            with disable_current_modes():
                 order = orders.order_of(carries[i].clone())
             starts[i] = orders.insert_copy(starts[i], order, before=node)
         node.update_arg(2, tuple(starts))
@@ -74,14 +74,14 @@ def _fed_as_traced(body: Body, count: int) -> Body:
 
 def _traceable(body: Body) -> Body:
     """Torch carries over the metadata of a graph's nodes only if it can see that the body is a graph."""
-    return torch._higher_order_ops.utils._maybe_run_with_interpreter(body)
+    return run_with_interpreter(body)
 
 
 def _keeping_layouts(body: Body, count: int, replaced: set[int] | None = None) -> Body:
     @functools.wraps(body, updated=())  # A traced graph names its inputs after the parameters.
     def run(*args: Any) -> Any:
         result = body(*args)
-        leaves, structure = pytree.tree_flatten(result)
+        leaves, structure = tree_flatten(result)
         is_changed = False
         for i, (old, new) in enumerate(zip(args[:count], leaves, strict=False)):
             if new is old or not (orders.is_plain(old) and orders.is_plain(new)) or old.ndim != new.ndim:
@@ -90,7 +90,7 @@ def _keeping_layouts(body: Body, count: int, replaced: set[int] | None = None) -
                 replaced.add(i)
             if not _can_follow(old, new):
                 leaves[i], is_changed = orders.copy_in_order(new, orders.order_of(old)), True
-        return pytree.tree_unflatten(leaves, structure) if is_changed else result
+        return tree_unflatten(leaves, structure) if is_changed else result
 
     return run
 

@@ -15,22 +15,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.fx.experimental import proxy_tensor
-from torch.utils._pytree import tree_map_only
 
+from fakekernels import compat
+from fakekernels.compat import OpOverload, disable_proxy_modes_tracing, get_proxy_mode, schema_of, tree_map_only
+from fakekernels.dispatch.caller import current_caller
+from fakekernels.dispatch.plan import plan_of
+from fakekernels.dispatch.resolve import Answer, is_ours, resolve, signed
 from fakekernels.hooks.copies import copied_in_order, drop_earlier_copy, last_node
-from fakekernels.hooks.guards import may_guard
-from fakekernels.hooks.overrides import is_overridden
-from fakekernels.hooks.serve import Server, sign_refusal
-from fakekernels.hooks.stock import FAKE_KEY
 from fakekernels.layouts import dense
-from fakekernels.layouts.premises import Premises, Undecided
+from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import hints
 from fakekernels.rules.results import Spec, spec_of
 
 _DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-_server = Server
+_VIEWS = ("aten.view.default", "aten._unsafe_view.default")
 
 
 def to_rule_traced(
@@ -42,17 +40,18 @@ def to_rule_traced(
         result = decompose(proxy_mode, op, args, kwargs)
     except (RuntimeError, ValueError) as error:
         proxy_mode.decomp_layers = 0
-        if "cannot view" not in str(error).lower() or not _is_functional(op):
+        if getattr(error, "failed_overload", None) not in _VIEWS or not _is_functional(op):
             raise
         # It took its inputs for contiguous, which the operator does not.
+        if (failed := last_node(proxy_mode)) is not mark and failed is not None and str(failed.target) in _VIEWS:
+            failed.graph.erase_node(failed)  # A node is made before its fake call.
         with _tracing(proxy_mode):
             copies = tree_map_only(Tensor, lambda x: copied_in_order(x, list(range(x.ndim))), args)
         result = decompose(proxy_mode, op, copies, kwargs)
-    if result is NotImplemented or not _is_conformable(op, ops, args, kwargs):
+    if result is NotImplemented or (answer := _ask_rule(op, ops, args, kwargs)) is None:
         return result
-    conform = _conformer(op, args, kwargs, proxy_mode, mark)
     with _tracing(proxy_mode):
-        return conform(result)
+        return _conformer(answer, proxy_mode, mark)(result)
 
 
 @contextmanager
@@ -70,10 +69,10 @@ def to_rule(
     decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]
 ) -> Any:
     """For a decomposition above autograd, where calling the operator would only lead back here."""
-    if not _is_conformable(op, ops, args, kwargs):
+    if (answer := _ask_rule(op, ops, args, kwargs)) is None:
         return decomposition(*args, **kwargs)
-    proxy_mode = proxy_tensor.get_proxy_mode()
-    conform = _conformer(op, args, kwargs, proxy_mode, last_node(proxy_mode))
+    proxy_mode = get_proxy_mode()
+    conform = _conformer(answer, proxy_mode, last_node(proxy_mode))
     return conform(decomposition(*args, **kwargs))
 
 
@@ -82,38 +81,42 @@ def to_upsampler(
 ) -> Any:
     """For the `vec` overloads, which work out the sizes from scales and then stand for the default overload."""
     sized = op.overloadpacket.default
-    if kwargs or not _is_conformable(sized, ops, args, kwargs):
+    if kwargs or not _may_conform(sized, ops):
         return decomposition(*args, **kwargs)
     x, *_, scales = args
-    if not all(math.isfinite(scale) for scale in scales or () if type(scale) is float):
-        raise sign_refusal(RuntimeError(f"scale factors must be finite, got {scales}"), str(sized))
-    proxy_mode = proxy_tensor.get_proxy_mode()
+    is_finite = all(math.isfinite(scale) for scale in scales or () if type(scale) is float)
+    if not is_finite and is_ours(plan_of(str(sized)), current_caller(), args):
+        raise signed(RuntimeError(f"scale factors must be finite, got {scales}"), str(sized))
+    proxy_mode = get_proxy_mode()
     mark, result = last_node(proxy_mode), decomposition(*args)
-    return _conformer(sized, (x, result.shape[2:]), {}, proxy_mode, mark)(result)
+    answer = _ask_rule(sized, ops, (x, result.shape[2:]), {})
+    return result if answer is None else _conformer(answer, proxy_mode, mark)(result)
 
 
 def _is_functional(op: Any) -> bool:
     if not isinstance(op, OpOverload) or op.namespace != "aten":
         return False
-    return not (op._schema.is_mutable or op.is_view or _DEPENDS_ON_DATA.intersection(op.tags))
+    return not (schema_of(op).is_mutable or op.is_view or _DEPENDS_ON_DATA.intersection(op.tags))
 
 
-def _is_conformable(op: Any, ops: Collection[str], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """A functional call on fake CPU tensors, which our rule would serve."""
-    if not _is_functional(op) or str(op) not in ops or is_overridden(op):
-        return False
-    device = _server(str(op)).device_of((*args, *kwargs.values()))
-    return device is not None and device.type == "cpu" and torch._C._get_dispatch_mode(FAKE_KEY) is not None
+def _may_conform(op: Any, ops: Collection[str]) -> bool:
+    return _is_functional(op) and str(op) in ops and compat.get_dispatch_mode(compat.FAKE_MODE_KEY) is not None
 
 
-def _conformer(op: Any, args: Sequence[Any], kwargs: dict[str, Any], proxy_mode: Any, mark: Any) -> Callable[..., Any]:
-    """Asks the rule, and gives what conforms a result to its answer. `mark` is the node before the decomposition.
+def _ask_rule(op: Any, ops: Collection[str], args: Sequence[Any], kwargs: dict[str, Any]) -> Answer | None:
+    if not _may_conform(op, ops):
+        return None
+    with disable_proxy_modes_tracing():
+        answer = resolve(plan_of(str(op)), current_caller(), args, kwargs)
+    return answer if isinstance(answer, Answer) else None
+
+
+def _conformer(answer: Answer, proxy_mode: Any, mark: Any) -> Callable[..., Any]:
+    """What conforms a result to the rule's answer. `mark` is the node before the decomposition.
 
     The decomposition has the guards that stock has, and a copy is right at any size, so the premises are dropped.
     """
-    premises = Premises(may_guard)
-    with proxy_tensor.disable_proxy_modes_tracing():
-        expected = _server(str(op)).apply(args, kwargs, premises)
+    expected, premises = answer.result, answer.premises
 
     def conform_tensor(x: Tensor, spec: Spec, others: Sequence[Any]) -> Tensor:
         try:
@@ -128,7 +131,7 @@ def _conformer(op: Any, args: Sequence[Any], kwargs: dict[str, Any], proxy_mode:
         if given == strides or not dense.is_dense(sizes, strides):
             return x
         if _needs_copy(sizes, given, strides):
-            is_shared = any(isinstance(each, Tensor) and torch._C._is_alias_of(each, x) for each in others)  # type: ignore[attr-defined]
+            is_shared = any(isinstance(each, Tensor) and compat.is_alias_of(each, x) for each in others)
             x = copied_in_order(x, sorted(range(x.ndim), key=lambda dim: (-strides[dim], sizes[dim] == 1)))
             if proxy_mode is not None and not is_shared:
                 drop_earlier_copy(proxy_mode, mark)

@@ -7,54 +7,49 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Collection
-from contextlib import ExitStack
 from typing import Any
 
-import torch
-from torch._higher_order_ops import utils
-from torch._ops import _higher_order_ops
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import ProxyTorchDispatchMode
-
-from fakekernels.hooks.edits import replace_attribute, replace_item
+from fakekernels import compat
+from fakekernels.compat import DispatchKey, FakeTensorMode, ProxyTorchDispatchMode, dispatch_cache_of, higher_order_ops
+from fakekernels.hooks.edits import Edits
 
 
-def merge_branches(ops: Collection[str], undo: ExitStack) -> None:
-    _wrap_fake(_higher_order_ops["cond"], "branches", "fake_cond", undo)
-    if "switch" in _higher_order_ops:
-        _wrap_fake(_higher_order_ops["switch"], "branches", "fake_switch", undo)
+def merge_branches(ops: Collection[str], edits: Edits) -> None:
+    _wrap_fake(higher_order_ops["cond"], "branches", "fake_cond", edits)
+    if "switch" in higher_order_ops:
+        _wrap_fake(higher_order_ops["switch"], "branches", "fake_switch", edits)
 
 
-def keep_carry_layouts(ops: Collection[str], undo: ExitStack) -> None:
-    compare = utils.diff_tensor_meta
+def keep_carry_layouts(ops: Collection[str], edits: Edits) -> None:
+    compare = compat.current("diff_tensor_meta")
 
     def diff_tensor_meta(one: Any, other: Any, *args: Any, **kwargs: Any) -> list[str]:
         return compare(one, other._replace(stride=one.stride, memory_format=one.memory_format), *args, **kwargs)
 
-    replace_attribute(utils, "diff_tensor_meta", diff_tensor_meta, undo)
+    edits.replace("diff_tensor_meta", diff_tensor_meta)
     for name, kind in (("while_loop", "while_loop"), ("while_loop_stack_output", "while_loop"), ("scan", "scan")):
-        op = _higher_order_ops[name]
-        _wrap_fake(op, "carries", f"fake_{kind}", undo)
-        _wrap(op.python_key_table, ProxyTorchDispatchMode, "carries", f"trace_{kind}", undo)
-        undo.callback(op._dispatch_cache.clear)
-        _wrap(op.py_kernels, torch._C.DispatchKey.CompositeExplicitAutograd, "carries", f"run_{kind}", undo)
-        op._dispatch_cache.clear()
+        op = higher_order_ops[name]
+        _wrap_fake(op, "carries", f"fake_{kind}", edits)
+        _wrap(op.python_key_table, ProxyTorchDispatchMode, "carries", f"trace_{kind}", edits)
+        edits.on_undo(dispatch_cache_of(op).clear)
+        _wrap(op.py_kernels, DispatchKey.CompositeExplicitAutograd, "carries", f"run_{kind}", edits)
+        dispatch_cache_of(op).clear()
 
 
-def _wrap(table: Any, key: Any, module: str, name: str, undo: ExitStack) -> None:
+def _wrap(table: Any, key: Any, module: str, name: str, edits: Edits) -> None:
     stock = table[key]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         # Loaded late, since it needs sympy.
         return getattr(importlib.import_module(f"fakekernels.hooks.{module}"), name)(stock, *args, **kwargs)
 
-    replace_item(table, key, kernel, undo)
+    edits.set_item(table, key, kernel)
 
 
-def _wrap_fake(op: Any, module: str, name: str, undo: ExitStack) -> None:
-    _wrap(op.python_key_table, FakeTensorMode, module, name, undo)
-    if (key := getattr(torch._C.DispatchKey, "Fake", None)) in op.py_kernels:  # The C++ fake mode's.
-        undo.callback(op._dispatch_cache.clear)
-        kernel = utils._fake_mode_handler(op.python_key_table[FakeTensorMode])  # type: ignore[attr-defined]
-        replace_item(op.py_kernels, key, kernel, undo)
-        op._dispatch_cache.clear()
+def _wrap_fake(op: Any, module: str, name: str, edits: Edits) -> None:
+    _wrap(op.python_key_table, FakeTensorMode, module, name, edits)
+    if (key := getattr(DispatchKey, "Fake", None)) in op.py_kernels:  # The C++ fake mode's.
+        edits.on_undo(dispatch_cache_of(op).clear)
+        kernel = compat.cpp_fake_mode_handler(op.python_key_table[FakeTensorMode])
+        edits.set_item(op.py_kernels, key, kernel)
+        dispatch_cache_of(op).clear()

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental import proxy_tensor
+
+from fakekernels.compat import OpOverload, disable_proxy_modes_tracing, schema_of
 
 aten = torch.ops.aten
 
@@ -29,7 +30,7 @@ def drop_earlier_copy(proxy_mode: Any, mark: Node | None) -> None:
     for node in reversed(graph.nodes):
         if node is mark:
             break
-        if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
+        if isinstance(node.target, OpOverload) and schema_of(node.target).is_mutable:
             return  # The source may have changed since it was copied.
         recent.append(node)
     reader = next((node for node in recent if node.target is aten.clone.default), None)
@@ -38,7 +39,7 @@ def drop_earlier_copy(proxy_mode: Any, mark: Node | None) -> None:
         if read.target is aten.clone.default:
             reader.replace_input_with(read, read.args[0])
             graph.erase_node(read)
-            with proxy_tensor.disable_proxy_modes_tracing():
+            with disable_proxy_modes_tracing():
                 for node in reversed(permutations):
                     node.meta["val"] = aten.permute.default(node.args[0].meta["val"], node.args[1])  # type: ignore[union-attr]
                     node.meta.pop("tensor_meta", None)

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
-from contextlib import ExitStack
 from typing import Any
 
-from torch._C import DispatchKey
-from torch._decomp import decomposition_table
-from torch._ops import OpOverload
-
-from fakekernels.hooks.edits import replace_attribute, replace_item
+from fakekernels import compat
+from fakekernels.compat import DispatchKey, OpOverload, dispatch_cache_of, qualified_name_of
+from fakekernels.dispatch.caller import as_compiler
+from fakekernels.hooks.edits import Edits
 from fakekernels.schemas import dotted
 
 
-def conform_traced(ops: Collection[str], undo: ExitStack) -> None:
+def conform_traced(ops: Collection[str], edits: Edits) -> None:
     """The decompositions that make_fx is given, which is how Inductor and export apply theirs."""
-    from torch.fx.experimental import proxy_tensor
-
-    decompose = proxy_tensor.maybe_handle_decomp
+    decompose = functools.partial(as_compiler, compat.current("maybe_handle_decomp"))
 
     def maybe_handle_decomp(proxy_mode: Any, op: Any, args: Any, kwargs: Any) -> Any:
         if proxy_mode.decomp_layers or proxy_mode.pre_dispatch:
@@ -28,22 +24,22 @@ def conform_traced(ops: Collection[str], undo: ExitStack) -> None:
 
         return conform.to_rule_traced(decompose, proxy_mode, op, args, kwargs, ops)
 
-    replace_attribute(proxy_tensor, "maybe_handle_decomp", maybe_handle_decomp, undo)
+    edits.replace("maybe_handle_decomp", maybe_handle_decomp)
 
 
-def conform_dispatched(ops: Collection[str], undo: ExitStack) -> None:
+def conform_dispatched(ops: Collection[str], edits: Edits) -> None:
     """The decompositions that the Python dispatcher runs in place of autograd, above the fake mode."""
-    for op in list(decomposition_table):
-        if not isinstance(op, OpOverload) or dotted(op._name).replace(".vec", ".default") not in ops:
+    for op in list(compat.decomposition_table):
+        if not isinstance(op, OpOverload) or dotted(qualified_name_of(op)).replace(".vec", ".default") not in ops:
             continue
         for key in op.py_kernels.keys() & {DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd}:
-            op._dispatch_cache.clear()
-            undo.callback(op._dispatch_cache.clear)
-            replace_item(op.py_kernels, key, functools.partial(_run_conformed, op, op.py_kernels[key], ops), undo)
+            dispatch_cache_of(op).clear()
+            edits.on_undo(dispatch_cache_of(op).clear)
+            edits.set_item(op.py_kernels, key, functools.partial(_run_conformed, op, op.py_kernels[key], ops))
 
 
 def _run_conformed(op: OpOverload, decomposition: Any, ops: Collection[str], /, *args: Any, **kwargs: Any) -> Any:
     from fakekernels.hooks import conform
 
-    conformer = conform.to_upsampler if op._overloadname == "vec" else conform.to_rule
+    conformer = conform.to_upsampler if compat.overload_name_of(op) == "vec" else conform.to_rule
     return conformer(decomposition, op, args, kwargs, ops)

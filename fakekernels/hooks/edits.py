@@ -1,4 +1,4 @@
-"""Edits to tables and objects that can be undone.
+"""Edits to torch that can be undone.
 
 An interrupt may come between any two steps. So the undoing is recorded before the edit, and is safe to repeat.
 """
@@ -7,56 +7,56 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, MutableMapping
-from contextlib import ExitStack
 from typing import Any
+
+from fakekernels import compat
 
 _ABSENT = object()
 
 
-class Journal(ExitStack):
-    """Forgets a callback only once it has returned, so that an interrupted rollback can be taken up again."""
-
+class Edits:
     def __init__(self) -> None:
-        super().__init__()
-        self.steps: list[Callable[[], Any]] = []
+        self._steps: list[Callable[[], Any]] = []
 
-    def callback(self, callback: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.steps.append(functools.partial(callback, *args, **kwargs))
-        return callback
+    def on_undo(self, step: Callable[..., Any], /, *args: Any) -> None:
+        self._steps.append(functools.partial(step, *args))
 
-    def roll_back(self, keep: int = 0) -> None:
-        while len(self.steps) > keep:
+    def undo(self) -> None:
+        """Forgets a step only once it has returned, so that an interrupted call can be taken up again."""
+        while self._steps:
             try:
-                self.steps[-1]()
+                self._steps[-1]()
             except Exception:
-                self.steps.pop()  # It would only fail again.
+                self._steps.pop()  # It would only fail again.
                 raise
-            self.steps.pop()
+            self._steps.pop()
 
+    def set_item(self, table: MutableMapping[Any, Any], key: Any, value: Any) -> None:
+        previous = table.get(key, _ABSENT)
 
-def replace_item(table: MutableMapping[Any, Any], key: Any, value: Any, undo: ExitStack) -> None:
-    previous = table.get(key, _ABSENT)
+        def restore() -> None:
+            if table.get(key, _ABSENT) is not value:  # Someone else has replaced ours since; theirs stays.
+                return
+            if previous is _ABSENT:
+                del table[key]
+            else:
+                table[key] = previous
 
-    @undo.callback
-    def restore() -> None:
-        if table.get(key, _ABSENT) is not value:  # Someone else has replaced ours since; theirs stays.
-            return
-        if previous is _ABSENT:
-            del table[key]
-        else:
-            table[key] = previous
+        self.on_undo(restore)
+        table[key] = value
 
-    table[key] = value
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        previous = vars(owner).get(name, _ABSENT)
 
+        def restore() -> None:
+            if previous is not _ABSENT:
+                setattr(owner, name, previous)
+            elif name in vars(owner):
+                delattr(owner, name)
 
-def replace_attribute(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
-    previous = vars(owner).get(name, _ABSENT)
+        self.on_undo(restore)
+        setattr(owner, name, value)
 
-    @undo.callback
-    def restore() -> None:
-        if previous is not _ABSENT:
-            setattr(owner, name, previous)
-        elif name in vars(owner):
-            delattr(owner, name)
-
-    setattr(owner, name, value)
+    def replace(self, name: str, value: Any) -> None:
+        """What `compat` calls `name`."""
+        self.set_attribute(*compat.place_of(name), value)

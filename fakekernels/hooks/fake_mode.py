@@ -1,28 +1,21 @@
-"""Registers the rules with FakeTensorMode."""
+"""Registers the rules through `torch.library`, and has FakeTensorMode ask them first."""
 
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table, meta_table
-from torch._library import fake_impl, simple_registry
-from torch._ops import OpOverload
-from torch._subclasses import fake_impls
-from torch._subclasses.fake_tensor import FakeTensorMode
 
-from fakekernels.hooks.edits import replace_attribute, replace_item
-from fakekernels.hooks.overrides import OUR_SOURCE, is_overridden
-from fakekernels.hooks.stock import FAKE_KEY, run_stock
+from fakekernels import compat
+from fakekernels.compat import FAKE_MODE_KEY, OpOverload, find_registered, get_dispatch_mode, qualified_name_of
+from fakekernels.dispatch.deferral import is_deferred, wants_stock
+from fakekernels.dispatch.overrides import OUR_SOURCE, forget_meta_keys
+from fakekernels.dispatch.plan import plan_of
+from fakekernels.hooks.edits import Edits
 from fakekernels.schemas import composites, dotted, find_overload, qualified
-
-__all__ = ["is_overridden", "make_room_for_users", "outrank_decompositions", "outrank_fast_paths", "register_rules"]
-
-# Releases before the first with a C++ fake mode already fill some of its tables, but nothing reads or empties them.
-_HAS_CPP_MODE = hasattr(torch._C, "_CppFakeTensorMode")
 
 
 class _FakesOnlyLibrary(torch.library.Library):
@@ -31,30 +24,31 @@ class _FakesOnlyLibrary(torch.library.Library):
     def impl(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    def _register_fake(self, op_name: str, fn: Callable[..., Any], _stacklevel: int = 1, **options: Any) -> None:
-        # The base class reads source files to name its caller, which would take most of our import time.
-        holder = simple_registry.singleton.find(f"{self.ns}::{op_name}").fake_impl
-        holder.register(fn, OUR_SOURCE, lib=self, **options)
-        holder.kernels.sort(key=lambda kernel: kernel.source != OUR_SOURCE)  # The last one answers.
+
+def _register_without_source(library: Any, name: str, kernel: Any, /, *_: Any, **options: Any) -> None:
+    """Torch's own method reads source files to name its caller, which would take most of our import time."""
+    holder = find_registered(f"{library.ns}::{name}").fake_impl
+    holder.register(kernel, OUR_SOURCE, lib=library, allow_override=options["allow_override"])
+    holder.kernels.sort(key=lambda each: each.source != OUR_SOURCE)  # The last one answers.
+
+
+setattr(_FakesOnlyLibrary, compat.place_of("library_register_fake")[1], _register_without_source)
 
 
 class OurKernel:
-    """What is registered for an overload. It loads the rule when it is first called."""
+    """What is registered for an overload. Its rule is loaded when it is first called."""
 
     def __init__(self, op: str) -> None:
         self.op = op
 
     @functools.cached_property
-    def server(self) -> Any:
-        from fakekernels.hooks.serve import Server
+    def serve(self) -> Callable[..., Any]:
+        from fakekernels.dispatch.serve import serve
 
-        return Server(self.op)
+        return functools.partial(serve, plan_of(self.op))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        server = self.server
-        if is_overridden(server.op):
-            return run_stock(torch._C._get_dispatch_mode(FAKE_KEY), server.op, args, kwargs)
-        return server.serve(args, kwargs)
+        return self.serve(get_dispatch_mode(FAKE_MODE_KEY), args, kwargs)
 
 
 @functools.cache
@@ -62,8 +56,9 @@ def _library(namespace: str) -> torch.library.Library:
     return _FakesOnlyLibrary(namespace, "IMPL")
 
 
-def register_rules(ops: Collection[str], undo: ExitStack) -> None:
-    undo.callback(_withdraw_rules, ops)
+def register_rules(ops: Collection[str], edits: Edits) -> None:
+    plan_of.cache_clear()
+    edits.on_undo(_withdraw_rules, ops)
     for op in ops:
         library = _library(op.partition(".")[0])
         torch.library.register_fake(qualified(op), OurKernel(op), lib=library, allow_override=True)
@@ -72,20 +67,76 @@ def register_rules(ops: Collection[str], undo: ExitStack) -> None:
 def _withdraw_rules(ops: Collection[str]) -> None:
     """By search, since an interrupt can come after a kernel is registered and before its handle is returned."""
     for name in map(qualified, ops):
-        kernels = simple_registry.singleton.find(name).fake_impl.kernels
+        kernels = find_registered(name).fake_impl.kernels
         kernels[:] = [kernel for kernel in kernels if kernel.source != OUR_SOURCE]
-        if _HAS_CPP_MODE and not kernels:
-            _tell_cpp_mode("deregister_custom_op_impl", name)
+        if compat.HAS_CPP_FAKE_MODE and not kernels:
+            _tell_cpp_mode(compat.cpp_deregister_fake, name)
 
 
-def _tell_cpp_mode(action: str, name: str) -> None:
+def _tell_cpp_mode(function: Callable[[str, str], None], name: str) -> None:
     packet, _, overload = name.partition(".")
-    getattr(torch._C, f"_fake_dispatch_{action}")(packet, overload)
+    function(packet, overload)
 
 
-def make_room_for_users(ops: Collection[str], undo: ExitStack) -> None:
+def outrank_decompositions(ops: Collection[str], edits: Edits) -> None:
+    """The fake mode prefers a decomposition to a registered kernel, but for operators whose C++ meta it trusts.
+
+    Those in `meta_table` are spared too, but an entry of ours there would make a user's `register_meta` fail.
+    """
+    is_trusted, names = compat.current("trusts_cpp_meta"), frozenset(map(qualified, ops))
+
+    def skips_decomposition(mode: Any, func: Any) -> bool:
+        name = qualified_name_of(func)
+        return (name in names and not is_deferred(name)) or is_trusted(mode, func)
+
+    edits.replace("trusts_cpp_meta", skips_decomposition)
+    if compat.HAS_CPP_FAKE_MODE:  # It has its own copy of the keys of `meta_table`.
+        decomposed = {qualified_name_of(op) for op in compat.decomposition_table if isinstance(op, OpOverload)}
+        outranked = (decomposed | composites()) & names
+        edits.on_undo(_restore_cpp_metas, outranked)
+        for name in outranked:
+            _tell_cpp_mode(compat.cpp_register_meta, name)
+
+
+def _restore_cpp_metas(names: Collection[str]) -> None:
+    for name in names:
+        if find_overload(dotted(name)) not in compat.meta_table:
+            _tell_cpp_mode(compat.cpp_deregister_meta, name)
+
+
+def outrank_fast_paths(ops: Collection[str], edits: Edits) -> None:
+    """On symbolic sizes, a few operators take a shortcut before all else. It leads to the same kernel."""
+    shortcuts = compat.get_fast_op_impls()
+    for op, shortcut in list(shortcuts.items()):
+        if dotted(name := qualified_name_of(op)) in ops:
+            edits.set_item(shortcuts, op, functools.partial(_take_shortcut, name, OurKernel(dotted(name)), shortcut))
+
+
+def _take_shortcut(name: str, kernel: OurKernel, stock: Any, mode: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return stock(mode, *args, **kwargs) if is_deferred(name) else kernel.serve(mode, args, kwargs)
+
+
+def hide_deferred_rules(ops: Collection[str], edits: Edits) -> None:
+    """Torch then goes on to its own handlers and meta kernels."""
+    stock = compat.current("registered_fake_kernel")
+
+    def kernel(holder: Any) -> Any:
+        top = stock.fget(holder)
+        return None if top is not None and top.source == OUR_SOURCE and is_deferred(holder.qualname) else top
+
+    edits.replace("registered_fake_kernel", stock.getter(kernel))
+    edits.on_undo(compat.fake_tensor_log.removeFilter, _is_worth_logging)
+    compat.fake_tensor_log.addFilter(_is_worth_logging)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Stock logs each failure of a meta kernel, which is nothing to the user if we asked only for its guards."""
+    return not wants_stock()
+
+
+def make_room_for_users(ops: Collection[str], edits: Edits) -> None:
     """Without `allow_override`, torch refuses a second fake kernel. Ours must not count as the first."""
-    register = fake_impl.FakeImplHolder.register
+    register = compat.current("register_fake_kernel")
 
     def register_above_ours(holder: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not holder.kernels or holder.kernels[0].source != OUR_SOURCE:
@@ -95,46 +146,20 @@ def make_room_for_users(ops: Collection[str], undo: ExitStack) -> None:
             return register(holder, *args, **kwargs)
         finally:
             holder.kernels.insert(0, ours)
-            FakeTensorMode.cache_clear()
+            compat.clear_dispatch_cache()
 
-    replace_attribute(fake_impl.FakeImplHolder, "register", register_above_ours, undo)
-
-
-def outrank_decompositions(ops: Collection[str], undo: ExitStack) -> None:
-    """The fake mode prefers a decomposition to a registered kernel, but for operators whose C++ meta it trusts.
-
-    Those in `meta_table` are spared too, but an entry of ours there would make a user's `register_meta` fail.
-    """
-    is_trusted, names = FakeTensorMode.cpp_meta_supports_symint, frozenset(map(qualified, ops))
-
-    @functools.wraps(is_trusted)
-    def skips_decomposition(mode: Any, func: Any) -> bool:
-        return getattr(func, "_name", None) in names or is_trusted(mode, func)
-
-    replace_attribute(FakeTensorMode, "cpp_meta_supports_symint", skips_decomposition, undo)
-    if _HAS_CPP_MODE:  # It has its own copy of the keys of `meta_table`.
-        decomposed = [op for op in decomposition_table if isinstance(op, OpOverload) and op._name in names]
-        decomposed += [find_overload(dotted(name)) for name in composites() & names]
-        undo.callback(_restore_cpp_metas, decomposed)
-        for op in decomposed:
-            _tell_cpp_mode("register_meta", op._name)
+    edits.replace("register_fake_kernel", register_above_ours)
 
 
-def _restore_cpp_metas(ops: list[OpOverload]) -> None:
-    for op in ops:
-        if op not in meta_table:
-            _tell_cpp_mode("deregister_meta", op._name)
+def notice_meta_kernels(ops: Collection[str], edits: Edits) -> None:
+    register = torch.library.Library.impl
 
+    @functools.wraps(register)
+    def impl(library: Any, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return register(library, *args, **kwargs)
+        finally:
+            forget_meta_keys()
 
-def outrank_fast_paths(ops: Collection[str], undo: ExitStack) -> None:
-    """On symbolic sizes, a few operators take a shortcut before all else."""
-    shortcuts = fake_impls.get_fast_op_impls()
-    for op, shortcut in list(shortcuts.items()):
-        if (name := dotted(op._name)) in ops:
-            replace_item(shortcuts, op, functools.partial(_serve_shortcut, OurKernel(name), shortcut), undo)
-
-
-def _serve_shortcut(kernel: OurKernel, shortcut: Callable[..., Any], mode: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if is_overridden(kernel.server.op):
-        return shortcut(mode, *args, **kwargs)
-    return kernel.server.serve(args, kwargs, mode, lambda *_: shortcut(mode, *args, **kwargs))
+    forget_meta_keys()
+    edits.set_attribute(torch.library.Library, "impl", impl)

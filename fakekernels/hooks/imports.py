@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import copy
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from fakekernels.hooks.edits import Edits
 
-def when_imported(name: str, callback: Callable[[], None], undo: ExitStack) -> None:
+
+def can_be_imported(name: str) -> bool:
+    """For a module within a package that is loaded. `find_spec` would import the packages in between."""
+    top, *between, _ = name.split(".")
+    folders = [os.path.join(folder, *between) for folder in sys.modules[top].__path__]
+    return name in sys.modules or PathFinder.find_spec(name, folders) is not None
+
+
+def when_imported(name: str, callback: Callable[[], None], edits: Edits) -> None:
     if name in sys.modules:
         callback()
         return
     finder = _Watcher(name, callback)
-    undo.callback(finder.cancel)
+    edits.on_undo(finder.cancel)
     sys.meta_path.insert(0, finder)
 
 

@@ -3,47 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
-from fakekernels.hooks.edits import replace_attribute
+from fakekernels import compat
+from fakekernels.compat import OpOverload, TensorBox, V, lower_to_dtype
+from fakekernels.compat import convert_shape_to_inductor as expressions
+from fakekernels.dispatch.plan import plan_of
+from fakekernels.hooks.edits import Edits
+from fakekernels.target import device_type
 
 
-def conform_lowerings(ops: Collection[str], undo: ExitStack) -> None:
+def conform_lowerings(ops: Collection[str], edits: Edits) -> None:
     """Makes a lowering end in eager's dtype."""
-    from torch._inductor import graph, ir, lowering
-
-    lower = graph.GraphLowering.call_function
+    lower = compat.current("lower_call")
 
     def call_function(self: Any, target: Any, args: Any, kwargs: Any) -> Any:
         result = lower(self, target, args, kwargs)
-        if not isinstance(target, OpOverload) or str(target) not in ops or not isinstance(result, ir.TensorBox):
+        if not isinstance(target, OpOverload) or str(target) not in ops or not isinstance(result, TensorBox):
             return result
         node = self.current_node
         expected = node.meta.get("val") if node is not None and node.target is target else None
-        if not isinstance(expected, Tensor) or expected.device.type != "cpu" or result.get_dtype() == expected.dtype:
+        if not isinstance(expected, Tensor) or result.get_dtype() == expected.dtype:
+            return result
+        if device_type(expected.device) not in plan_of(str(target)).rules:
             return result
         if torch.Tag.pointwise in target.tags and torch.can_cast(result.get_dtype(), expected.dtype):
             # It has not promoted its operands, and casting the result would not bring back the lost digits.
-            args = [
-                lowering.to_dtype(each, expected.dtype) if isinstance(each, ir.TensorBox) else each for each in args
-            ]
+            args = [lower_to_dtype(each, expected.dtype) if isinstance(each, TensorBox) else each for each in args]
             result = lower(self, target, args, kwargs)
-        return lowering.to_dtype(result, expected.dtype)
+        return lower_to_dtype(result, expected.dtype)
 
-    replace_attribute(graph.GraphLowering, "call_function", call_function, undo)
+    edits.replace("lower_call", call_function)
 
 
-def order_symbolic_strides(ops: Collection[str], undo: ExitStack) -> None:
+def order_symbolic_strides(ops: Collection[str], edits: Edits) -> None:
     """Inductor sorts the strides of a view that a graph returns without the means to compare symbols, and crashes."""
-    from torch._inductor import ir
-    from torch._inductor.virtualized import V
-
-    order = ir.get_fill_order
+    order = compat.current("get_fill_order")
 
     def get_fill_order(seq: Any, shape_env: Any = None) -> Any:
         try:
@@ -51,15 +49,12 @@ def order_symbolic_strides(ops: Collection[str], undo: ExitStack) -> None:
         except TypeError:
             return order(seq, V.graph.sizevars.shape_env)
 
-    replace_attribute(ir, "get_fill_order", get_fill_order, undo)
+    edits.replace("get_fill_order", get_fill_order)
 
 
-def resolve_branch_strides(ops: Collection[str], undo: ExitStack) -> None:
+def resolve_branch_strides(ops: Collection[str], edits: Edits) -> None:
     """Before 2.14 a branch of `cond` is asked for the merged result's strides, in symbols that exist only after it."""
-    from torch._inductor import ir
-    from torch._inductor.virtualized import V
-
-    require = ir.ExternKernel.require_exact_strides.__func__  # type: ignore[attr-defined]
+    require = compat.current("require_exact_strides").__func__
 
     def require_exact_strides(cls: Any, x: Any, exact_strides: Any, *args: Any, **kwargs: Any) -> Any:
         node = getattr(getattr(V.graph, "parent", None), "current_node", None)
@@ -67,12 +62,10 @@ def resolve_branch_strides(ops: Collection[str], undo: ExitStack) -> None:
             exact_strides = _in_own_sizes(exact_strides, x.get_size(), node.meta["val"])
         return require(cls, x, exact_strides, *args, **kwargs)
 
-    replace_attribute(ir.ExternKernel, "require_exact_strides", classmethod(require_exact_strides), undo)
+    edits.replace("require_exact_strides", classmethod(require_exact_strides))
 
 
 def _in_own_sizes(strides: Any, sizes: Any, results: Any) -> Any:
-    from torch._inductor.utils import convert_shape_to_inductor as expressions
-
     asked = expressions(strides)
     for merged in results:
         if isinstance(merged, Tensor) and expressions(merged.stride()) == asked:

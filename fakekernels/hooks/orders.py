@@ -8,8 +8,8 @@ from typing import Any, TypeGuard
 import sympy
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._python_dispatch import _disable_current_modes
+
+from fakekernels.compat import disable_current_modes, statically_known_true
 
 Order = list[int]  # Outermost dim first.
 _LARGE = 1021
@@ -89,7 +89,7 @@ def insert_copy(source: torch.fx.Node, order: Order, before: torch.fx.Node) -> t
         with before.graph.inserting_before(before):
             node = before.graph.call_function(op, (x, *args), kwargs)
         node.meta = {key: {**before.meta, **x.meta}[key] for key in _PROVENANCE if key in x.meta or key in before.meta}
-        with _disable_current_modes(), torch.no_grad():
+        with disable_current_modes(), torch.no_grad():
             node.meta["val"] = op(x.meta["val"], *args, **kwargs)
         return node
 

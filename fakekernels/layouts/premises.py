@@ -1,7 +1,7 @@
 """What a rule's answer rests on, where sizes are symbolic.
 
 A trace is reused at other sizes, so each fact that was read off the example values must end in a guard or be shown
-to need none. A rule only notes such facts; `hooks/guards.py` decides.
+to need none. A rule only notes such facts; `dispatch/guards.py` decides.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from fakekernels import compat
 
 Bool = Any  # A bool or a torch.SymBool.
 
@@ -29,10 +29,10 @@ _current = _Current()
 class Premises:
     """Collects the conditions that are noted within its `with` block. Each holds for the example values."""
 
-    __slots__ = ("_may_guard", "_outer", "cases", "checks", "orders")
+    __slots__ = ("_outer", "cases", "checks", "may_guard", "orders")
 
     def __init__(self, may_guard: Callable[[Any], bool]) -> None:
-        self._may_guard = may_guard
+        self.may_guard = may_guard
         self.checks: list[Bool] = []  # Where one fails, eager refuses the call.
         self.cases: list[Bool] = []  # Where one fails, the answer may be untrue in any way.
         self.orders: list[Bool] = []  # Where one fails, eager only orders the dims otherwise.
@@ -45,22 +45,20 @@ class Premises:
 
     def guards_at_once(self, check: Bool) -> bool:
         """A check is exact only within the case that it was made for, and data has no example to show the case."""
-        return not self.cases and check.node.hint is not None and self._may_guard(check.node.shape_env)
+        return not self.cases and check.node.hint is not None and self.may_guard(check.node.shape_env)
 
 
 def is_known(condition: Bool) -> bool:
     """Whether it holds at all sizes that the guards so far let through."""
     if type(condition) is bool:
         return condition
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-    return statically_known_true(condition)
+    return compat.statically_known_true(condition)
 
 
 def note_check(condition: Bool) -> None:
     premises = _current.premises
     if premises is None or premises.guards_at_once(condition):
-        torch._check(condition)
+        compat.guard(condition)
     elif not is_known(condition):
         premises.checks.append(condition)
 
@@ -68,6 +66,6 @@ def note_check(condition: Bool) -> None:
 def note_case(condition: Bool, *, is_order: bool = False) -> None:
     premises = _current.premises
     if premises is None:  # A user's fake kernel has called a named layout.
-        torch._check(condition)
+        compat.guard(condition)
     elif not is_known(condition):
         (premises.orders if is_order else premises.cases).append(condition)

@@ -16,9 +16,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import fakekernels
-from fakekernels import registry
-from fakekernels.hooks import patch
-from fakekernels.hooks.fake_mode import is_overridden
+from fakekernels.dispatch.overrides import is_overridden
+from fakekernels.hooks import install, patch
+from fakekernels.kernels import catalogue
+from fakekernels.schemas import qualified
 from tests.support import IN_CPP_MODE, aten, metadata, on_fakes, output_of, swapped
 
 MARK = 11
@@ -115,7 +116,7 @@ def test_a_shortcut_gives_stocks_answer_for_an_overridden_operator():
 def test_a_rule_that_is_running_leaves_the_context_of_other_threads_alone(monkeypatch):
     is_inside, may_leave, seen = threading.Event(), threading.Event(), []
     kernel = torch._library.simple_registry.singleton.find("aten::geqrf").fake_impl.kernel.func
-    serve = kernel.server.serve
+    serve = kernel.serve
 
     def wait_and_serve(*args):
         is_inside.set()
@@ -128,7 +129,7 @@ def test_a_rule_that_is_running_leaves_the_context_of_other_threads_alone(monkey
         seen.append(torch.library.get_ctx()._shape_env)
         return x.new_empty(1)
 
-    monkeypatch.setattr(kernel.server, "serve", wait_and_serve)
+    monkeypatch.setattr(kernel, "serve", wait_and_serve)
     thread = threading.Thread(target=on_fakes, args=(torch.geqrf, torch.eye(3)))
     with torch.library._scoped_library("coexistence", "FRAGMENT") as library:
         library.define("pick(Tensor x) -> Tensor")
@@ -162,6 +163,8 @@ def edited():
     functions = [
         FakeTensorMode._cache_key,
         FakeTensorMode.cpp_meta_supports_symint,
+        torch._library.fake_impl.FakeImplHolder.kernel.fget,
+        GraphLowering.run,
         GraphLowering.call_function,
         torch._library.fake_impl.FakeImplHolder.register,
         torch.library.Library.impl,
@@ -179,7 +182,7 @@ def edited():
 
 
 FEW_RULES = frozenset({"aten.mul.Tensor", "aten.geqrf.default"})
-HOLDERS = [torch._library.simple_registry.singleton.find(registry.qualified(op)).fake_impl for op in FEW_RULES]
+HOLDERS = [torch._library.simple_registry.singleton.find(qualified(op)).fake_impl for op in FEW_RULES]
 
 
 def is_interrupted(switch, at_line):
@@ -191,7 +194,7 @@ def is_interrupted(switch, at_line):
         if not any(part in code.co_filename for part in ("fakekernels/hooks", "fake_impl.py")):
             return None
         # No signal is handled between the end of a block and the release of its lock, though a line begins there.
-        is_release = code.co_filename == patch.__file__ and "_state.lock" in source(frame)
+        is_release = code.co_filename in (patch.__file__, install.__file__) and "lock:" in source(frame)
         if event == "line" and not is_release:
             seen.add((code, frame.f_lineno))
             if len(seen) > at_line:
@@ -215,7 +218,7 @@ def source(frame):
 
 @pytest.mark.parametrize("starts_on", [False, True])
 def test_an_interrupt_at_any_line_leaves_all_hooks_on_or_all_off(starts_on, monkeypatch):
-    monkeypatch.setattr(registry, "ruled_overloads", lambda: FEW_RULES)
+    monkeypatch.setattr(catalogue, "ruled_overloads", lambda: FEW_RULES)
     monkeypatch.setattr(gc, "get_referrers", lambda *_: [])  # The search for live ShapeEnvs is slow.
     start, switch = (fakekernels.enable, fakekernels.disable)[:: 1 if starts_on else -1]
     edited()

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fakekernels
-from fakekernels.rules.results import STOCK
-from tests.hooks.test_guards import Call
+from fakekernels.rules.results import Defer
+from tests.dispatch.test_guards import Call
 from tests.support import addressing, aten, nhwc, planted, swapped
 
 
@@ -26,7 +26,7 @@ def by_concatenation(x, shifts, dims):
 @pytest.mark.parametrize("how", ["skipped", "deferred"])
 def test_stocks_fake_is_no_authority(how):
     x = nhwc(3, 4, 2, 3)
-    with planted("aten.roll.default", lambda *args: STOCK):
+    with planted("aten.roll.default", lambda *args: Defer("planted")):
         fakekernels.enable(skip="roll" if how == "skipped" else ())
         graph = make_fx(lambda x: x.roll(1, 0), {aten.roll.default: by_concatenation}, tracing_mode="fake")(x)
     assert addressing(graph(x)) == addressing(x.roll(1, 0))
@@ -81,3 +81,20 @@ def test_decomposed_attention_has_no_more_copies_than_on_stock():
         stock = torch.export.export(Call(attend), (x,)).run_decompositions()
     assert copies(ours) <= copies(stock)
     torch.testing.assert_close(ours.module()(x), attend(x))
+
+
+def test_a_decomposition_that_views_its_input_gets_a_contiguous_copy():
+    x = swapped(2, 3, 4)
+    graph = traced(aten.neg.default, lambda x: (x.view(-1) * -1).view(x.shape), x)
+    assert addressing(graph(x)) == addressing(-x)
+    torch.testing.assert_close(graph(x), -x)
+
+
+def test_a_decomposition_that_refuses_a_layout_itself_is_not_tried_again():
+    def decomposition(x):
+        if not x.is_contiguous():
+            raise ValueError("cannot view it")
+        return x * -1
+
+    with pytest.raises(ValueError, match="cannot view it"):
+        traced(aten.neg.default, decomposition, swapped(2, 3, 4))

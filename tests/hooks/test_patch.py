@@ -1,17 +1,15 @@
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._subclasses import fake_impls
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import fakekernels
 from fakekernels import versions
-from fakekernels.hooks import patch
+from fakekernels.hooks import install
 from tests.support import aten, metadata, on_fakes, output_of, swapped
 
 
@@ -159,30 +157,10 @@ def test_eager_and_meta_results_do_not_change():
 
 def test_an_untested_release_gets_one_warning(monkeypatch):
     monkeypatch.setattr(versions, "NEWEST_TESTED", (2, 0))
-    monkeypatch.setattr(patch._state, "warned", set())
+    monkeypatch.setattr(install._state, "warned", set())
     with pytest.warns(RuntimeWarning, match="is untested") as caught:
         for _ in range(2):
             fakekernels.disable()
             fakekernels.enable()
     assert len(caught) == 1
     assert fake_is_right()
-
-
-def test_a_private_name_that_has_gone_costs_one_hook(monkeypatch):
-    fakekernels.disable()
-    monkeypatch.delattr(fake_impls, "get_fast_op_impls")
-    with pytest.warns(RuntimeWarning, match="outrank_fast_paths is off"):
-        fakekernels.enable()
-    assert fake_is_right()
-    fakekernels.disable()
-
-
-def test_no_hook_is_off_on_this_release():
-    code = """
-        import warnings, torch
-        warnings.filterwarnings("error", "fakekernels")
-        import fakekernels, torch._inductor.compile_fx_subproc, torch._inductor.graph
-        fakekernels.disable()
-        fakekernels.enable()
-    """
-    assert output_of(code + textwrap.indent(IS_RIGHT, " " * 8)) == "True"

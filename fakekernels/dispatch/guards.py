@@ -15,13 +15,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
+from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
 from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked
 from fakekernels.rules.results import Resized, Spec, View, WithEffects, spec_of
-
-OURS: Any = object()
 
 
 class _Settled:
@@ -35,29 +33,18 @@ class _Settled:
 _settled: weakref.WeakKeyDictionary[Any, _Settled] = weakref.WeakKeyDictionary()
 
 
-def may_guard(shape_env: Any) -> bool:
-    """Where the user has promised a range, a guard that stock lacks is an error, even if it is eager's own check."""
-    if torch.compiler.is_exporting() or getattr(shape_env, "_error_on_new_guards", False):
-        return False
-    contexts = (each.symbolic_context for each in shape_env.tracked_fakes or ())
-    constraints = (each for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
-    return all(each is None or each.warn_only for each in constraints)
-
-
 def settle(
     op: str, shape_env: Any, args: Sequence[Any], premises: Premises, result: Any, stock: Callable[[], Any]
 ) -> Any:
-    """Adds the guards that `result` needs, and returns OURS; or returns stock's answer, where that needs fewer."""
-    if not (shape_env is not None and shape_env.var_to_range):
-        return OURS
+    """Adds the guards that `result` needs, and returns None; or returns stock's answer, where that needs fewer."""
     settled = _settled.get(shape_env) or _settled.setdefault(shape_env, _Settled())
     noted = premises.checks + premises.cases + premises.orders
     marginal = [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
     if not noted and not marginal:
-        return OURS
+        return None
     question = op, frozenset(each.node.expr for each in noted + marginal)
     if question in settled.questions:
-        return OURS
+        return None
     ours = list(_specs(result))
     # Stock would make symbols of its own for sizes that depend on data, and nothing would ever bind those.
     theirs = None if any(is_fresh(size) for spec in ours for size in spec.sizes) else _answer_of(stock)
@@ -65,9 +52,9 @@ def settle(
         _guard(noted)
         if not noted:
             settled.questions.add(question)
-        return OURS
+        return None
     checks, cases = ([each for each in group if not is_known(each)] for group in (premises.checks, premises.cases))
-    if checks and may_guard(shape_env):  # Within its case, each is exactly eager's check.
+    if checks and premises.may_guard(shape_env):  # Within its case, each is exactly eager's check.
         case = functools.reduce(operator.and_, cases, True)
         _guard([implies(case, check) for check in checks if not is_unbacked(check)])
     specs = list(_specs(theirs))
@@ -77,17 +64,17 @@ def settle(
         _guard(() if agree else premises.orders)
         if agree or not premises.orders:
             settled.questions.add(question)
-        return OURS
+        return None
     if agree or any(map(is_unbacked, checks)):  # An assertion on data would not recompile, but fail.
         return theirs
     _guard(noted)
-    return OURS
+    return None
 
 
 def _symbolic_sizes(args: Sequence[Any]) -> Iterator[Any]:
     for arg in args:
         if isinstance(arg, Tensor):
-            if arg._has_symbolic_sizes_strides:
+            if has_symbolic_sizes(arg):
                 yield from (size for size in arg.shape if isinstance(size, torch.SymInt))
         elif type(arg) is list and arg and not isinstance(arg[0], (int, torch.SymInt)):
             yield from _symbolic_sizes(arg)
@@ -95,7 +82,7 @@ def _symbolic_sizes(args: Sequence[Any]) -> Iterator[Any]:
 
 def _may_be_below_2(size: torch.SymInt, settled: _Settled) -> bool:
     """An input's size never is, but one derived from it may be. Kernels treat such dims apart, and stock guards."""
-    expression = size.node._expr
+    expression = expression_as_made(size.node)
     if expression in settled.sizes:
         return False
     if is_unbacked(size) or (is_known(size != 1) and is_known(size != 0)):
@@ -114,7 +101,7 @@ def _answer_of(stock: Callable[[], Any]) -> Any:
 
 def _guard(conditions: Sequence[Bool]) -> None:
     for condition in conditions:
-        torch._check(condition)
+        guard(condition)
 
 
 def _specs(result: Any) -> Iterator[Spec]:

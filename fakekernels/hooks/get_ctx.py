@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from torch._library import fake_impl
-
-from fakekernels.hooks.edits import replace_attribute
+from fakekernels import compat
+from fakekernels.hooks.edits import Edits
 from fakekernels.schemas import qualified
 
 Getter = Callable[[], Any]
@@ -38,8 +37,8 @@ class _Module(ModuleType):
         vars(self)["global_ctx_getter"] = getter
 
 
-def separate_contexts(ops: Collection[str], undo: ExitStack) -> None:
-    set_global, names = fake_impl.set_ctx_getter, frozenset(map(qualified, ops))
+def separate_contexts(ops: Collection[str], edits: Edits) -> None:
+    set_global, names = compat.current("set_ctx_getter"), frozenset(map(qualified, ops))
 
     @contextmanager
     def set_ctx_getter(ctx_getter: Getter) -> Iterator[None]:
@@ -53,13 +52,14 @@ def separate_contexts(ops: Collection[str], undo: ExitStack) -> None:
         finally:
             _thread.getter = before
 
-    undo.callback(setattr, fake_impl, "__class__", type(fake_impl))
-    fake_impl.__class__ = _Module
-    replace_attribute(fake_impl, "set_ctx_getter", set_ctx_getter, undo)
+    module, _ = compat.place_of("global_ctx_getter")
+    edits.on_undo(setattr, module, "__class__", type(module))
+    module.__class__ = _Module
+    edits.replace("set_ctx_getter", set_ctx_getter)
 
 
 def _operator_name(getter: Getter) -> str | None:
     try:
-        return getter()._op._name
+        return compat.qualified_name_of(compat.operator_of_context(getter()))
     except (AttributeError, RuntimeError):  # The getter for plain meta tensors only raises.
         return None

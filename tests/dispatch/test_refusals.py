@@ -7,7 +7,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fakekernels
-from tests.hooks.test_guards import Call
+from tests.dispatch.test_guards import Call
 from tests.support import aten, on_fakes
 
 HALF = torch.bfloat16
@@ -59,3 +59,18 @@ def test_an_answer_to_a_decomposition_is_not_cached_for_the_user(inference):
         for attempt in (lambda: pool(x), lambda: make_fx(pool)(x)):
             with pytest.raises(RuntimeError, match="refused by fakekernels"):
                 attempt()
+
+
+@pytest.mark.slow
+def test_a_pass_of_inductor_may_make_a_call_that_the_user_may_not():
+    function, x = NO_CPU_KERNEL["pooling"]
+    shapes = []
+
+    def custom_pass(graph):
+        shapes.append(on_fakes(function, x).shape)
+
+    with torch._inductor.config.patch(post_grad_custom_pre_pass=custom_pass, force_disable_caches=True):
+        torch.compile(lambda x: x.t())(torch.ones(2, 3))
+    assert shapes == [(1, 2, 2, 2, 2)]
+    with pytest.raises(RuntimeError, match="refused by fakekernels"):
+        on_fakes(function, x)

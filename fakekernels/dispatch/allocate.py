@@ -7,9 +7,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, in_kernel_invocation_manager
 
-from fakekernels.hooks.guards import examples
+from fakekernels.compat import (
+    DisablePythonDispatcher,
+    DisableTorchDispatch,
+    in_kernel_invocation_manager,
+    set_conj,
+    set_neg,
+    wrap_meta,
+)
+from fakekernels.dispatch.guards import examples
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import any_unbacked, product, times
 from fakekernels.rules.results import Resized, Spec, View, WithEffects
@@ -17,17 +24,12 @@ from fakekernels.rules.results import Resized, Spec, View, WithEffects
 _META = torch.device("meta")
 
 
-def wrap_meta(mode: Any, meta: Tensor, device: torch.device) -> Tensor:
-    make = getattr(mode, "_make_fake_tensor", None)
-    return make(meta, device) if make else FakeTensor(mode, meta, device)
-
-
 def realise(mode: Any, device: torch.device, result: Any) -> Any:
     kind = type(result)
     if kind is Spec:
         return _allocate(mode, device, result)
     if kind is View:
-        with in_kernel_invocation_manager(mode), torch._C._DisablePythonDispatcher():
+        with in_kernel_invocation_manager(mode), DisablePythonDispatcher():
             meta = Tensor.as_strided(result.base, result.sizes, result.strides, result.offset)
         return wrap_meta(mode, meta, device)
     if kind is Resized:
@@ -41,16 +43,16 @@ def realise(mode: Any, device: torch.device, result: Any) -> Any:
 
 
 def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
-    with torch._C._DisableTorchDispatch(), torch._C._DisablePythonDispatcher():
+    with DisableTorchDispatch(), DisablePythonDispatcher():
         if (count := _symbolic_count(spec)) is None:
             meta = torch.empty_strided(spec.sizes, spec.strides, dtype=spec.dtype, device=_META)
         else:
             with count.node.shape_env.suppress_guards():
                 meta = torch.empty((count,), dtype=spec.dtype, device=_META).as_strided(spec.sizes, spec.strides, 0)
     if spec.conj:
-        torch._C._set_conj(meta, True)
+        set_conj(meta, True)
     if spec.neg:
-        torch._C._set_neg(meta, True)
+        set_neg(meta, True)
     return wrap_meta(mode, meta, device)
 
 
@@ -67,8 +69,8 @@ def _symbolic_count(spec: Spec) -> torch.SymInt | None:
 
 def _resize(mode: Any, tensor: Tensor, spec: Spec) -> Tensor:
     # set_ grows the storage like resize_, which refuses to give a symbolic tensor plain sizes.
-    with in_kernel_invocation_manager(mode), torch._C._DisablePythonDispatcher(), torch.no_grad():
+    with in_kernel_invocation_manager(mode), DisablePythonDispatcher(), torch.no_grad():
         tensor.set_(tensor.untyped_storage(), tensor.storage_offset(), spec.sizes, spec.strides)
     if spec.conj:
-        torch._C._set_conj(tensor, True)
+        set_conj(tensor, True)
     return tensor

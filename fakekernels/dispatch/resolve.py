@@ -1,0 +1,129 @@
+"""Decides whether a call is ours, and asks its rule. Nothing else calls a rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fakekernels import compat, target
+from fakekernels.compat import OpOverload, shape_config, tree_leaves
+from fakekernels.dispatch.caller import Caller, keep_out_of_cache
+from fakekernels.dispatch.deferral import wants_stock
+from fakekernels.dispatch.overrides import is_overridden
+from fakekernels.dispatch.plan import Plan, device_and_dtypes
+from fakekernels.layouts.premises import Premises, Undecided, is_known
+from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
+from fakekernels.rules.registry import Rule
+from fakekernels.rules.results import AfterStock, AsStock, Defer, Through
+from fakekernels.schemas import find_overload, has_kernel
+
+Stock = Callable[[OpOverload, Sequence[Any], dict[str, Any]], Any]
+
+_REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeError)
+_DEPENDS_ON_DATA = Defer("the answer turns on a size that depends on data")
+
+
+class Answer(NamedTuple):
+    rule: Rule
+    device: torch.device
+    result: Any
+    premises: Premises
+
+
+def resolve(
+    plan: Plan, caller: Caller, args: Sequence[Any], kwargs: dict[str, Any], stock: Stock | None = None
+) -> Answer | Defer:
+    """Raises the rule's refusal, where that binds the caller. `stock` serves the rules that build on stock's answer."""
+    values = (*args, *kwargs.values()) if kwargs else args
+    chosen = _choose(plan, caller, values)
+    if isinstance(chosen, Defer):
+        return chosen
+    rule, device = chosen
+    premises = Premises(caller.may_guard)
+    outs = {"out": [kwargs[name] for name in plan.outs]} if plan.outs else {}
+    try:
+        with premises:
+            result = rule.function(target.current(rule.device), *plan.inputs(args, kwargs), **outs)
+            if type(result) is Through:
+                result = result.then(find_overload(result.op)(*result.args))
+    except (Undecided, *_REFUSALS) as error:
+        return _refuse_or_defer(error, rule, caller, values)
+    if type(result) is AfterStock and stock is not None:
+        functional = stock(find_overload(rule.base), args, {k: v for k, v in kwargs.items() if k not in plan.outs})
+        if rule.base == rule.op:
+            premises.checks.clear()  # Stock has had its say.
+        try:
+            with premises:
+                result = result.correct(functional)
+        except (Undecided, *_REFUSALS) as error:
+            return _refuse_or_defer(error, rule, caller, values)
+    if type(result) in (AsStock, AfterStock):
+        return Defer("the rule rests on stock's answer")
+    return result if type(result) is Defer else Answer(rule, device, result, premises)
+
+
+def is_ours(plan: Plan, caller: Caller, values: Sequence[Any]) -> bool:
+    return not isinstance(_choose(plan, caller, values), Defer)
+
+
+def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, torch.device] | Defer:
+    if (found := device_and_dtypes(values)) is None:
+        return Defer("the tensors are not dense, or not on one device")
+    device, dtypes = found
+    if (rule := plan.rules.get(target.device_type(device))) is None:
+        return Defer("no rule for this device")
+    if not dtypes <= plan.dtypes[rule.device]:
+        return Defer("the rule does not model this dtype")
+    if wants_stock() or is_overridden(plan.op):
+        return Defer("another kernel is wanted")
+    if shape_config.backed_size_oblivious and _has_unit_example(values):
+        return Defer("a size whose example is 0 or 1 must be reasoned about as any other, as in ONNX export")
+    if plan.breaks_graph[rule.device]:
+        keep_out_of_cache()
+        if caller.is_compiling and not has_kernel(plan.op, "Meta"):
+            raise compat.UnsupportedOperatorException(plan.op)
+        if caller.is_compiling:
+            return Defer("Inductor cannot compile the rule's answer")
+    return rule, device
+
+
+def _refuse_or_defer(error: Exception, rule: Rule, caller: Caller, values: Sequence[Any]) -> Defer:
+    if type(error) not in _REFUSALS:
+        if isinstance(error, Undecided) or isinstance(error, compat.GuardOnDataDependentSymNode):  # noqa: SIM101
+            return _DEPENDS_ON_DATA
+        raise error
+    if _has_unbacked(values):  # The rule may have taken a size for larger than data will make it.
+        return _DEPENDS_ON_DATA
+    failed = getattr(error, "failed_condition", False)
+    # An exported program may run on another device, and at other sizes than its example's.
+    may_run_elsewhere = hasattr(error, "is_limit_of_device") or not is_known(torch.sym_not(failed))
+    if caller.is_compiler or (may_run_elsewhere and caller.is_exporting):
+        keep_out_of_cache()
+        return Defer("the refusal does not bind this caller")
+    compat.guard(torch.sym_not(failed))  # The caller may catch the refusal, and trace on.
+    raise signed(error, rule.op)
+
+
+def signed(error: Exception, op: str) -> Exception:
+    """Says whose refusal it is, unless the rule of an operator that this one calls has done so."""
+    if not hasattr(error, "refused_by"):
+        error.refused_by = op  # type: ignore[attr-defined]
+        error.args = (f"{op}: {error} (refused by fakekernels; FAKEKERNELS_SKIP={op} leaves this operator to torch)",)
+    return error
+
+
+def _has_unbacked(values: Sequence[Any]) -> bool:
+    return any(
+        any_unbacked(*leaf.shape, *leaf.stride(), leaf.storage_offset())
+        if isinstance(leaf, Tensor)
+        else is_unbacked(leaf)
+        for leaf in tree_leaves(values)
+    )
+
+
+def _has_unit_example(values: Sequence[Any]) -> bool:
+    sizes = [size for leaf in tree_leaves(values) for size in (leaf.shape if isinstance(leaf, Tensor) else [leaf])]
+    return any(isinstance(size, torch.SymInt) and size.node.hint in (0, 1) for size in sizes)

@@ -1,0 +1,45 @@
+"""The fake kernel of every overload that has a rule."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fakekernels.compat import UnsupportedOperatorException, tree_map_only
+from fakekernels.dispatch.allocate import realise
+from fakekernels.dispatch.caller import current_caller, keep_out_of_cache
+from fakekernels.dispatch.deferral import carry_on, stock_answers
+from fakekernels.dispatch.guards import settle
+from fakekernels.dispatch.plan import Plan
+from fakekernels.dispatch.resolve import resolve
+from fakekernels.rules.results import Defer, Resized, WithEffects
+
+
+def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    caller = current_caller()
+    answer = resolve(plan, caller, args, kwargs, functools.partial(carry_on, mode))
+    if isinstance(answer, Defer):
+        return carry_on(mode, plan.op, args, kwargs)
+    rule, device, result, premises = answer
+    shape_env = mode.shape_env
+    if shape_env is not None and shape_env.var_to_range:
+        ask = functools.partial(_ask_stock, plan, mode, args, kwargs)
+        if (theirs := settle(plan.name, shape_env, (*args, *kwargs.values()), premises, result, ask)) is not None:
+            return carry_on(mode, plan.op, args, kwargs) if plan.is_mutable else theirs
+    if type(result) is WithEffects and result.breaks_graph and caller.is_compiling:
+        raise UnsupportedOperatorException(plan.op)
+    if not rule.cacheable or type(result) in (Resized, WithEffects):
+        keep_out_of_cache()
+    return realise(mode, device, result)
+
+
+def _ask_stock(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """With no rule in the calls that it makes, and on aliases where it might resize an argument."""
+    with stock_answers(mode):
+        if plan.is_mutable:
+            with mode:
+                args, kwargs = tree_map_only(torch.Tensor, torch.ops.aten.detach.default, (args, kwargs))
+        return carry_on(mode, plan.op, args, kwargs)
