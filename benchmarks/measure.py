@@ -38,9 +38,8 @@ def settle_collector():
 
 
 def per_call():
-    """Microseconds for a call and for allocating its outputs alone, and the guards that it adds."""
+    """Microseconds for a call, and the guards that it adds."""
     import workloads
-    from torch.utils._pytree import tree_leaves
 
     results = {}
     settle_collector()
@@ -51,20 +50,11 @@ def per_call():
             op, args = workloads.calls(mode, symbolic)[name]
             before = len(mode.shape_env.guards)
             with mode:
-                layouts = [(x.shape, x.stride(), x.dtype) for x in tree_leaves(op(*args)) if x is not None]
+                op(*args)
                 guards = len(mode.shape_env.guards) - before
-
-                def call(op=op, args=args):
-                    for _ in range(REPEATS):
-                        op(*args)
-
-                def allocate(layouts=layouts):
-                    for sizes, strides, dtype in layouts * REPEATS:
-                        torch.empty_strided(sizes, strides, dtype=dtype)
-
                 start_together()
-                times = [1e6 * cpu_seconds(each) / REPEATS for each in (call, allocate)]
-            results[f"{name} {'symbolic' if symbolic else 'static'}"] = [*times, guards]
+                cost = microseconds(functools.partial(op, *args))
+            results[f"{name} {'symbolic' if symbolic else 'static'}"] = [cost, guards]
     return results
 
 

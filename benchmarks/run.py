@@ -81,11 +81,9 @@ def calls(rounds):
     stock, patched = measure(rounds, "per_call")
     rows = []
     for name in sorted(stock):
-        (theirs, floor, their_guards), (ours, _, our_guards) = (
-            zip(*side[name], strict=True) for side in (stock, patched)
-        )
-        rows.append([name, *compared(theirs, ours), f"{median(floor):.0f}", f"{their_guards[0]}, {our_guards[0]}"])
-    table(["Call, cache off", "Stock µs", "Patched µs", "Speed-up", "Floor µs", "Guards: stock, patched"], rows)
+        (theirs, their_guards), (ours, our_guards) = (zip(*side[name], strict=True) for side in (stock, patched))
+        rows.append([name, *compared(theirs, ours), f"{their_guards[0]}, {our_guards[0]}"])
+    table(["Call, cache off", "Stock µs", "Patched µs", "Speed-up", "Guards: stock, patched"], rows)
 
 
 def rules(rounds):

@@ -45,7 +45,7 @@ def recording(tmp_path_factory):
         header, *lines = (line for at, line in enumerate(survey) if at == 0 or f'"{OP}"' in line)
     path = tmp_path_factory.mktemp("gpu") / "log_softmax.jsonl"
     calls = [line for line in lines if "error" not in json.loads(line)]
-    path.write_text("".join([header, *calls, json.dumps({"calls": len(calls)}), "\n"]))
+    path.write_text("".join([header, *calls, json.dumps({"end": True}), "\n"]))
     return path
 
 
