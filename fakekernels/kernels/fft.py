@@ -1,20 +1,18 @@
-"""The three FFT kernels. Mirrors mkl/SpectralOps.cpp and cuda/SpectralOps.cpp."""
+"""The three FFT kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.backends import CPU_AND_CUDA, FFT, fft_library
 from fakekernels.layouts import dense, iterator
 from fakekernels.layouts.fft import by_falling_stride, pass_order
 from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, is_unbacked, larger, with_size
 from fakekernels.rules.checks import require, require_dtype, shape
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import (
     ARITHMETIC,
     COMPLEX,
@@ -25,11 +23,15 @@ from fakekernels.rules.dtypes import (
     complex_form,
     real_part,
 )
-from fakekernels.rules.forms import Function, Out, into
-from fakekernels.rules.results import STOCK, Spec, like, new, spec_of
+from fakekernels.rules.forms import Out, into
+from fakekernels.rules.results import Defer, Resized, Spec, like, new, spec_of
+from fakekernels.target import CPU, CUDA, FFT, Target
+
+kernel = Family(__name__, "mkl/SpectralOps.cpp, cuda/SpectralOps.cpp", CPU | CUDA)
 
 _CUFFT_MAX_DIMS = 3
 _NORMALIZATIONS = (0, 1, 2)
+_UNMODELLED = Defer("complex32 is modelled for cuFFT only")
 
 
 def _one_pass(x: Spec, dims: Sequence[int], sizes: Ints, dtype: torch.dtype) -> Spec:
@@ -50,23 +52,23 @@ def _cufft_goes_direct(dims: Sequence[int]) -> bool:
     return len(dims) <= _CUFFT_MAX_DIMS and list(dims[:2]) != [0, 1]
 
 
-def _takes_empty_batches(library: FFT) -> bool:
+def _takes_empty_batches(on: Target) -> bool:
     """cuFFT's route learnt it in the same release as MKL's."""
-    return library is FFT.POCKETFFT or versions.TORCH >= versions.MKL_FFT_TAKES_EMPTY_BATCHES
+    return on.fft is FFT.POCKETFFT or on.release >= versions.MKL_FFT_TAKES_EMPTY_BATCHES
 
 
-def _check(x: Tensor, dims: Sequence[int], normalization: int, library: FFT) -> None:
+def _check(on: Target, x: Tensor, dims: Sequence[int], normalization: int) -> None:
     require(len(dims) > 0, lambda: "needs at least one dim to transform")
     is_valid = len(set(dims)) == len(dims) and all(0 <= dim < x.ndim for dim in dims)
     require(is_valid, lambda: f"dims must be distinct and lie in [0, {x.ndim}), got {list(dims)}")
-    if library is FFT.POCKETFFT:
+    if on.fft is FFT.POCKETFFT:
         require(normalization in _NORMALIZATIONS, lambda: f"normalization must be 0, 1 or 2, got {normalization}")
-    if not _takes_empty_batches(library):
-        require(has_elements(x.shape), lambda: f"{library.value} cannot transform an empty tensor, got {shape(x)}")
+    if not _takes_empty_batches(on):
+        require(has_elements(x.shape), lambda: f"{on.fft.value} cannot transform an empty tensor, got {shape(x)}")
 
 
-def _is_modelled(x: Tensor, library: FFT) -> bool:
-    return library is FFT.CUFFT or x.dtype not in COMPLEX_HALF
+def _is_modelled(on: Target, x: Tensor) -> bool:
+    return on.fft is FFT.CUFFT or x.dtype not in COMPLEX_HALF
 
 
 def _require_half_lengths(x: Tensor, lengths: Ints) -> None:
@@ -76,47 +78,45 @@ def _require_half_lengths(x: Tensor, lengths: Ints) -> None:
             require(is_power_of_two, lambda: f"in half precision, lengths must be powers of two, got {list(lengths)}")
 
 
-@kernel("_fft_c2c", devices=CPU_AND_CUDA, dtypes=ARITHMETIC, out=None)
-def complex_to_complex(x: Tensor, dims: Sequence[int], normalization: int, forward: bool) -> Spec:
-    library = fft_library(x.device)
-    if not _is_modelled(x, library):
-        return STOCK
-    require_dtype(x, COMPLEX | COMPLEX_HALF)
-    dims = list(map(int, dims))  # The schema lets them be symbolic.
+@kernel("_fft_c2c", dtypes=ARITHMETIC, out=None)
+def fft_c2c(on: Target, self: Tensor, dim: Ints, normalization: int, forward: bool) -> Spec | Defer:
+    if not _is_modelled(on, self):
+        return _UNMODELLED
+    require_dtype(self, COMPLEX | COMPLEX_HALF)
+    dims = list(map(int, dim))  # The schema lets them be symbolic.
     if not dims:
-        return like(x)
-    _check(x, dims, normalization, library)
-    if library is FFT.POCKETFFT or is_empty(x.shape):
-        return new(x.shape, x.dtype)
-    _require_half_lengths(x, [x.shape[dim] for dim in dims])
-    return _complex_passes(spec_of(x), dims, library)
+        return like(self)
+    _check(on, self, dims, normalization)
+    if on.fft is FFT.POCKETFFT or is_empty(self.shape):
+        return new(self.shape, self.dtype)
+    _require_half_lengths(self, [self.shape[each] for each in dims])
+    return _complex_passes(spec_of(self), dims, on.fft)
 
 
-@kernel("_fft_r2c", devices=CPU_AND_CUDA, dtypes=ARITHMETIC, out=None)
-def real_to_complex(x: Tensor, dims: Sequence[int], normalization: int, onesided: bool) -> Spec:
-    library = fft_library(x.device)
-    if not _is_modelled(x, library):
-        return STOCK
-    are_named = library is not FFT.CUFFT and versions.TORCH >= versions.FFT_NAMES_DTYPE_ERRORS
-    require_dtype(x, FLOATS, error=TypeError if are_named else RuntimeError)
-    built_for = FULL_FLOATS | _cufft_halves() if library is FFT.CUFFT else FULL_FLOATS
-    _check(x, dims, normalization, library)
-    last = dims[-1]
-    halved = with_size(x.shape, last, x.shape[last] // 2 + 1)
-    sizes, dtype = halved if onesided else x.shape, complex_form(x.dtype)
-    if library is not FFT.POCKETFFT and is_empty(sizes):
-        return new(sizes, dtype if library is FFT.CUFFT else x.dtype.to_complex())
-    require_dtype(x, built_for, error=NotImplementedError if are_named else RuntimeError)
-    if library is FFT.POCKETFFT:
+@kernel("_fft_r2c", dtypes=ARITHMETIC, out=None)
+def fft_r2c(on: Target, self: Tensor, dim: Sequence[int], normalization: int, onesided: bool) -> Spec | Defer:
+    if not _is_modelled(on, self):
+        return _UNMODELLED
+    are_named = on.fft is not FFT.CUFFT and on.release >= versions.FFT_NAMES_DTYPE_ERRORS
+    require_dtype(self, FLOATS, error=TypeError if are_named else RuntimeError)
+    built_for = FULL_FLOATS | _cufft_halves(on) if on.fft is FFT.CUFFT else FULL_FLOATS
+    _check(on, self, dim, normalization)
+    last = dim[-1]
+    halved = with_size(self.shape, last, self.shape[last] // 2 + 1)
+    sizes, dtype = halved if onesided else self.shape, complex_form(self.dtype)
+    if on.fft is not FFT.POCKETFFT and is_empty(sizes):
+        return new(sizes, dtype if on.fft is FFT.CUFFT else self.dtype.to_complex())
+    require_dtype(self, built_for, error=NotImplementedError if are_named else RuntimeError)
+    if on.fft is FFT.POCKETFFT:
         return new(sizes, dtype)
-    require(has_elements(x.shape), lambda: f"{library.value} cannot transform an empty dim, got {shape(x)}")
-    if library is FFT.MKL:
-        return _one_pass(spec_of(x), [*by_falling_stride(dims[:-1], x.stride()), last], sizes, dtype)
-    return _cufft_real_to_complex(x, dims, halved, sizes)
+    require(has_elements(self.shape), lambda: f"{on.fft.value} cannot transform an empty dim, got {shape(self)}")
+    if on.fft is FFT.MKL:
+        return _one_pass(spec_of(self), [*by_falling_stride(dim[:-1], self.stride()), last], sizes, dtype)
+    return _cufft_real_to_complex(self, dim, halved, sizes)
 
 
-def _cufft_halves() -> frozenset[torch.dtype]:
-    return HALVES if versions.TORCH >= versions.CUFFT_TAKES_BFLOAT16 else frozenset({torch.float16})
+def _cufft_halves(on: Target) -> frozenset[torch.dtype]:
+    return HALVES if on.release >= versions.CUFFT_TAKES_BFLOAT16 else frozenset({torch.float16})
 
 
 def _cufft_real_to_complex(x: Tensor, dims: Sequence[int], halved: Ints, sizes: Ints) -> Spec:
@@ -139,49 +139,64 @@ def _cufft_real_to_complex(x: Tensor, dims: Sequence[int], halved: Ints, sizes: 
     return _complex_passes(_one_pass(source, [last], sizes, dtype), dims[:-1], FFT.CUFFT)
 
 
-@kernel("_fft_c2r", devices=CPU_AND_CUDA, dtypes=ARITHMETIC, out=None)
-def complex_to_real(x: Tensor, dims: Sequence[int], normalization: int, length: Int) -> Spec:
-    library = fft_library(x.device)
-    if not _is_modelled(x, library):
-        return STOCK
-    require_dtype(x, COMPLEX | COMPLEX_HALF)
-    _check(x, dims, normalization, library)
-    last = dims[-1]
-    require(length >= 0, lambda: f"the output length cannot be negative, got {length}")
-    sizes, dtype = with_size(x.shape, last, length), real_part(x.dtype)
-    is_direct = library is FFT.CUFFT and _cufft_goes_direct(dims)
-    if not (is_empty(x.shape) or (is_direct and is_empty(sizes))):
-        _require_half_lengths(x, [x.shape[dim] for dim in dims[:-1]])
-    if library is FFT.POCKETFFT or (_takes_empty_batches(library) and is_empty(sizes)):
+@kernel("_fft_c2r", dtypes=ARITHMETIC, out=None)
+def fft_c2r(on: Target, self: Tensor, dim: Sequence[int], normalization: int, last_dim_size: Int) -> Spec | Defer:
+    if not _is_modelled(on, self):
+        return _UNMODELLED
+    require_dtype(self, COMPLEX | COMPLEX_HALF)
+    _check(on, self, dim, normalization)
+    last = dim[-1]
+    require(last_dim_size >= 0, lambda: f"the output length cannot be negative, got {last_dim_size}")
+    sizes, dtype = with_size(self.shape, last, last_dim_size), real_part(self.dtype)
+    is_direct = on.fft is FFT.CUFFT and _cufft_goes_direct(dim)
+    if not (is_empty(self.shape) or (is_direct and is_empty(sizes))):
+        _require_half_lengths(self, [self.shape[each] for each in dim[:-1]])
+    if on.fft is FFT.POCKETFFT or (_takes_empty_batches(on) and is_empty(sizes)):
         return new(sizes, dtype)
-    fits = x.shape[last] >= length // 2 + 1
-    require(fits & (length > 0), lambda: f"an output length of {length} does not fit dim {last} of {shape(x)}")
-    _require_half_lengths(x, [larger(x.shape[last], length)])
+    fits = self.shape[last] >= last_dim_size // 2 + 1
+    require(
+        fits & (last_dim_size > 0),
+        lambda: f"an output length of {last_dim_size} does not fit dim {last} of {shape(self)}",
+    )
+    _require_half_lengths(self, [larger(self.shape[last], last_dim_size)])
     if is_direct:
-        return _one_pass(new(x.shape, x.dtype), dims, sizes, dtype)
-    return _one_pass(_complex_passes(spec_of(x), dims[:-1], library), [last], sizes, dtype)
+        return _one_pass(new(self.shape, self.dtype), dim, sizes, dtype)
+    return _one_pass(_complex_passes(spec_of(self), dim[:-1], on.fft), [last], sizes, dtype)
 
 
-def _out_form(transform: Function) -> Function:
+def _into(on: Target, target: Tensor, result: Spec, is_mirrored: bool = False) -> Tensor | Resized:
     """On CPU the result is copied into `out`. On CUDA it is scaled into it, elementwise."""
-
-    def rule(x: Tensor, dims: Sequence[int], normalization: int, option: Any, *, out: Sequence[Tensor]) -> Any:
-        if not all(_is_modelled(each, fft_library(x.device)) for each in (x, out[0])):
-            return STOCK
-        result = transform(x, dims, normalization, option)
-        is_mirrored = transform is real_to_complex and not option
-        if is_mirrored:  # It computes one half first.
-            transform(x, dims, normalization, True)
-        if x.device.type == "cpu":
-            return into(out[0], result._replace(dtype=out[0].dtype), Out(contiguous=True))
-        if is_mirrored:
-            return into(out[0], result, Out(contiguous=True, casts=True))
-        strides = iterator.elementwise(result.sizes, [(result.sizes, result.strides), ((), ())])
-        return into(out[0], result._replace(strides=strides), Out(casts=True))
-
-    return rule
+    if on.device == "cpu":
+        return into(target, result._replace(dtype=target.dtype), Out(contiguous=True))
+    if is_mirrored:
+        return into(target, result, Out(contiguous=True, casts=True))
+    strides = iterator.elementwise(result.sizes, [(result.sizes, result.strides), ((), ())])
+    return into(target, result._replace(strides=strides), Out(casts=True))
 
 
-kernel("_fft_c2c.out", devices=CPU_AND_CUDA, dtypes=ARITHMETIC)(_out_form(complex_to_complex))
-kernel("_fft_r2c.out", devices=CPU_AND_CUDA, dtypes=ARITHMETIC)(_out_form(real_to_complex))
-kernel("_fft_c2r.out", devices=CPU_AND_CUDA, dtypes=ARITHMETIC)(_out_form(complex_to_real))
+@kernel("_fft_c2c.out", dtypes=ARITHMETIC)
+def fft_c2c_out(
+    on: Target, self: Tensor, dim: Ints, normalization: int, forward: bool, *, out: Sequence[Tensor]
+) -> Tensor | Resized | Defer:
+    result = fft_c2c(on, self, dim, normalization, forward) if _is_modelled(on, out[0]) else _UNMODELLED
+    return result if isinstance(result, Defer) else _into(on, out[0], result)
+
+
+@kernel("_fft_r2c.out", dtypes=ARITHMETIC)
+def fft_r2c_out(
+    on: Target, self: Tensor, dim: Sequence[int], normalization: int, onesided: bool, *, out: Sequence[Tensor]
+) -> Tensor | Resized | Defer:
+    result = fft_r2c(on, self, dim, normalization, onesided) if _is_modelled(on, out[0]) else _UNMODELLED
+    if isinstance(result, Defer):
+        return result
+    if not onesided:  # It computes one half first.
+        fft_r2c(on, self, dim, normalization, True)
+    return _into(on, out[0], result, is_mirrored=not onesided)
+
+
+@kernel("_fft_c2r.out", dtypes=ARITHMETIC)
+def fft_c2r_out(
+    on: Target, self: Tensor, dim: Sequence[int], normalization: int, last_dim_size: Int, *, out: Sequence[Tensor]
+) -> Tensor | Resized | Defer:
+    result = fft_c2r(on, self, dim, normalization, last_dim_size) if _is_modelled(on, out[0]) else _UNMODELLED
+    return result if isinstance(result, Defer) else _into(on, out[0], result)

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import fakekernels
-from fakekernels import versions
+from fakekernels import target, versions
 from fakekernels.check.calls import TensorMeta
 from fakekernels.check.fake import make_fakes, new_mode
 from tests.support import aten, metadata
@@ -51,9 +51,11 @@ def test_a_symbolic_half_transform_stays_open_to_every_power_of_two():
 
 
 @pytest.mark.parametrize(("release", "is_refused"), [((2, 14), True), ((2, 15), False)])
-def test_an_empty_batch_is_transformed_from_2_15(monkeypatch, release, is_refused):
-    monkeypatch.setattr(versions, "TORCH", release)
-    with pytest.raises(RuntimeError, match="empty") if is_refused else nullcontext():
+def test_an_empty_batch_is_transformed_from_2_15(release, is_refused):
+    with (
+        target.assume(target.current("cuda")._replace(release=release)),
+        pytest.raises(RuntimeError, match="empty") if is_refused else nullcontext(),
+    ):
         assert on_fake_cuda(aten._fft_c2c, (3, 0, 4), torch.complex64, [0], 0, True).stride() == (4, 4, 1)
 
 

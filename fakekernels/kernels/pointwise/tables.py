@@ -1,4 +1,7 @@
-"""Elementwise operators that differ only in their dtypes, as tables. Mirrors UnaryOps.cpp and BinaryOps.cpp."""
+"""Elementwise operators that differ only in their dtypes, as tables.
+
+Each kernel is built for the common dtype of its operands, or refuses the call.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import (
     ARITHMETIC,
     BOOL,
@@ -24,86 +28,108 @@ from fakekernels.rules.dtypes import (
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, promoted
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec
+from fakekernels.target import Target
 
-_BINARY = ("Tensor", "Scalar")
-_BITWISE = (*_BINARY, "Scalar_Tensor")
-_SPECIAL = ("default", "x_scalar", "n_scalar")
+kernel = Family(__name__, "UnaryOps.cpp, BinaryOps.cpp")
+
+_Scalar = Any
+_TENSOR_OR_SCALAR = ("Tensor", "Scalar")
+_EITHER_SCALAR = ("default", "self_scalar", "other_scalar")
 _ORDERED = REALS | BOOL
 
 
-def _table(
-    names: str,
+def _unary(
     built_for: DTypes,
-    operands: int = 1,
-    *,
+    *ops: str,
+    to_float: bool = False,
+    result: torch.dtype | None = None,
+    out: Out = ITERATES,
+    source: str = "UnaryOps.cpp",
+) -> None:
+    @kernel(*ops, out=out, source=source)
+    def unary(on: Target, self: Tensor) -> Spec:
+        spec = promoted(on, self, built_for=built_for, to_float=to_float)
+        return spec if result is None else Spec(spec.sizes, spec.strides, result)
+
+
+def _functions_of_x(*ops: str) -> None:
+    @kernel(*ops, out=ITERATES, source="UnaryOps.cpp")
+    def function_of_x(on: Target, x: Tensor) -> Spec:
+        return promoted(on, x, built_for=FULL_FLOATS, to_float=True)
+
+
+def _binary(
+    built_for: DTypes,
+    *ops: str,
     overloads: Sequence[str] = ("default",),
     to_float: bool = False,
     result: torch.dtype | None = None,
     out: Out = ITERATES,
 ) -> None:
-    """The first `operands` arguments are iterated over; the kernel is built for their common dtype, or refuses."""
-
-    def rule(*args: Any) -> Spec:
-        spec = promoted(*args[:operands], built_for=built_for, to_float=to_float)
+    @kernel(*_each_overload(ops, overloads), out=out, source="BinaryOps.cpp")
+    def binary(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar) -> Spec:
+        spec = promoted(on, self, other, built_for=built_for, to_float=to_float)
         return spec if result is None else Spec(spec.sizes, spec.strides, result)
 
-    kernel(*(f"{name}.{overload}" for name in names.split() for overload in overloads), out=out)(rule)
+
+def _polynomials(*ops: str) -> None:
+    @kernel(*_each_overload(ops, ("default", "x_scalar", "n_scalar")), out=ITERATES, source="BinaryOps.cpp")
+    def polynomial(on: Target, x: Tensor | _Scalar, n: Tensor | _Scalar) -> Spec:
+        return promoted(on, x, n, built_for=FULL_FLOATS, to_float=True)
 
 
-def _special(names: str) -> str:
-    return " ".join(f"special_{name}" for name in names.split())
+def _each_overload(ops: Sequence[str], overloads: Sequence[str]) -> list[str]:
+    return [f"{op}.{overload}" for op in ops for overload in overloads]
 
 
-_table("acos acosh asin asinh atan atanh cos cosh sin sinc sinh tan tanh", INEXACT, to_float=True)
-_table("exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt sigmoid sqrt", INEXACT, to_float=True)
-_table("digamma erf erfc erfinv i0 lgamma", FLOATS, to_float=True)
-_table(_special("entr i0e i1 i1e"), FLOATS, to_float=True)
-_table(_special("airy_ai erfcx log_ndtr ndtri spherical_bessel_j0"), FULL_FLOATS, to_float=True)
-_table(
-    _special("bessel_j0 bessel_j1 bessel_y0 bessel_y1 modified_bessel_i0 modified_bessel_i1"),
-    FULL_FLOATS,
-    to_float=True,
-)
-_table(_special("modified_bessel_k0 modified_bessel_k1"), FULL_FLOATS, to_float=True)
-_table(_special("scaled_modified_bessel_k0 scaled_modified_bessel_k1"), FULL_FLOATS, to_float=True)
-_table("ceil floor round trunc", REALS, out=ITERATES_UNCAST)
-_table("frac", FLOATS, out=ITERATES_UNCAST)
-_table("round", FLOATS, overloads=["decimals"], out=ITERATES_UNCAST)
-_table("neg", NUMBERS, out=ITERATES_UNCAST)
-_table("sign", _ORDERED, out=ITERATES_UNCAST)
-_table("sgn", MODELLED, out=ITERATES_UNCAST)
-_table("bitwise_not", INTS | BOOL, out=ITERATES_UNCAST)
-_table("logical_not", MODELLED, result=torch.bool)
-_table("signbit isneginf isposinf", _ORDERED, result=torch.bool, out=ITERATES_UNCAST)
+_unary(INEXACT, "acos", "asin", "atan", "cos", "sin", "sinc", "tan", to_float=True)
+_unary(INEXACT, "acosh", "asinh", "atanh", "cosh", "sinh", "tanh", to_float=True)
+_unary(INEXACT, "exp", "exp2", "expm1", "log", "log10", "log1p", "log2", to_float=True)
+_unary(INEXACT, "reciprocal", "rsqrt", "sigmoid", "sqrt", to_float=True)
+_unary(FLOATS, "digamma", "erf", "erfc", "erfinv", "i0", "lgamma", to_float=True)
+_unary(FLOATS, "special_entr", "special_i0e", "special_i1", "special_i1e", to_float=True)
+_unary(FULL_FLOATS, "special_erfcx", "special_log_ndtr", "special_ndtri", to_float=True)
+_unary(FULL_FLOATS, "special_bessel_j0", "special_bessel_j1", "special_bessel_y0", "special_bessel_y1", to_float=True)
+_unary(FULL_FLOATS, "special_modified_bessel_i0", "special_modified_bessel_i1", to_float=True)
+_unary(FULL_FLOATS, "special_modified_bessel_k0", "special_modified_bessel_k1", to_float=True)
+_unary(REALS, "ceil", "floor", "round", "trunc", out=ITERATES_UNCAST)
+_unary(FLOATS, "frac", out=ITERATES_UNCAST)
+_unary(NUMBERS, "neg", out=ITERATES_UNCAST)
+_unary(_ORDERED, "sign", out=ITERATES_UNCAST)
+_unary(MODELLED, "sgn", out=ITERATES_UNCAST)
+_unary(INTS | BOOL, "bitwise_not", out=ITERATES_UNCAST)
+_unary(MODELLED, "logical_not", result=torch.bool)
+_unary(_ORDERED, "signbit", result=torch.bool, out=ITERATES_UNCAST)
+_unary(_ORDERED, "isneginf", "isposinf", result=torch.bool, out=ITERATES_UNCAST, source="TensorCompare.cpp")
+_unary(FLOATS, "hardsigmoid", "hardswish", "mish", out=ITERATES_UNCAST, source="Activation.cpp")
+_unary(INEXACT, "silu", out=ITERATES_UNCAST, source="Activation.cpp")
 
-_table("mul", ARITHMETIC, 2, overloads=_BINARY)
-_table("div", INEXACT, 2, overloads=_BINARY, to_float=True)
-_table("atan2", FLOATS, 2, to_float=True)
-_table("copysign", FLOATS, 2, overloads=_BINARY, to_float=True)
-_table("xlogy", FLOATS, 2, overloads=["Tensor"], to_float=True, out=ITERATES._replace(name="OutTensor"))
-_table("xlogy", FLOATS, 2, overloads=["Scalar_Self"], to_float=True, out=ITERATES._replace(name="OutScalar_Self"))
-_table("xlogy", FLOATS, 2, overloads=["Scalar_Other"], to_float=True, out=ITERATES._replace(name="OutScalar_Other"))
-_table("special_xlog1py", FLOATS, 2, overloads=("default", "self_scalar", "other_scalar"), to_float=True)
-_table("special_zeta", FULL_FLOATS, 2, overloads=("default", "self_scalar", "other_scalar"), to_float=True)
-for _kind in "tuvw":
-    _names = _special(f"chebyshev_polynomial_{_kind} shifted_chebyshev_polynomial_{_kind}")
-    _table(_names, FULL_FLOATS, 2, overloads=_SPECIAL, to_float=True)
-_table(_special("hermite_polynomial_h hermite_polynomial_he"), FULL_FLOATS, 2, overloads=_SPECIAL, to_float=True)
-_table(_special("laguerre_polynomial_l legendre_polynomial_p"), FULL_FLOATS, 2, overloads=_SPECIAL, to_float=True)
-_table("hypot igamma igammac logaddexp2 nextafter", FLOATS, 2)
-_table("logaddexp", INEXACT, 2)
-_table("fmax fmin maximum minimum", _ORDERED, 2)
-_table("clamp_max clamp_min", _ORDERED, 2, overloads=["Tensor"])
-_table("pow", NUMBERS, 2, overloads=["Tensor_Tensor"])
-_table("gcd lcm", INTS, 2)
-_table("bitwise_and bitwise_or bitwise_xor", INTS | BOOL, 2, overloads=_BITWISE)
-_table("bitwise_left_shift bitwise_right_shift", INTS, 2, overloads=("Tensor", "Tensor_Scalar", "Scalar_Tensor"))
-_table("__lshift__ __rshift__", INTS, 2, overloads=_BINARY)
-_table("eq ne", MODELLED | COMPLEX_HALVES, 2, overloads=_BINARY, result=torch.bool)
-_table("ge gt le lt", _ORDERED, 2, overloads=_BINARY, result=torch.bool)
-_table("logical_and logical_or logical_xor", MODELLED, 2, result=torch.bool)
+_functions_of_x("special_airy_ai", "special_spherical_bessel_j0")
+_functions_of_x("special_scaled_modified_bessel_k0", "special_scaled_modified_bessel_k1")
 
-_table("hardsigmoid_backward hardswish_backward logit_backward", FLOATS, 2)
-_table("sigmoid_backward silu_backward tanh_backward", INEXACT, 2)
-_table("hardsigmoid hardswish mish", FLOATS, out=ITERATES_UNCAST)
-_table("silu", INEXACT, out=ITERATES_UNCAST)
+_binary(ARITHMETIC, "mul", overloads=_TENSOR_OR_SCALAR)
+_binary(INEXACT, "div", overloads=_TENSOR_OR_SCALAR, to_float=True)
+_binary(FLOATS, "atan2", to_float=True)
+_binary(FLOATS, "copysign", overloads=_TENSOR_OR_SCALAR, to_float=True)
+_binary(FLOATS, "xlogy", overloads=["Tensor"], to_float=True, out=ITERATES._replace(name="OutTensor"))
+_binary(FLOATS, "xlogy", overloads=["Scalar_Self"], to_float=True, out=ITERATES._replace(name="OutScalar_Self"))
+_binary(FLOATS, "xlogy", overloads=["Scalar_Other"], to_float=True, out=ITERATES._replace(name="OutScalar_Other"))
+_binary(FLOATS, "special_xlog1py", overloads=_EITHER_SCALAR, to_float=True)
+_binary(FULL_FLOATS, "special_zeta", overloads=_EITHER_SCALAR, to_float=True)
+_binary(FLOATS, "hypot", "igamma", "igammac", "logaddexp2", "nextafter")
+_binary(INEXACT, "logaddexp")
+_binary(_ORDERED, "fmax", "fmin", "maximum", "minimum")
+_binary(INTS, "gcd", "lcm")
+_binary(INTS | BOOL, "bitwise_and", "bitwise_or", "bitwise_xor", overloads=("Tensor", "Scalar", "Scalar_Tensor"))
+_binary(INTS, "bitwise_left_shift", "bitwise_right_shift", overloads=("Tensor", "Tensor_Scalar", "Scalar_Tensor"))
+_binary(INTS, "__lshift__", "__rshift__", overloads=_TENSOR_OR_SCALAR)
+_binary(MODELLED | COMPLEX_HALVES, "eq", "ne", overloads=_TENSOR_OR_SCALAR, result=torch.bool)
+_binary(_ORDERED, "ge", "gt", "le", "lt", overloads=_TENSOR_OR_SCALAR, result=torch.bool)
+_binary(MODELLED, "logical_and", "logical_or", "logical_xor", result=torch.bool)
+
+_polynomials("special_chebyshev_polynomial_t", "special_shifted_chebyshev_polynomial_t")
+_polynomials("special_chebyshev_polynomial_u", "special_shifted_chebyshev_polynomial_u")
+_polynomials("special_chebyshev_polynomial_v", "special_shifted_chebyshev_polynomial_v")
+_polynomials("special_chebyshev_polynomial_w", "special_shifted_chebyshev_polynomial_w")
+_polynomials("special_hermite_polynomial_h", "special_hermite_polynomial_he")
+_polynomials("special_laguerre_polynomial_l", "special_legendre_polynomial_p")
