@@ -1,8 +1,6 @@
-"""Fused attention and encoder layers. Mirrors transformers/attention.cpp and transformer.cpp."""
+"""Fused attention and encoder layers."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,9 +18,12 @@ from fakekernels.rules.checks import (
     require_sizes,
     shape,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
-from fakekernels.rules.results import STOCK, Spec, contiguous_like, like, new
+from fakekernels.rules.results import Defer, Spec, Through, View, contiguous_like, like, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "transformers/attention.cpp")
 
 
 def _require_heads(query: Tensor, key: Tensor, value: Tensor, dropout: float, mask: Tensor | None) -> None:
@@ -39,10 +40,17 @@ def _require_heads(query: Tensor, key: Tensor, value: Tensor, dropout: float, ma
 
 
 @kernel("_scaled_dot_product_flash_attention_for_cpu")
-def flash_attention(
-    query: Tensor, key: Tensor, value: Tensor, dropout: float, causal: bool, mask: Tensor | None, scale: float | None
+def scaled_dot_product_flash_attention_for_cpu(
+    on: Target,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Tensor | None,
+    scale: float | None,
 ) -> tuple[Spec, Spec]:
-    _require_heads(query, key, value, dropout, mask)
+    _require_heads(query, key, value, dropout_p, attn_mask)
     batch, heads, length, _ = query.shape
     return like(query), _heads_inside_steps([batch, heads, length], accumulator(query.dtype))
 
@@ -52,14 +60,25 @@ def _heads_inside_steps(sizes: Ints, dtype: torch.dtype) -> Spec:
 
 
 @kernel("_scaled_dot_product_flash_attention_for_cpu_backward")
-def flash_attention_backward(grad: Tensor, query: Tensor, key: Tensor, value: Tensor, *args: Any) -> tuple[Spec, ...]:
-    output, sums, _, _, mask, _ = args
-    _require_heads(query, key, value, 0.0, mask)
-    require_same_dtype(query, grad, output)
-    require_dtype(sums, {accumulator(query.dtype)}, "logsumexp")
-    require_sizes(grad, query.shape, "grad_out")
-    require_sizes(output, query.shape, "out")
-    require_sizes(sums, query.shape[:3], "logsumexp")
+def scaled_dot_product_flash_attention_for_cpu_backward(
+    on: Target,
+    grad_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    logsumexp: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Tensor | None,
+    scale: float | None,
+) -> tuple[Spec, ...]:
+    _require_heads(query, key, value, 0.0, attn_mask)
+    require_same_dtype(query, grad_out, out)
+    require_dtype(logsumexp, {accumulator(query.dtype)}, "logsumexp")
+    require_sizes(grad_out, query.shape, "grad_out")
+    require_sizes(out, query.shape, "out")
+    require_sizes(logsumexp, query.shape[:3], "logsumexp")
     return tuple(_heads_inside_steps(each.shape, query.dtype) for each in (query, key, value))
 
 
@@ -74,61 +93,97 @@ def _require_projections(x: Tensor, width: int, heads: int, packed: Tensor, pack
 
 
 @kernel("_native_multi_head_attention")
-def multi_head_attention(
+def native_multi_head_attention(
+    on: Target,
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    width: int,
-    heads: int,
-    packed: Tensor,
-    packed_bias: Tensor,
-    projection: Tensor,
-    projection_bias: Tensor,
+    embed_dim: int,
+    num_head: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    proj_weight: Tensor,
+    proj_bias: Tensor,
     mask: Tensor | None,
-    with_weights: bool,
-    averaged: bool,
+    need_weights: bool,
+    average_attn_weights: bool,
     mask_type: int | None,
-) -> Any:
-    _require_projections(query, width, heads, packed, packed_bias)
-    require_same_dtype(query, key, value, projection, projection_bias)
+) -> tuple[Spec, Spec | None] | Defer:
+    _require_projections(query, embed_dim, num_head, qkv_weight, qkv_bias)
+    require_same_dtype(query, key, value, proj_weight, proj_bias)
     for name, each in (("key", key), ("value", value)):
         require_sizes(each, query.shape, name)
-    require_ndim(projection, [2], "proj_weight")
-    require(same(projection.shape[1], width), lambda: f"proj_weight of {shape(projection)} does not fit {width}")
-    require_expandable(projection_bias.shape, projection.shape[:1], "proj_bias")
-    if any_unbacked(*query.shape):  # Without elements there are no weights.
-        return STOCK
+    require_ndim(proj_weight, [2], "proj_weight")
+    require(
+        same(proj_weight.shape[1], embed_dim), lambda: f"proj_weight of {shape(proj_weight)} does not fit {embed_dim}"
+    )
+    require_expandable(proj_bias.shape, proj_weight.shape[:1], "proj_bias")
+    if any_unbacked(*query.shape):
+        return Defer("data may leave the query empty, and then there are no weights")
     if is_empty(query.shape):
         return like(query), None
     batch, length, _ = query.shape
-    weights = new([batch, *([] if averaged else [heads]), length, length], query.dtype) if with_weights else None
-    return new([batch, length, projection.shape[0]], query.dtype), weights
+    heads = [] if average_attn_weights else [num_head]
+    weights = new([batch, *heads, length, length], query.dtype) if need_weights else None
+    return new([batch, length, proj_weight.shape[0]], query.dtype), weights
 
 
-@kernel("_transformer_encoder_layer_fwd")
-def encoder_layer(x: Tensor, width: int, heads: int, packed: Tensor, packed_bias: Tensor, *args: Any) -> Spec:
-    if is_empty(x.shape):
-        return like(x)
-    _require_projections(x, width, heads, packed, packed_bias)
-    projection, projection_bias, _, _, _, *norms, widening, widening_bias, narrowing, narrowing_bias, _, _ = args
+@kernel("_transformer_encoder_layer_fwd", source="transformers/transformer.cpp")
+def transformer_encoder_layer_fwd(
+    on: Target,
+    src: Tensor,
+    embed_dim: int,
+    num_heads: int,
+    qkv_weight: Tensor,
+    qkv_bias: Tensor,
+    proj_weight: Tensor,
+    proj_bias: Tensor,
+    use_gelu: bool,
+    norm_first: bool,
+    eps: float,
+    norm_weight_1: Tensor,
+    norm_bias_1: Tensor,
+    norm_weight_2: Tensor,
+    norm_bias_2: Tensor,
+    ffn_weight_1: Tensor,
+    ffn_bias_1: Tensor,
+    ffn_weight_2: Tensor,
+    ffn_bias_2: Tensor,
+    mask: Tensor | None,
+    mask_type: int | None,
+) -> Spec:
+    if is_empty(src.shape):
+        return like(src)
+    _require_projections(src, embed_dim, num_heads, qkv_weight, qkv_bias)
+    norms = norm_weight_1, norm_bias_1, norm_weight_2, norm_bias_2
     for each in norms:
-        require_sizes(each, [width], "a layer norm's parameter")
-    require_ndim(widening, [2], "ffn_weight_1")
-    hidden = widening.shape[0]
-    layers = (projection, projection_bias, width, width), (widening, widening_bias, hidden, width)
-    for weight, bias, outputs, inputs in (*layers, (narrowing, narrowing_bias, width, hidden)):
+        require_sizes(each, [embed_dim], "a layer norm's parameter")
+    require_ndim(ffn_weight_1, [2], "ffn_weight_1")
+    hidden = ffn_weight_1.shape[0]
+    for weight, bias, outputs, inputs in (
+        (proj_weight, proj_bias, embed_dim, embed_dim),
+        (ffn_weight_1, ffn_bias_1, hidden, embed_dim),
+        (ffn_weight_2, ffn_bias_2, embed_dim, hidden),
+    ):
         require_sizes(weight, [outputs, inputs], "a weight")
         require_expandable(bias.shape, [outputs], "a bias")
-        require_same_dtype(x, weight, bias)
-    parameter_dtype(x, *norms)
-    return contiguous_like(x)
+        require_same_dtype(src, weight, bias)
+    parameter_dtype(src, *norms)
+    return contiguous_like(src)
+
+
+def _thirds(buffer: Tensor) -> tuple[View, ...]:
+    step, *strides = buffer.stride()
+    return tuple(View(buffer, buffer.shape[1:], strides, index * step) for index in range(3))
 
 
 @kernel("_transform_bias_rescale_qkv")
-def split_heads(packed: Tensor, bias: Tensor, heads: int) -> tuple[Tensor, ...]:
+def transform_bias_rescale_qkv(on: Target, qkv: Tensor, qkv_bias: Tensor, num_heads: int) -> Through:
     """Query, key and value share one buffer."""
-    require_ndim(packed, [3])
-    require_kernel_for(packed, FLOATS)
-    batch, length, width = packed.shape
-    require(heads > 0 and width % (3 * heads) == 0, lambda: f"{shape(packed)} cannot be split among {heads} heads")
-    return packed.new_empty(3, batch, heads, length, width // (3 * heads)).unbind()
+    require_ndim(qkv, [3])
+    require_kernel_for(qkv, FLOATS)
+    batch, length, width = qkv.shape
+    require(
+        num_heads > 0 and width % (3 * num_heads) == 0, lambda: f"{shape(qkv)} cannot be split among {num_heads} heads"
+    )
+    return Through("aten.new_empty.default", (qkv, [3, batch, num_heads, length, width // (3 * num_heads)]), _thirds)

@@ -1,4 +1,4 @@
-"""Every batch norm overload. Mirrors Normalization.cpp."""
+"""Every batch norm overload."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from fakekernels.rules.checks import (
     require_sizes,
     shape,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
-from fakekernels.rules.forms import Function, Out
+from fakekernels.rules.forms import Out
 from fakekernels.rules.results import (
     Spec,
     formatted,
@@ -34,14 +34,17 @@ from fakekernels.rules.results import (
     spec_of,
     suggested_format,
 )
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Normalization.cpp")
 
 Maybe = Tensor | None
 
 
-def parameter_dtype(x: Tensor, *parameters: Maybe) -> torch.dtype:
+def parameter_dtype(x: Tensor, *parameters: Maybe | Spec) -> torch.dtype:
     """That of a normalisation's parameters and statistics: the input's, or float32 beside a half input."""
     require_kernel_for(x, FLOATS)
-    given = [each for each in parameters if each is not None]
+    given: list[Any] = [each for each in parameters if each is not None]
     if not given:
         return x.dtype
     require_dtype(given[0], {x.dtype, accumulator(x.dtype)}, "a parameter")
@@ -60,7 +63,7 @@ def _require_vectors(*parameters: Maybe | Spec) -> None:
     require(is_met, lambda: "per-channel tensors need one dim")
 
 
-def _channels(x: Tensor, *parameters: Maybe) -> Int:
+def _channels(x: Tensor, *parameters: Maybe | Spec) -> Int:
     require_min_ndim(x, 2, error=IndexError)
     _require_vectors(*parameters)
     for parameter in parameters:
@@ -68,9 +71,8 @@ def _channels(x: Tensor, *parameters: Maybe) -> Int:
     return x.shape[1]
 
 
-@kernel("native_batch_norm", "_native_batch_norm_legit", out=Out(contiguous=True))
-def batch_norm(
-    x: Tensor, weight: Maybe, bias: Maybe, mean: Maybe, variance: Maybe, training: bool, *options: float
+def _normalised(
+    x: Tensor, weight: Maybe, bias: Maybe, mean: Maybe | Spec, variance: Maybe | Spec, *, training: bool
 ) -> tuple[Spec, ...]:
     parameters = weight, bias, mean, variance
     channels, dtype = _channels(x, *parameters), parameter_dtype(x, *parameters)
@@ -81,65 +83,150 @@ def batch_norm(
     return formatted(x.shape, x.dtype, memory_format or suggested_format(x)), saved, saved
 
 
+@kernel("native_batch_norm", "_native_batch_norm_legit", out=Out(contiguous=True))
+def native_batch_norm(
+    on: Target,
+    input: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Maybe,
+    running_var: Maybe,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Spec, ...]:
+    return _normalised(input, weight, bias, running_mean, running_var, training=training)
+
+
 @kernel("_native_batch_norm_legit.no_stats", out=Out(contiguous=True))
-def without_statistics(x: Tensor, weight: Maybe, bias: Maybe, training: bool, *options: float) -> tuple[Spec, ...]:
-    return batch_norm(x, weight, bias, None, None, training)
+def native_batch_norm_legit_no_stats(
+    on: Target, input: Tensor, weight: Maybe, bias: Maybe, training: bool, momentum: float, eps: float
+) -> tuple[Spec, ...]:
+    return _normalised(input, weight, bias, None, None, training=training)
 
 
 @kernel("_native_batch_norm_legit_no_training")
-def in_evaluation(x: Tensor, weight: Maybe, bias: Maybe, mean: Maybe, variance: Maybe, *_: float) -> tuple[Spec, ...]:
-    return batch_norm(x, weight, bias, mean, variance, False)
+def native_batch_norm_legit_no_training(
+    on: Target,
+    input: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> tuple[Spec, ...]:
+    return _normalised(input, weight, bias, running_mean, running_var, training=False)
 
 
 @kernel("_batch_norm_with_update", out=Out(contiguous=True))
-def with_update(x: Tensor, weight: Maybe, bias: Maybe, mean: Maybe, variance: Maybe, *_: float) -> tuple[Spec, ...]:
-    return *batch_norm(x, weight, bias, mean, variance, True), nothing(torch.uint8)
+def batch_norm_with_update(
+    on: Target,
+    input: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> tuple[Spec, ...]:
+    return *_normalised(input, weight, bias, running_mean, running_var, training=True), nothing(torch.uint8)
 
 
 @kernel("_batch_norm_no_update")
-def no_update(*args: Any) -> tuple[Spec, ...]:
-    return *in_evaluation(*args), nothing(torch.uint8)
+def batch_norm_no_update(
+    on: Target,
+    input: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Maybe,
+    running_var: Maybe,
+    momentum: float,
+    eps: float,
+) -> tuple[Spec, ...]:
+    return *_normalised(input, weight, bias, running_mean, running_var, training=False), nothing(torch.uint8)
 
 
-def _functional(mutating: Function) -> Function:
-    def rule(x: Tensor, weight: Maybe, bias: Maybe, mean: Tensor, variance: Tensor, *options: Any) -> tuple[Spec, ...]:
-        copies = like(mean), like(variance)
-        return *mutating(x, weight, bias, *copies, *options), *copies
+@kernel("_native_batch_norm_legit_functional")
+def native_batch_norm_legit_functional(
+    on: Target,
+    input: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Tensor,
+    running_var: Tensor,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Spec, ...]:
+    copies = like(running_mean), like(running_var)
+    return *_normalised(input, weight, bias, *copies, training=training), *copies
 
-    return rule
 
-
-kernel("_native_batch_norm_legit_functional")(_functional(batch_norm))
-kernel("_batch_norm_with_update_functional")(_functional(with_update))
+@kernel("_batch_norm_with_update_functional")
+def batch_norm_with_update_functional(
+    on: Target,
+    input: Tensor,
+    weight: Maybe,
+    bias: Maybe,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> tuple[Spec, ...]:
+    copies = like(running_mean), like(running_var)
+    return *_normalised(input, weight, bias, *copies, training=True), nothing(torch.uint8), *copies
 
 
 @kernel("batch_norm_update_stats")
-def update_statistics(x: Tensor, mean: Maybe, variance: Maybe, momentum: float) -> tuple[Spec, ...]:
-    return batch_norm(x, None, None, mean, variance, True)[1:]
+def batch_norm_update_stats(
+    on: Target, input: Tensor, running_mean: Maybe, running_var: Maybe, momentum: float
+) -> tuple[Spec, ...]:
+    return _normalised(input, None, None, running_mean, running_var, training=True)[1:]
 
 
-@kernel("native_batch_norm_backward", "batch_norm_backward")
-def batch_norm_backward(
-    grad: Tensor,
-    x: Tensor,
+@kernel("native_batch_norm_backward")
+def native_batch_norm_backward(
+    on: Target,
+    grad_out: Tensor,
+    input: Tensor,
     weight: Maybe,
-    mean: Maybe,
-    variance: Maybe,
-    saved_mean: Maybe,
-    saved_spread: Maybe,
-    training: bool,
+    running_mean: Maybe,
+    running_var: Maybe,
+    save_mean: Maybe,
+    save_invstd: Maybe,
+    train: bool,
     eps: float,
-    wanted: Sequence[bool],
-    *reserve: Tensor,
+    output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    used = (saved_mean, saved_spread) if training else (mean, variance)
-    channels = _channels(x, weight, *used)
-    _require_vectors(mean, variance, saved_mean, saved_spread)
-    dtype = parameter_dtype(x, weight, mean, variance, saved_mean, saved_spread)
-    require_same_dtype(x, grad)
-    require_sizes(grad, x.shape, "the gradient")
-    memory_format = suggested_format(x)
-    if _dense_format(grad) and suggested_format(grad) == memory_format:
-        memory_format = _dense_format(x) or memory_format
+    running, saved = (running_mean, running_var), (save_mean, save_invstd)
+    channels = _channels(input, weight, *(saved if train else running))
+    _require_vectors(*running, *saved)
+    dtype = parameter_dtype(input, weight, *running, *saved)
+    require_same_dtype(input, grad_out)
+    require_sizes(grad_out, input.shape, "the gradient")
+    memory_format = suggested_format(input)
+    if _dense_format(grad_out) and suggested_format(grad_out) == memory_format:
+        memory_format = _dense_format(input) or memory_format
     per_channel = new([channels], dtype)
-    return masked((formatted(x.shape, x.dtype, memory_format), per_channel, per_channel), wanted)
+    return masked((formatted(input.shape, input.dtype, memory_format), per_channel, per_channel), output_mask)
+
+
+@kernel("batch_norm_backward")
+def batch_norm_backward(
+    on: Target,
+    grad_out: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    running_mean: Maybe,
+    running_var: Maybe,
+    save_mean: Maybe,
+    save_var: Maybe,
+    update: bool,
+    eps: float,
+    output_mask: Sequence[bool],
+    reserve: Tensor,
+) -> tuple[Spec | None, ...]:
+    return native_batch_norm_backward(
+        on, grad_out, input, weight, running_mean, running_var, save_mean, save_var, update, eps, output_mask
+    )

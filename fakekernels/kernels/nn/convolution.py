@@ -1,14 +1,15 @@
-"""Convolution and its backward. Mirrors Convolution.cpp and ConvUtils.h."""
+"""Convolution and its backward."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fakekernels import backends
+from fakekernels import compat
 from fakekernels.kernels.nn.windows import per_dim, window_count, window_span
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
@@ -33,11 +34,11 @@ from fakekernels.rules.checks import (
     require_sizes,
     shape,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS
 from fakekernels.rules.elementwise import promoted
 from fakekernels.rules.results import (
-    AS_FUNCTIONAL,
+    AsStock,
     Spec,
     formatted,
     is_contiguous,
@@ -48,6 +49,9 @@ from fakekernels.rules.results import (
     spec_of,
     suggested_format,
 )
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Convolution.cpp, ConvUtils.h")
 
 _NNPACK_LEAST_BATCH = 16
 
@@ -109,14 +113,14 @@ def _input_image(x: Tensor) -> Spec:
     return _as_image(made_contiguous(x) if x.ndim == 3 else x)
 
 
-def _memory_format(x: Tensor, weight: Tensor, window: Window) -> torch.memory_format | None:
+def _memory_format(on: Target, x: Tensor, weight: Tensor, window: Window) -> torch.memory_format | None:
     """Channels-last if either is, unless NNPACK serves the call. None where only stock can ask for the library."""
     formats = {suggested_format(_input_image(x)), suggested_format(_as_image(weight))}
     if torch.channels_last_3d in formats:
         return None
     if torch.channels_last not in formats:
         return torch.contiguous_format
-    if x.dtype == weight.dtype == torch.float32 and not window.transposed and not backends.uses_onednn():
+    if x.dtype == weight.dtype == torch.float32 and not window.transposed and not on.onednn:
         if any_unbacked(*x.shape, *weight.shape):
             return None
         if surely(x.shape[0] >= _NNPACK_LEAST_BATCH) and _backend(x, weight, window) == "NnpackSpatial":
@@ -134,10 +138,12 @@ def _backend(x: Tensor, weight: Tensor, window: Window) -> str:
     """On example values, so that the choice adds no guard."""
     examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
     options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
-    return str(torch._C._select_conv_backend(*examples, None, *options).name)  # type: ignore[call-arg]
+    return str(compat.select_conv_backend(*examples, None, *options).name)
 
 
-def _format_of_group(x: Tensor | Spec, dim: int, groups: int, memory_format: torch.memory_format) -> Any:
+def _format_of_group(
+    x: Tensor | Spec, dim: int, groups: int, memory_format: torch.memory_format
+) -> torch.memory_format:
     """What one group's share of a tensor suggests, once the whole has been put into `memory_format`."""
     image = _as_image(x)
     whole = made_contiguous(Spec(hints(image.sizes), hints(image.strides), x.dtype), memory_format)
@@ -157,28 +163,41 @@ def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_forma
     return _laid_out(sizes, x.dtype, memory_format)
 
 
-def _scaled(x: Tensor, weight: Tensor) -> Spec:
+def _scaled(on: Target, x: Tensor, weight: Tensor) -> Spec:
     """An empty batch is multiplied by one weight, and keeps that layout if its sizes stay."""
-    _, strides, dtype, *_ = promoted(_as_image(x), new((), weight.dtype))
+    _, strides, dtype, *_ = promoted(on, _as_image(x), new((), weight.dtype))
     return Spec(x.shape, [*strides[:2], strides[3]] if x.ndim == 3 else strides, dtype)
 
 
 @kernel("convolution")
-def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Spec:
-    window = Window(*options)
-    sizes = convolved_sizes(x, weight, window)
+def convolution(
+    on: Target,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: Int,
+) -> Spec | AsStock:
+    window = Window(stride, padding, dilation, transposed, output_padding, groups)
+    sizes = convolved_sizes(input, weight, window)
     if bias is not None:
         require_sizes(bias, sizes[1:2], "bias")
-    memory_format = _memory_format(x, weight, window)
-    if is_empty(x.shape):
-        require(is_empty(x.shape[1:2]) or has_elements(weight.shape), lambda: f"the weight is empty: {shape(weight)}")
-        return _scaled(x, weight) if hints(sizes) == hints(x.shape) and hint(sizes[1]) else AS_FUNCTIONAL
-    require_same_dtype(x, weight)
-    if (bias is not None and bias.dtype != x.dtype) or is_empty(sizes):  # The library chosen decides on these.
-        return AS_FUNCTIONAL
-    is_general = window.transposed or any(hint(each) != 1 for each in window.dilation)
-    require_kernel_for(x, FLOATS | {torch.int64} if is_general else REALS)
-    return AS_FUNCTIONAL if memory_format is None else _joined(sizes, x, weight, window, memory_format)
+    memory_format = _memory_format(on, input, weight, window)
+    if is_empty(input.shape):
+        require(
+            is_empty(input.shape[1:2]) or has_elements(weight.shape), lambda: f"the weight is empty: {shape(weight)}"
+        )
+        return _scaled(on, input, weight) if hints(sizes) == hints(input.shape) and hint(sizes[1]) else AsStock()
+    require_same_dtype(input, weight)
+    if (bias is not None and bias.dtype != input.dtype) or is_empty(sizes):  # The library chosen decides on these.
+        return AsStock()
+    is_general = transposed or any(hint(each) != 1 for each in dilation)
+    require_kernel_for(input, FLOATS | {torch.int64} if is_general else REALS)
+    return AsStock() if memory_format is None else _joined(sizes, input, weight, window, memory_format)
 
 
 def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted: bool) -> torch.memory_format:
@@ -198,22 +217,34 @@ def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted
 
 
 @kernel("convolution_backward")
-def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any) -> tuple[Any, ...]:
-    window, wanted = Window(*options[:-1]), options[-1]
-    sizes = convolved_sizes(x, weight, window)
-    require(
-        window.transposed or not any(window.output_padding), lambda: "output_padding needs a transposed convolution"
-    )
-    memory_format = _memory_format(x, weight, window)
-    if is_empty(x.shape):
-        return masked((like(x), like(weight), new(bias_sizes or [0], weight.dtype)), wanted)
-    require_sizes(grad, sizes, "the gradient")
+def convolution_backward(
+    on: Target,
+    grad_output: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    bias_sizes: Ints | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: Int,
+    output_mask: Sequence[bool],
+) -> tuple[Spec | None, ...] | AsStock:
+    window = Window(stride, padding, dilation, transposed, output_padding, groups)
+    sizes = convolved_sizes(input, weight, window)
+    require(transposed or not any(output_padding), lambda: "output_padding needs a transposed convolution")
+    memory_format = _memory_format(on, input, weight, window)
+    if is_empty(input.shape):
+        return masked((like(input), like(weight), new(bias_sizes or [0], weight.dtype)), output_mask)
+    require_sizes(grad_output, sizes, "the gradient")
     if memory_format is None:
-        return AS_FUNCTIONAL
-    require_same_dtype(x, weight, grad)
-    require_kernel_for(x, FLOATS)
-    weight_format = (
-        _weight_gradient_format(x, weight, window, wanted[1]) if memory_format == torch.channels_last else memory_format
-    )
-    gradients = _joined(x.shape, x, weight, window, memory_format), _laid_out(weight.shape, x.dtype, weight_format)
-    return masked((*gradients, new(sizes[1:2], x.dtype)), wanted)
+        return AsStock()
+    require_same_dtype(input, weight, grad_output)
+    require_kernel_for(input, FLOATS)
+    weight_format = memory_format
+    if memory_format == torch.channels_last:
+        weight_format = _weight_gradient_format(input, weight, window, output_mask[1])
+    grad_input = _joined(input.shape, input, weight, window, memory_format)
+    grad_weight = _laid_out(weight.shape, input.dtype, weight_format)
+    return masked((grad_input, grad_weight, new(sizes[1:2], input.dtype)), output_mask)

@@ -1,9 +1,6 @@
-"""Embeddings and bags of them. Mirrors Embedding.cpp and EmbeddingBag.cpp."""
+"""Embeddings and bags of them."""
 
 from __future__ import annotations
-
-import functools
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,65 +18,76 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, INDICES, common_dtype
-from fakekernels.rules.results import STOCK, Spec, converted, is_contiguous, new
+from fakekernels.rules.results import Defer, Spec, converted, is_contiguous, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "EmbeddingBag.cpp")
 
 _SUM = 0
 _MAX = 2
 
 
-@kernel("embedding")
-def embedding(weight: Tensor, indices: Tensor, *options: Any) -> Spec:
+@kernel("embedding", source="Embedding.cpp")
+def embedding(
+    on: Target, weight: Tensor, indices: Tensor, padding_idx: Int, scale_grad_by_freq: bool, sparse: bool
+) -> Spec:
     require_ndim(weight, [2], "weight")
     require_dtype(indices, INDICES, "indices")
     require_indexable(weight.shape[:1], indices.shape)
     return new([*indices.shape, weight.shape[1]], weight.dtype)
 
 
-@kernel("embedding_dense_backward")
-def embedding_dense_backward(grad: Tensor, indices: Tensor, rows: Int, padding_index: Int, by_frequency: bool) -> Spec:
+@kernel("embedding_dense_backward", source="Embedding.cpp")
+def embedding_dense_backward(
+    on: Target, grad_output: Tensor, indices: Tensor, num_weights: Int, padding_idx: Int, scale_grad_by_freq: bool
+) -> Spec:
     require_dtype(indices, INDICES, "indices")
-    require_min_ndim(grad, 1, "the gradient", IndexError)
-    require_lengths_not_negative([rows])
-    require_numel(grad, times(indices.numel(), grad.shape[-1]), "the gradient")
-    return new([rows, grad.shape[-1]], grad.dtype)
+    require_min_ndim(grad_output, 1, "the gradient", IndexError)
+    require_lengths_not_negative([num_weights])
+    require_numel(grad_output, times(indices.numel(), grad_output.shape[-1]), "the gradient")
+    return new([num_weights, grad_output.shape[-1]], grad_output.dtype)
 
 
-def _bags(
-    for_backward: bool,
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    by_frequency: bool,
-    mode: int,
-    sparse: bool,
-    scales: Tensor | None,
-    ends_with_total: bool,
-    padding_index: int,
-) -> tuple[Spec, ...]:
-    require_ndim(weight, [2], "weight")
-    require_ndim(indices, (1, 2), "indices")
-    require_ndim(offsets, [1], "offsets")
-    require_dtype(weight, FLOATS, "weight")
-    index_dtype = common_dtype((indices, offsets))
-    require_dtype(index_dtype, INDICES, "indices")
-    if scales is not None:
-        require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
-        require_same_dtype(weight, scales)
-        require_sizes(scales, [indices.numel()], "per_sample_weights")
-    count = offsets.shape[0] - int(ends_with_total)
-    require(count >= 0, lambda: "include_last_offset needs at least one offset")
-    has_unit_steps = equals(weight.stride(1), 1) and (scales is None or equals(scales.stride(0), 1))
-    is_fast = mode == _SUM and weight.dtype != torch.float64 and has_unit_steps and padding_index < 0
-    sizes = new([count if for_backward or mode != _SUM else offsets.shape[0]], index_dtype)
-    result = new([count, weight.shape[1]], weight.dtype)
-    winners = result._replace(dtype=index_dtype) if mode == _MAX else sizes
-    return result, new([0 if is_fast else indices.numel()], index_dtype), sizes, winners
+def _register_bag(op: str, *, for_backward: bool) -> None:
+    @kernel(op)
+    def embedding_bag(
+        on: Target,
+        weight: Tensor,
+        indices: Tensor,
+        offsets: Tensor,
+        scale_grad_by_freq: bool,
+        mode: int,
+        sparse: bool,
+        per_sample_weights: Tensor | None,
+        include_last_offset: bool,
+        padding_idx: int,
+    ) -> tuple[Spec, ...]:
+        require_ndim(weight, [2], "weight")
+        require_ndim(indices, (1, 2), "indices")
+        require_ndim(offsets, [1], "offsets")
+        require_dtype(weight, FLOATS, "weight")
+        index_dtype = common_dtype(on, (indices, offsets))
+        require_dtype(index_dtype, INDICES, "indices")
+        if per_sample_weights is not None:
+            require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
+            require_same_dtype(weight, per_sample_weights)
+            require_sizes(per_sample_weights, [indices.numel()], "per_sample_weights")
+        count = offsets.shape[0] - int(include_last_offset)
+        require(count >= 0, lambda: "include_last_offset needs at least one offset")
+        has_unit_steps = equals(weight.stride(1), 1) and (
+            per_sample_weights is None or equals(per_sample_weights.stride(0), 1)
+        )
+        is_fast = mode == _SUM and weight.dtype != torch.float64 and has_unit_steps and padding_idx < 0
+        sizes = new([count if for_backward or mode != _SUM else offsets.shape[0]], index_dtype)
+        result = new([count, weight.shape[1]], weight.dtype)
+        winners = result._replace(dtype=index_dtype) if mode == _MAX else sizes
+        return result, new([0 if is_fast else indices.numel()], index_dtype), sizes, winners
 
 
-kernel("_embedding_bag")(functools.partial(_bags, True))
-kernel("_embedding_bag_forward_only")(functools.partial(_bags, False))
+_register_bag("_embedding_bag", for_backward=True)
+_register_bag("_embedding_bag_forward_only", for_backward=False)
 
 
 def _require_flat(*tensors: Tensor | Spec) -> None:
@@ -89,21 +97,41 @@ def _require_flat(*tensors: Tensor | Spec) -> None:
 
 
 @kernel("_embedding_bag_backward")
-def bags_backward(grad: Tensor, indices: Tensor, offsets: Tensor, bag_of: Tensor, *args: Any) -> Spec:
-    promoted_to = common_dtype((indices, offsets))
+def embedding_bag_backward(
+    on: Target,
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    offset2bag: Tensor,
+    bag_size: Tensor,
+    maximum_indices: Tensor,
+    num_weights: Int,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Tensor | None,
+    padding_idx: int,
+) -> Spec | Defer:
+    promoted_to = common_dtype(on, (indices, offsets))
     _require_flat(*(converted(each, promoted_to) for each in (indices, offsets)))
-    if not is_empty(bag_of.shape):
-        _require_flat(bag_of)
+    if not is_empty(offset2bag.shape):
+        _require_flat(offset2bag)
     require_ndim(grad, [2], "the gradient")
     require_dtype(grad, FLOATS, "the gradient")
-    _, _, rows, _, _, sparse, _, _ = args
-    require(rows >= 0, lambda: f"num_weights cannot be negative, got {rows}")
-    return STOCK if sparse else new([rows, grad.shape[1]], grad.dtype)
+    require(num_weights >= 0, lambda: f"num_weights cannot be negative, got {num_weights}")
+    return Defer("the gradient is a sparse tensor") if sparse else new([num_weights, grad.shape[1]], grad.dtype)
 
 
 @kernel("_embedding_bag_per_sample_weights_backward")
-def scales_backward(
-    grad: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bag_of: Tensor, mode: int, _: int
+def embedding_bag_per_sample_weights_backward(
+    on: Target,
+    grad: Tensor,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    offset2bag: Tensor,
+    mode: int,
+    padding_idx: int,
 ) -> Spec:
     require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
     require_ndim(grad, [2], "the gradient")
@@ -111,5 +139,6 @@ def scales_backward(
     require_sizes(weight, [*weight.shape[:1], grad.shape[1]], "weight")
     require_kernel_for(grad, FLOATS)
     require_same_dtype(grad, weight)
-    _require_flat(converted(indices, common_dtype((indices, offsets))), *([] if is_empty(bag_of.shape) else [bag_of]))
+    promoted_indices = converted(indices, common_dtype(on, (indices, offsets)))
+    _require_flat(promoted_indices, *([] if is_empty(offset2bag.shape) else [offset2bag]))
     return new(indices.shape, grad.dtype)

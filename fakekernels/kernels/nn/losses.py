@@ -1,9 +1,8 @@
-"""Losses that compare element by element. Mirrors Loss.cpp."""
+"""Losses that compare element by element."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -18,7 +17,7 @@ from fakekernels.rules.checks import (
     require_kernel_for,
     require_same_dtype,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, INEXACT, NUMBERS, REALS
 from fakekernels.rules.elementwise import (
     ITERATES,
@@ -30,7 +29,10 @@ from fakekernels.rules.elementwise import (
     written_over,
 )
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Spec, contiguous_like, like, new
+from fakekernels.rules.results import Resized, Spec, contiguous_like, like, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Loss.cpp")
 
 NONE = 0
 _REDUCTIONS = (NONE, 1, 2)
@@ -45,73 +47,98 @@ def _reduced_if_known(loss: Spec, reduction: int) -> Spec:
 
 
 @kernel("mse_loss", out=Out(casts=True))
-def squared_error(x: Tensor, target: Tensor, reduction: int) -> Spec:
+def mse_loss(on: Target, self: Tensor, target: Tensor, reduction: int) -> Spec:
     require_choice(reduction, _REDUCTIONS, "reduction")
-    return reduced(promoted(x, target, built_for=FLOATS), reduction)
+    return reduced(promoted(on, self, target, built_for=FLOATS), reduction)
 
 
 @kernel("smooth_l1_loss", out=Out(casts=True))
-def smooth_l1(x: Tensor, target: Tensor, reduction: int, beta: float) -> Spec:
+def smooth_l1_loss(on: Target, self: Tensor, target: Tensor, reduction: int, beta: float) -> Spec:
     require(beta >= 0, lambda: f"beta cannot be negative, got {beta}")
-    return squared_error(x, target, reduction)
+    return mse_loss(on, self, target, reduction)
 
 
-def _huber_into(x: Tensor, target: Tensor, reduction: int, delta: float) -> Spec:
+def _huber_loss_into(on: Target, self: Tensor, target: Tensor, reduction: int, delta: float) -> Spec:
     require(delta > 0, lambda: f"delta must be positive, got {delta}")
-    return reduced(promoted(x, target, built_for=FLOATS), reduction)
+    return reduced(promoted(on, self, target, built_for=FLOATS), reduction)
 
 
-@kernel("huber_loss", out=Out(casts=True, rule=_huber_into))
-def huber(x: Tensor, target: Tensor, reduction: int, delta: float) -> Spec:
-    return _reduced_if_known(written_over(like(x), into_dtype(_huber_into(x, target, NONE, delta), x.dtype)), reduction)
+@kernel("huber_loss", out=Out(casts=True, rule=_huber_loss_into))
+def huber_loss(on: Target, self: Tensor, target: Tensor, reduction: int, delta: float) -> Spec:
+    loss = written_over(like(self), into_dtype(_huber_loss_into(on, self, target, NONE, delta), self.dtype))
+    return _reduced_if_known(loss, reduction)
 
 
-def _gradient_into(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return promoted(x, target, grad, built_for=REALS)
+def _gradient(on: Target, grad: Tensor, x: Tensor, target: Tensor) -> Spec:
+    return promoted(on, x, target, grad, built_for=REALS)
 
 
-@kernel("smooth_l1_loss_backward", out=ITERATES._replace(rule=_gradient_into))
-def loss_backward(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return written_over(contiguous_like(x), into_dtype(_gradient_into(grad, x, target), x.dtype))
+def _allocated_gradient(on: Target, grad: Tensor, x: Tensor, target: Tensor) -> Spec:
+    return written_over(contiguous_like(x), into_dtype(_gradient(on, grad, x, target), x.dtype))
 
 
-@kernel("mse_loss_backward", out=ITERATES._replace(rule=_gradient_into))
-def squared_error_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Spec:
-    if versions.TORCH < versions.MSE_BACKWARD_PROMOTES:
-        require_same_dtype(x, target, grad)
-    return loss_backward(grad, x, target)
+def _smooth_l1_loss_backward_into(
+    on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float
+) -> Spec:
+    return _gradient(on, grad_output, self, target)
 
 
-@kernel("huber_loss_backward", out=ITERATES_UNCAST._replace(rule=_gradient_into))
-def huber_backward(grad: Tensor, x: Tensor, target: Tensor, *options: Any) -> Spec:
-    return written_over(contiguous_like(x), uniform(x, target, grad, built_for=FLOATS))
+@kernel("smooth_l1_loss_backward", out=ITERATES._replace(rule=_smooth_l1_loss_backward_into))
+def smooth_l1_loss_backward(
+    on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float
+) -> Spec:
+    return _allocated_gradient(on, grad_output, self, target)
+
+
+def _mse_loss_backward_into(on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int) -> Spec:
+    return _gradient(on, grad_output, self, target)
+
+
+@kernel("mse_loss_backward", out=ITERATES._replace(rule=_mse_loss_backward_into))
+def mse_loss_backward(on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int) -> Spec:
+    if on.release < versions.MSE_BACKWARD_PROMOTES:
+        require_same_dtype(self, target, grad_output)
+    return _allocated_gradient(on, grad_output, self, target)
+
+
+def _huber_loss_backward_into(
+    on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, delta: float
+) -> Spec:
+    return _gradient(on, grad_output, self, target)
+
+
+@kernel("huber_loss_backward", out=ITERATES_UNCAST._replace(rule=_huber_loss_backward_into))
+def huber_loss_backward(
+    on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, delta: float
+) -> Spec:
+    return written_over(contiguous_like(self), uniform(self, target, grad_output, built_for=FLOATS))
 
 
 @kernel("soft_margin_loss")
-def soft_margin(x: Tensor, target: Tensor, reduction: int) -> Spec:
-    require_dtype(x, INEXACT)
-    require_expandable(target.shape, x.shape, "the target")
-    into_dtype(promoted(x, target), x.dtype)
-    return reduced(iterate([x], x.dtype), reduction)
+def soft_margin_loss(on: Target, self: Tensor, target: Tensor, reduction: int) -> Spec:
+    require_dtype(self, INEXACT)
+    require_expandable(target.shape, self.shape, "the target")
+    into_dtype(promoted(on, self, target), self.dtype)
+    return reduced(iterate([self], self.dtype), reduction)
 
 
 @kernel("soft_margin_loss_backward", out=Out(casts=True))
-def soft_margin_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Spec:
-    exponent = promoted(promoted(target, built_for=NUMBERS), x)
-    result = promoted(target, promoted(exponent, to_float=True))
-    require_expandable(grad.shape, result.sizes, "the gradient")
-    into_dtype(promoted(result, grad), x.dtype)
-    return result._replace(dtype=x.dtype)
+def soft_margin_loss_backward(on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int) -> Spec:
+    exponent = promoted(on, promoted(on, target, built_for=NUMBERS), self)
+    result = promoted(on, target, promoted(on, exponent, to_float=True))
+    require_expandable(grad_output.shape, result.sizes, "the gradient")
+    into_dtype(promoted(on, result, grad_output), self.dtype)
+    return result._replace(dtype=self.dtype)
 
 
-def _require_probabilities(x: Tensor, weight: Tensor | None, *others: Tensor) -> None:
+def _require_probabilities(on: Target, x: Tensor, weight: Tensor | None, *others: Tensor) -> None:
     require_kernel_for(x, FLOATS)
     require_same_dtype(x, *others)
     for other in others:  # The kernel drops every dim of size 1 before it compares.
         require_expandable(_squeezed(other), _squeezed(x), "a tensor")
     if weight is not None:
         require_expandable(weight.shape, x.shape, "weight")
-        into_dtype(promoted(x, weight), x.dtype)
+        into_dtype(promoted(on, x, weight), x.dtype)
 
 
 def _squeezed(x: Tensor) -> Ints:
@@ -119,17 +146,17 @@ def _squeezed(x: Tensor) -> Ints:
 
 
 @kernel("binary_cross_entropy", out=None)
-def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Spec:
-    _require_probabilities(x, weight, target)
-    return _reduced_if_known(like(x), reduction)
+def binary_cross_entropy(on: Target, self: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Spec:
+    _require_probabilities(on, self, weight, target)
+    return _reduced_if_known(like(self), reduction)
 
 
 @kernel("binary_cross_entropy_backward", out=None)
 def binary_cross_entropy_backward(
-    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int
+    on: Target, grad_output: Tensor, self: Tensor, target: Tensor, weight: Tensor | None, reduction: int
 ) -> Spec:
-    _require_probabilities(x, weight, target, grad)
-    return like(x)
+    _require_probabilities(on, self, weight, target, grad_output)
+    return like(self)
 
 
 def _through_squeezed_view(target: Tensor, x: Tensor, weight: Tensor | None) -> Tensor:
@@ -141,39 +168,50 @@ def _through_squeezed_view(target: Tensor, x: Tensor, weight: Tensor | None) -> 
 
 
 @kernel("binary_cross_entropy.out")
-def binary_cross_entropy_out(x: Tensor, target: Tensor, weight: Any, reduction: int, *, out: Sequence[Tensor]) -> Any:
-    result = binary_cross_entropy(x, target, weight, reduction)
-    written = _through_squeezed_view(out[0], x, weight)
+def binary_cross_entropy_out(
+    on: Target, self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, *, out: Sequence[Tensor]
+) -> Tensor | Resized:
+    result = binary_cross_entropy(on, self, target, weight, reduction)
+    written = _through_squeezed_view(out[0], self, weight)
     return written if reduction == NONE else into(written, result)
 
 
 @kernel("binary_cross_entropy_backward.grad_input")
 def binary_cross_entropy_backward_out(
-    grad: Tensor, x: Tensor, target: Tensor, *options: Any, out: Sequence[Tensor]
-) -> Any:
-    binary_cross_entropy_backward(grad, x, target, *options)
-    return _through_squeezed_view(out[0], x, options[0])
+    on: Target,
+    grad_output: Tensor,
+    self: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    *,
+    out: Sequence[Tensor],
+) -> Tensor:
+    binary_cross_entropy_backward(on, grad_output, self, target, weight, reduction)
+    return _through_squeezed_view(out[0], self, weight)
 
 
 @kernel("binary_cross_entropy_with_logits")
-def cross_entropy_of_logits(x: Tensor, target: Tensor, weight: Any, positive_weight: Any, reduction: int) -> Spec:
-    require_kernel_for(x, FLOATS)
+def binary_cross_entropy_with_logits(
+    on: Target, self: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: int
+) -> Spec:
+    require_kernel_for(self, FLOATS)
     require_kernel_for(target, NUMBERS)
     loss = like(target)
-    if positive_weight is not None:
-        require_expandable(broadcast(positive_weight.shape, target.shape), x.shape, "the weighted target")
-        into_dtype(promoted(positive_weight, target), x.dtype)
-    for factor in (x, weight, positive_weight):
+    if pos_weight is not None:
+        require_expandable(broadcast(pos_weight.shape, target.shape), self.shape, "the weighted target")
+        into_dtype(promoted(on, pos_weight, target), self.dtype)
+    for factor in (self, weight, pos_weight):
         if factor is not None:
             require_expandable(factor.shape, target.shape, "a factor")
-            into_dtype(promoted(loss, factor), loss.dtype)
+            into_dtype(promoted(on, loss, factor), loss.dtype)
     return _reduced_if_known(loss, reduction)
 
 
-@kernel("_cdist_backward")
-def distance_backward(grad: Tensor, points: Tensor, others: Tensor, power: float, distances: Tensor) -> Spec:
-    batch = broadcast(points.shape[:-2], others.shape[:-2])
-    if not surely(has_elements([*batch, *points.shape[-2:], others.shape[-2]])):
-        return like(points)
-    require_kernel_for(points, FULL_FLOATS)
-    return new([*batch, *points.shape[-2:]], points.dtype)
+@kernel("_cdist_backward", source="Distance.cpp")
+def cdist_backward(on: Target, grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Spec:
+    batch = broadcast(x1.shape[:-2], x2.shape[:-2])
+    if not surely(has_elements([*batch, *x1.shape[-2:], x2.shape[-2]])):
+        return like(x1)
+    require_kernel_for(x1, FULL_FLOATS)
+    return new([*batch, *x1.shape[-2:]], x1.dtype)

@@ -1,12 +1,10 @@
-"""Layer, group and weight norm, and softmax. Mirrors layer_norm.cpp, group_norm.cpp, WeightNorm.cpp and SoftMax.cpp."""
+"""Layer, group and weight norm, and `renorm`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import torch
 from torch import Tensor
 
 from fakekernels import versions
@@ -14,7 +12,6 @@ from fakekernels.kernels.nn.batch_norm import Maybe, parameter_dtype
 from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, is_empty, times, with_size
 from fakekernels.rules.checks import (
     require,
-    require_choice,
     require_dtype,
     require_kernel_for,
     require_min_ndim,
@@ -25,20 +22,21 @@ from fakekernels.rules.checks import (
     shape,
     wrap_dim,
 )
-from fakekernels.rules.define import kernel
-from fakekernels.rules.dtypes import BOOL, FLOATS, INEXACT, accumulator
+from fakekernels.rules.define import Family
+from fakekernels.rules.dtypes import FLOATS, INEXACT, accumulator
 from fakekernels.rules.results import (
-    STOCK,
     Spec,
     contiguous_like,
     is_contiguous,
-    like,
     made_contiguous,
     masked,
     new,
     suggested_format,
     suggested_like,
 )
+from fakekernels.target import Target
+
+kernel = Family(__name__, "layer_norm.cpp")
 
 
 def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
@@ -52,162 +50,128 @@ def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> I
 
 
 @kernel("native_layer_norm")
-def layer_norm(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe, eps: float) -> tuple[Spec, ...]:
-    leading = _leading_sizes(x, normalized, weight, bias)
-    statistic = new([*leading, *[1] * len(normalized)], parameter_dtype(x, weight, bias))
-    return contiguous_like(x), statistic, statistic
+def native_layer_norm(
+    on: Target, input: Tensor, normalized_shape: Ints, weight: Maybe, bias: Maybe, eps: float
+) -> tuple[Spec, ...]:
+    leading = _leading_sizes(input, normalized_shape, weight, bias)
+    statistic = new([*leading, *[1] * len(normalized_shape)], parameter_dtype(input, weight, bias))
+    return contiguous_like(input), statistic, statistic
 
 
 @kernel("native_layer_norm_backward")
-def layer_norm_backward(
-    grad: Tensor,
-    x: Tensor,
-    normalized: Ints,
+def native_layer_norm_backward(
+    on: Target,
+    grad_out: Tensor,
+    input: Tensor,
+    normalized_shape: Ints,
     mean: Tensor,
     rstd: Tensor,
     weight: Maybe,
     bias: Maybe,
-    wanted: Sequence[bool],
+    output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    _leading_sizes(x, normalized, weight, bias)
-    if not is_empty(x.shape):
-        require_same_dtype(x, grad)
-        parameter_dtype(x, mean, rstd, weight, bias if wanted[2] else None)
-    sources = [each if is_wanted else None for each, is_wanted in zip((x, weight, bias), wanted, strict=True)]
-    is_given = sum(each is not None for each in sources) == sum(wanted)
+    _leading_sizes(input, normalized_shape, weight, bias)
+    if not is_empty(input.shape):
+        require_same_dtype(input, grad_out)
+        parameter_dtype(input, mean, rstd, weight, bias if output_mask[2] else None)
+    sources = [each if is_wanted else None for each, is_wanted in zip((input, weight, bias), output_mask, strict=True)]
+    is_given = sum(each is not None for each in sources) == sum(output_mask)
     require(is_given, lambda: "cannot give the gradient of a weight or bias that is None")
     return tuple(None if each is None else contiguous_like(each) for each in sources)
 
 
-def _skips_checks(batch: Int) -> bool:
-    return versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT and hint(batch) == 0
+def _skips_checks(on: Target, batch: Int) -> bool:
+    return on.release >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT and hint(batch) == 0
 
 
-def _require_groups(x: Tensor, weight: Maybe, batch: Int, channels: Int, area: Int, groups: int) -> None:
+def _require_groups(on: Target, x: Tensor, weight: Maybe, batch: Int, channels: Int, area: Int, groups: int) -> None:
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
     require(channels % groups == 0, lambda: f"{channels} channels cannot be split into {groups} groups")
-    if not _skips_checks(batch):
+    if not _skips_checks(on, batch):
         require_numel(x, times(times(batch, channels), area), "the input")
         require_numel(weight, channels, "weight")
 
 
-@kernel("native_group_norm")
-def group_norm(
-    x: Tensor, weight: Maybe, bias: Maybe, batch: Int, channels: Int, area: Int, groups: int, eps: float
+@kernel("native_group_norm", source="group_norm.cpp")
+def native_group_norm(
+    on: Target, input: Tensor, weight: Maybe, bias: Maybe, N: Int, C: Int, HxW: Int, group: int, eps: float
 ) -> tuple[Spec, ...]:
-    _require_groups(x, weight, batch, channels, area, groups)
+    _require_groups(on, input, weight, N, C, HxW, group)
     for parameter in (weight, bias):
         if parameter is not None:
-            require_sizes(parameter, [channels], "a per-channel tensor")
-    if versions.TORCH >= versions.GROUP_NORM_REFUSES_EMPTY_EXTENTS:
-        require((channels > 0) & (area > 0), lambda: f"needs channels and a spatial extent, got {shape(x)}")
-    if versions.TORCH < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
+            require_sizes(parameter, [C], "a per-channel tensor")
+    if on.release >= versions.GROUP_NORM_REFUSES_EMPTY_EXTENTS:
+        require((C > 0) & (HxW > 0), lambda: f"needs channels and a spatial extent, got {shape(input)}")
+    if on.release < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
         require_of_device(
-            is_contiguous(x, suggested_format(x)), lambda: f"needs a dense input, got strides {x.stride()}"
+            is_contiguous(input, suggested_format(input)), lambda: f"needs a dense input, got strides {input.stride()}"
         )
-    first = next((each for each in (weight, bias) if each is not None), x)
-    is_unchecked = _skips_checks(batch) and first.dtype == x.dtype
-    statistic = new([batch, groups], x.dtype if is_unchecked else parameter_dtype(x, weight, bias))
-    return suggested_like(x), statistic, statistic
+    first = next((each for each in (weight, bias) if each is not None), input)
+    is_unchecked = _skips_checks(on, N) and first.dtype == input.dtype
+    statistic = new([N, group], input.dtype if is_unchecked else parameter_dtype(input, weight, bias))
+    return suggested_like(input), statistic, statistic
 
 
-@kernel("native_group_norm_backward")
-def group_norm_backward(
-    grad: Tensor,
-    x: Tensor,
+@kernel("native_group_norm_backward", source="group_norm.cpp")
+def native_group_norm_backward(
+    on: Target,
+    grad_out: Tensor,
+    input: Tensor,
     mean: Tensor,
     rstd: Tensor,
     weight: Maybe,
-    batch: Int,
-    channels: Int,
-    area: Int,
-    groups: int,
-    wanted: Sequence[bool],
+    N: Int,
+    C: Int,
+    HxW: Int,
+    group: int,
+    output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    _require_groups(x, weight, batch, channels, area, groups)
-    require_same_dtype(x, grad)
-    require_numel(grad, x.numel(), "the gradient")
+    _require_groups(on, input, weight, N, C, HxW, group)
+    require_same_dtype(input, grad_out)
+    require_numel(grad_out, input.numel(), "the gradient")
     for statistic in (mean, rstd):
-        require_numel(statistic, times(batch, groups), "a statistic")
-    dtype = parameter_dtype(x, mean, rstd, weight)
-    if versions.TORCH >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
-        per_channel = new([channels], dtype)
-        gradient = suggested_like(x) if is_empty(x.shape) else made_contiguous(x, suggested_format(x))
-        return masked((gradient, per_channel, per_channel), wanted)
-    require(weight is not None or not any(wanted[1:]), lambda: "cannot give the gradient of a weight that is None")
-    per_channel = new([channels] if weight is None else weight.shape, dtype)
-    return masked((suggested_like(x), per_channel, per_channel), wanted)
+        require_numel(statistic, times(N, group), "a statistic")
+    dtype = parameter_dtype(input, mean, rstd, weight)
+    if on.release >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
+        per_channel = new([C], dtype)
+        gradient = suggested_like(input) if is_empty(input.shape) else made_contiguous(input, suggested_format(input))
+        return masked((gradient, per_channel, per_channel), output_mask)
+    require(weight is not None or not any(output_mask[1:]), lambda: "cannot give the gradient of a weight that is None")
+    per_channel = new([C] if weight is None else weight.shape, dtype)
+    return masked((suggested_like(input), per_channel, per_channel), output_mask)
 
 
-@kernel("_weight_norm_interface")
-def weight_norm(direction: Tensor, gain: Tensor, dim: int) -> tuple[Spec, ...]:
-    require_min_ndim(direction, 1, error=IndexError)
-    require(dim in (0, direction.ndim - 1), lambda: f"dim must be the first or the last, got {dim}")
-    require_kernel_for(direction, FLOATS)
-    require_same_dtype(direction, gain)
-    return contiguous_like(direction), Spec(gain.shape, gain.stride(), accumulator(gain.dtype))
+@kernel("_weight_norm_interface", source="WeightNorm.cpp")
+def weight_norm_interface(on: Target, v: Tensor, g: Tensor, dim: int) -> tuple[Spec, ...]:
+    require_min_ndim(v, 1, error=IndexError)
+    require(dim in (0, v.ndim - 1), lambda: f"dim must be the first or the last, got {dim}")
+    require_kernel_for(v, FLOATS)
+    require_same_dtype(v, g)
+    return contiguous_like(v), Spec(g.shape, g.stride(), accumulator(g.dtype))
 
 
-@kernel("_weight_norm_interface_backward")
-def weight_norm_backward(grad: Tensor, direction: Tensor, gain: Tensor, norms: Tensor, dim: int) -> tuple[Spec, ...]:
-    require(all(map(is_contiguous, (direction, gain, norms))), lambda: "the saved tensors must be contiguous")
-    weight_norm(direction, gain, dim)
-    require_same_dtype(direction, grad)
-    require_dtype(norms, {accumulator(gain.dtype)}, "saved_norms")
-    return contiguous_like(direction), contiguous_like(gain)
+@kernel("_weight_norm_interface_backward", source="WeightNorm.cpp")
+def weight_norm_interface_backward(
+    on: Target, grad_w: Tensor, saved_v: Tensor, saved_g: Tensor, saved_norms: Tensor, dim: int
+) -> tuple[Spec, ...]:
+    require(all(map(is_contiguous, (saved_v, saved_g, saved_norms))), lambda: "the saved tensors must be contiguous")
+    weight_norm_interface(on, saved_v, saved_g, dim)
+    require_same_dtype(saved_v, grad_w)
+    require_dtype(saved_norms, {accumulator(saved_g.dtype)}, "saved_norms")
+    return contiguous_like(saved_v), contiguous_like(saved_g)
 
 
-@kernel("_softmax", "_log_softmax")
-def softmax(x: Tensor, dim: int, half_to_float: bool) -> Spec:
-    wrap_dim(dim, x.ndim)
-    require_of_device(not half_to_float, lambda: "half_to_float is not supported on CPU")
-    if x.dtype not in FLOATS and not is_empty(x.shape):
-        require_kernel_for(x, FLOATS)
-    return contiguous_like(x)
-
-
-@kernel("_log_softmax_backward_data")
-def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
-    if input_dtype == torch.float16 and grad.dtype == torch.float32 and output.dtype == torch.float32:
-        return STOCK
-    if not is_empty(output.shape):
-        require_same_dtype(grad, output)
-    return softmax(grad, dim, False)
-
-
-@kernel("_softmax_backward_data")
-def softmax_backward(grad: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype) -> Spec:
-    require_sizes(grad, output.shape, "the gradient")
-    return log_softmax_backward(grad, output, dim, input_dtype)
-
-
-@kernel("_masked_softmax")
-def masked_softmax(x: Tensor, mask: Tensor, dim: int | None, mask_type: int | None) -> Spec:
-    require_dtype(mask, BOOL, "mask")
-    require_choice(mask_type, (0, 1, 2), "mask_type")
-    if mask_type == 2 or x.ndim != 4 or mask.ndim != 2:
-        require_sizes(mask, x.shape, "mask")
-    wrap_dim(dim or 0, x.ndim)
-    require_kernel_for(x, FLOATS)
-    return like(x)
-
-
-@kernel("_masked_softmax_backward")
-def masked_softmax_backward(grad: Tensor, output: Tensor, mask: Tensor, dim: int | None) -> Spec:
-    masked_softmax(grad, mask, dim, 2)
-    require_same_dtype(grad, output)
-    return like(made_contiguous(grad) if grad.ndim else new([1], grad.dtype))
-
-
-@kernel("renorm")
-def renorm(x: Tensor, power: Any, dim: int, most: Any) -> Spec:
-    for value in (power, most):
-        require(not isinstance(value, complex), lambda: f"p and maxnorm must be real, got {power} and {most}")
-    require(power > 0, lambda: f"p must be positive, got {power}")
-    require(most >= 0, lambda: f"maxnorm cannot be negative, got {most}")
-    require_min_ndim(x, 2)
-    dim = wrap_dim(dim, x.ndim)
-    require_dtype(x, INEXACT)
-    if power == math.inf:
-        require(has_elements(with_size(x.shape, dim, 1)), lambda: f"the empty slices of {shape(x)} have no maximum")
-    return contiguous_like(x)
+@kernel("renorm", source="Normalization.cpp")
+def renorm(on: Target, self: Tensor, p: float, dim: int, maxnorm: float) -> Spec:
+    for value in (p, maxnorm):
+        require(not isinstance(value, complex), lambda: f"p and maxnorm must be real, got {p} and {maxnorm}")
+    require(p > 0, lambda: f"p must be positive, got {p}")
+    require(maxnorm >= 0, lambda: f"maxnorm cannot be negative, got {maxnorm}")
+    require_min_ndim(self, 2)
+    dim = wrap_dim(dim, self.ndim)
+    require_dtype(self, INEXACT)
+    if p == math.inf:
+        require(
+            has_elements(with_size(self.shape, dim, 1)), lambda: f"the empty slices of {shape(self)} have no maximum"
+        )
+    return contiguous_like(self)

@@ -2,26 +2,107 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
-from fakekernels.rules.define import kernel
+from torch import Tensor
+
+from fakekernels.compat import schema_of
+from fakekernels.rules.define import Family
 from fakekernels.rules.results import Spec, like
-from fakekernels.schemas import find_overload
+from fakekernels.schemas import dotted, find_overload
+from fakekernels.target import Target
 
-_TRACED_BY_STOCK = ("_fused_adam", "_fused_adamw")
+kernel = Family(__name__, "FusedAdam.cpp")
 
-
-def _register(name: str, overload: str) -> None:
-    @kernel(f"{name}.{overload}", in_place=False)
-    def step(*args: Any) -> tuple[list[Spec], ...]:
-        count = len(find_overload(f"aten.{name}.{overload}")._schema.returns)
-        return tuple([like(each) for each in tensors] for tensors in args[:count])
-
-    @kernel(f"{name}_.{overload}", compiles=name in _TRACED_BY_STOCK and overload == "default")
-    def step_in_place(*args: Any) -> None:
-        return None
+Tensors = Sequence[Tensor]
+Copies = tuple[list[Spec], ...] | None
 
 
-for _name in ("_fused_adam", "_fused_adamw", "_fused_adagrad", "_fused_sgd"):
-    _register(_name, "default")
-    _register(_name, "tensor_lr")
+def _copies(op: str, *lists: Tensors) -> Copies:
+    """Of as many leading lists as the schema returns, which differs even among the overloads of one operator."""
+    count = len(schema_of(find_overload(dotted(f"aten::{op}"))).returns)
+    return tuple([like(each) for each in tensors] for tensors in lists[:count]) if count else None
+
+
+def _register_adam(op: str, *, compiles: bool = True) -> None:
+    @kernel(op, in_place=False, compiles=compiles)
+    def fused_adam(
+        on: Target,
+        self: Tensors,
+        grads: Tensors,
+        exp_avgs: Tensors,
+        exp_avg_sqs: Tensors,
+        max_exp_avg_sqs: Tensors,
+        state_steps: Tensors,
+        lr: float | Tensor,
+        beta1: float,
+        beta2: float,
+        weight_decay: float,
+        eps: float,
+        amsgrad: bool,
+        maximize: bool,
+        grad_scale: Tensor | None,
+        found_inf: Tensor | None,
+    ) -> Copies:
+        return _copies(op, self, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs, state_steps)
+
+
+_register_adam("_fused_adam")
+_register_adam("_fused_adam.tensor_lr")
+_register_adam("_fused_adam_")
+_register_adam("_fused_adam_.tensor_lr", compiles=False)
+_register_adam("_fused_adamw")
+_register_adam("_fused_adamw.tensor_lr")
+_register_adam("_fused_adamw_")
+_register_adam("_fused_adamw_.tensor_lr", compiles=False)
+
+
+def _register_adagrad(op: str, *, compiles: bool = True) -> None:
+    @kernel(op, source="FusedAdagrad.cpp", in_place=False, compiles=compiles)
+    def fused_adagrad(
+        on: Target,
+        self: Tensors,
+        grads: Tensors,
+        state_sums: Tensors,
+        state_steps: Tensors,
+        lr: float | Tensor,
+        lr_decay: float,
+        weight_decay: float,
+        eps: float,
+        maximize: bool,
+        grad_scale: Tensor | None,
+        found_inf: Tensor | None,
+    ) -> Copies:
+        return _copies(op, self, grads, state_sums, state_steps)
+
+
+_register_adagrad("_fused_adagrad")
+_register_adagrad("_fused_adagrad.tensor_lr")
+_register_adagrad("_fused_adagrad_", compiles=False)
+_register_adagrad("_fused_adagrad_.tensor_lr", compiles=False)
+
+
+def _register_sgd(op: str, *, compiles: bool = True) -> None:
+    @kernel(op, source="FusedSGD.cpp", in_place=False, compiles=compiles)
+    def fused_sgd(
+        on: Target,
+        self: Tensors,
+        grads: Tensors,
+        momentum_buffer_list: Tensors,
+        weight_decay: float,
+        momentum: float,
+        lr: float | Tensor,
+        dampening: float,
+        nesterov: bool,
+        maximize: bool,
+        is_first_step: bool,
+        grad_scale: Tensor | None,
+        found_inf: Tensor | None,
+    ) -> Copies:
+        return _copies(op, self, grads, momentum_buffer_list)
+
+
+_register_sgd("_fused_sgd")
+_register_sgd("_fused_sgd.tensor_lr")
+_register_sgd("_fused_sgd_", compiles=False)
+_register_sgd("_fused_sgd_.tensor_lr", compiles=False)

@@ -1,9 +1,8 @@
-"""Padding and its backwards. Mirrors PadNd.cpp, ReflectionPad.cpp and ReplicationPadding.cpp."""
+"""Padding and its backwards."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -21,16 +20,13 @@ from fakekernels.rules.checks import (
     require_sizes,
     shape,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import INEXACT, NUMBERS
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import (
-    STOCK,
-    Spec,
-    like,
-    new,
-    suggested_like,
-)
+from fakekernels.rules.results import Defer, Resized, Spec, like, new, suggested_like
+from fakekernels.target import Target
+
+kernel = Family(__name__, "ReflectionPad.cpp, ReplicationPadding.cpp")
 
 
 def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
@@ -41,21 +37,21 @@ def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
     return sizes
 
 
-@kernel("constant_pad_nd")
-def constant_pad(x: Tensor, padding: Ints, value: Any) -> Spec:
-    is_paired = len(padding) % 2 == 0 and len(padding) <= 2 * x.ndim
-    require(is_paired, lambda: f"needs a pair of paddings for at most {x.ndim} dims, got {list(padding)}")
-    if any(map(is_unbacked, padding)):
-        return STOCK
-    cropped = _padded_sizes(x, [amount if surely(amount < 0) else 0 for amount in padding])
-    for position in range(len(padding) // 2):
-        require(cropped[-1 - position] >= 0, lambda: f"padding {list(padding)} crops more than {shape(x)} holds")
-    result = suggested_like(x, _padded_sizes(x, padding))
+@kernel("constant_pad_nd", source="PadNd.cpp")
+def constant_pad_nd(on: Target, self: Tensor, pad: Ints, value: complex) -> Spec | Defer:
+    is_paired = len(pad) % 2 == 0 and len(pad) <= 2 * self.ndim
+    require(is_paired, lambda: f"needs a pair of paddings for at most {self.ndim} dims, got {list(pad)}")
+    if any(map(is_unbacked, pad)):
+        return Defer("data decides whether it pads or crops")
+    cropped = _padded_sizes(self, [amount if surely(amount < 0) else 0 for amount in pad])
+    for position in range(len(pad) // 2):
+        require(cropped[-1 - position] >= 0, lambda: f"padding {list(pad)} crops more than {shape(self)} holds")
+    result = suggested_like(self, _padded_sizes(self, pad))
     # With nothing to fill, the kernel clones. In the usual case that is the same, and so no premise.
-    is_usual = any(type(amount) is not int for amount in padding) and fits(value, x.dtype) and _is_plainly_laid_out(x)
-    if not is_usual and not any(surely(amount > 0) for amount in padding):
-        return like(Spec(cropped, x.stride(), x.dtype))
-    require_fill(value, x.dtype, result.sizes)
+    is_usual = any(type(amount) is not int for amount in pad) and fits(value, self.dtype) and _is_plainly_laid_out(self)
+    if not is_usual and not any(surely(amount > 0) for amount in pad):
+        return like(Spec(cropped, self.stride(), self.dtype))
+    require_fill(value, self.dtype, result.sizes)
     return result
 
 
@@ -63,55 +59,58 @@ def _is_plainly_laid_out(x: Tensor) -> bool:
     return hints(x.stride()) == hints(suggested_like(x).strides) and min(hints(x.shape)) > 1
 
 
-def _edge_padded(x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[Int]:
+def _edge_padded(on: Target, x: Tensor, padding: Ints, ndim: int, reflects: bool) -> list[Int]:
     require_length(padding, [2 * ndim], "padding")
     require_batch_of(x, ndim)
     sizes = _padded_sizes(x, padding)
     for position, amount in enumerate(padding if reflects else ()):
         require(amount < x.shape[-1 - position // 2], lambda: f"cannot reflect {list(padding)} within {shape(x)}")
     since = versions.REFLECTION_REFUSES_EMPTY_RESULTS if reflects else versions.REPLICATION_REFUSES_EMPTY_RESULTS
-    least = 1 if since <= versions.TORCH else 0
+    least = 1 if since <= on.release else 0
     for is_left in (*(size >= least for size in sizes[-ndim:]), sum(sizes[-ndim:]) >= 1):
         require(is_left, lambda: f"padding {list(padding)} leaves nothing of {shape(x)}")
     return sizes
 
 
-def _register(mode: str, ndim: int) -> None:
-    reflects = mode == "reflection"
-
+def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
     def layout(x: Tensor, sizes: Ints) -> Spec:
         return new(sizes, x.dtype) if ndim == 1 else suggested_like(x, sizes)
 
-    @kernel(f"{mode}_pad{ndim}d", out=None)
-    def forward(x: Tensor, padding: Ints) -> Spec:
-        sizes = _edge_padded(x, padding, ndim, reflects)
-        if not (reflects and ndim == 3 and is_empty(x.shape)):
-            require_kernel_for(x, NUMBERS)
-        return layout(x, sizes)
+    @kernel(op, out=None)
+    def forward(on: Target, self: Tensor, padding: Ints) -> Spec:
+        sizes = _edge_padded(on, self, padding, ndim, reflects)
+        if not (reflects and ndim == 3 and is_empty(self.shape)):
+            require_kernel_for(self, NUMBERS)
+        return layout(self, sizes)
 
-    @kernel(f"{mode}_pad{ndim}d.out")
-    def forward_out(x: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Any:
-        keeps_strides = ndim == 1 or (reflects and x.ndim == 3)
-        return into(out[0], forward(x, padding), Out(restrides=not keeps_strides))
+    @kernel(f"{op}.out")
+    def forward_out(on: Target, self: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Tensor | Resized:
+        keeps_strides = ndim == 1 or (reflects and self.ndim == 3)
+        return into(out[0], forward(on, self, padding), Out(restrides=not keeps_strides))
 
-    @kernel(f"{mode}_pad{ndim}d_backward", out=None)
-    def backward(grad: Tensor, x: Tensor, padding: Ints) -> Spec:
+    @kernel(backward_op, out=None)
+    def backward(on: Target, grad_output: Tensor, self: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
-        require_ndim(x, (ndim + 1, ndim + 2))
-        if not reflects and ndim >= (2 if versions.TORCH >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
-            require_batch_of(x, ndim)
-        require_sizes(grad, _padded_sizes(x, padding), "the gradient")
-        require_same_dtype(x, grad)
-        if (reflects and ndim == 2) or not is_empty(x.shape):
-            require_kernel_for(x, INEXACT)
-        return layout(x, x.shape)
+        require_ndim(self, (ndim + 1, ndim + 2))
+        if not reflects and ndim >= (2 if on.release >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
+            require_batch_of(self, ndim)
+        require_sizes(grad_output, _padded_sizes(self, padding), "the gradient")
+        require_same_dtype(self, grad_output)
+        if (reflects and ndim == 2) or not is_empty(self.shape):
+            require_kernel_for(self, INEXACT)
+        return layout(self, self.shape)
 
-    @kernel(f"{mode}_pad{ndim}d_backward.grad_input")
-    def backward_out(grad: Tensor, x: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Any:
-        keeps_strides = ndim == 1 or (is_empty(x.shape) and ndim == 3 and reflects)
-        return into(out[0], backward(grad, x, padding), Out(restrides=not keeps_strides))
+    @kernel(f"{backward_op}.grad_input")
+    def backward_out(
+        on: Target, grad_output: Tensor, self: Tensor, padding: Ints, *, out: Sequence[Tensor]
+    ) -> Tensor | Resized:
+        keeps_strides = ndim == 1 or (is_empty(self.shape) and ndim == 3 and reflects)
+        return into(out[0], backward(on, grad_output, self, padding), Out(restrides=not keeps_strides))
 
 
-for _mode in ("reflection", "replication"):
-    for _ndim in (1, 2, 3):
-        _register(_mode, _ndim)
+_register("reflection_pad1d", "reflection_pad1d_backward", ndim=1, reflects=True)
+_register("reflection_pad2d", "reflection_pad2d_backward", ndim=2, reflects=True)
+_register("reflection_pad3d", "reflection_pad3d_backward", ndim=3, reflects=True)
+_register("replication_pad1d", "replication_pad1d_backward", ndim=1, reflects=False)
+_register("replication_pad2d", "replication_pad2d_backward", ndim=2, reflects=False)
+_register("replication_pad3d", "replication_pad3d_backward", ndim=3, reflects=False)

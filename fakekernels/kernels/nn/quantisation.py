@@ -1,9 +1,8 @@
-"""Fake quantisation. Mirrors FakeQuantPer*Affine.cpp and fused_obs_fake_quant.cpp."""
+"""Fake quantisation."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,10 +17,13 @@ from fakekernels.rules.checks import (
     require_sizes,
     shape,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS
 from fakekernels.rules.forms import Out, into, into_each
 from fakekernels.rules.results import Resized, Spec, WithEffects, like, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "FakeQuantPer*Affine.cpp")
 
 
 def _rounded(x: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
@@ -31,18 +33,28 @@ def _rounded(x: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
 
 
 @kernel("fake_quantize_per_tensor_affine_cachemask")
-def per_tensor(x: Tensor, scale: float, zero_point: int, least: int, most: int) -> tuple[Spec, Spec]:
-    require(least <= zero_point <= most, lambda: f"zero_point {zero_point} must lie in [{least}, {most}]")
-    return _rounded(x, least, most)
+def fake_quantize_per_tensor_affine_cachemask(
+    on: Target, self: Tensor, scale: float, zero_point: int, quant_min: int, quant_max: int
+) -> tuple[Spec, Spec]:
+    require(
+        quant_min <= zero_point <= quant_max, lambda: f"zero_point {zero_point} must lie in [{quant_min}, {quant_max}]"
+    )
+    return _rounded(self, quant_min, quant_max)
 
 
 @kernel("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
-def per_tensor_switched(
-    x: Tensor, scale: Tensor, zero_point: Tensor, on: Tensor, least: int, most: int
+def fake_quantize_per_tensor_affine_cachemask_tensor_qparams(
+    on: Target,
+    self: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    fake_quant_enabled: Tensor,
+    quant_min: int,
+    quant_max: int,
 ) -> tuple[Spec, Spec]:
-    for each in (scale, zero_point, on):
+    for each in (scale, zero_point, fake_quant_enabled):
         require_numel(each, 1, "a per-tensor parameter")
-    return _rounded(x, least, most)
+    return _rounded(self, quant_min, quant_max)
 
 
 def _require_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int) -> None:
@@ -54,28 +66,83 @@ def _require_per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int
 
 
 @kernel("fake_quantize_per_channel_affine_cachemask")
-def per_channel(x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int) -> tuple[Spec, Spec]:
+def fake_quantize_per_channel_affine_cachemask(
+    on: Target, self: Tensor, scale: Tensor, zero_point: Tensor, axis: int, quant_min: int, quant_max: int
+) -> tuple[Spec, Spec]:
     require_dtype(scale, {torch.float32}, "scale")
     require_dtype(zero_point, {torch.int32, torch.float32, torch.float16}, "zero_point")
-    _require_per_channel(x, scale, zero_point, axis)
-    return _rounded(x, least, most)
+    _require_per_channel(self, scale, zero_point, axis)
+    return _rounded(self, quant_min, quant_max)
 
 
 @kernel("_fake_quantize_learnable_per_tensor_affine")
-def learnable_per_tensor(x: Tensor, scale: Tensor, zero_point: Tensor, least: int, most: int, factor: float) -> Spec:
+def fake_quantize_learnable_per_tensor_affine(
+    on: Target, self: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int, grad_factor: float
+) -> Spec:
     for each in (scale, zero_point):
         require_min_ndim(each, 1, "a parameter", IndexError)
         require(has_elements(each.shape[:1]), lambda: "scale and zero_point cannot be empty", IndexError)
-    return _rounded(x, least, most)[0]
+    return _rounded(self, quant_min, quant_max)[0]
 
 
 @kernel("_fake_quantize_learnable_per_channel_affine")
-def learnable_per_channel(
-    x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, least: int, most: int, _: float
+def fake_quantize_learnable_per_channel_affine(
+    on: Target,
+    self: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    axis: int,
+    quant_min: int,
+    quant_max: int,
+    grad_factor: float,
 ) -> Spec:
     require_dtype(scale, {torch.float32}, "scale")
-    _require_per_channel(x, scale, zero_point, axis)
-    return _rounded(x, least, most)[0]
+    _require_per_channel(self, scale, zero_point, axis)
+    return _rounded(self, quant_min, quant_max)[0]
+
+
+def _learnable_gradients(
+    grad: Tensor, x: Tensor, scale: Tensor, zero_point: Tensor, axis: int | None, least: int, most: int
+) -> tuple[Spec | Tensor, ...]:
+    require(least <= 0 <= most, lambda: f"the range [{least}, {most}] must include 0")
+    for each in (grad, x, scale, zero_point):
+        require_dtype(each, {torch.float32, torch.bfloat16})
+    require_sizes(grad, x.shape, "the gradient")
+    if axis is not None:
+        _require_per_channel(x, scale, zero_point, axis)
+    if is_empty(x.shape):
+        return x, scale, zero_point
+    per_parameter = new([1] if axis is None else scale.shape, torch.float32)
+    return like(x, torch.float32), per_parameter, per_parameter
+
+
+@kernel("_fake_quantize_learnable_per_tensor_affine_backward")
+def fake_quantize_learnable_per_tensor_affine_backward(
+    on: Target,
+    grad: Tensor,
+    self: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    quant_min: int,
+    quant_max: int,
+    grad_factor: float,
+) -> tuple[Spec | Tensor, ...]:
+    return _learnable_gradients(grad, self, scale, zero_point, None, quant_min, quant_max)
+
+
+@kernel("_fake_quantize_learnable_per_channel_affine_backward")
+def fake_quantize_learnable_per_channel_affine_backward(
+    on: Target,
+    grad: Tensor,
+    self: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    axis: int,
+    quant_min: int,
+    quant_max: int,
+    grad_factor: float,
+) -> tuple[Spec | Tensor, ...]:
+    return _learnable_gradients(grad, self, scale, zero_point, axis, quant_min, quant_max)
 
 
 def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int | None:
@@ -87,10 +154,10 @@ def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int 
     return x.shape[axis] if per_row and is_empty(low.shape) else None
 
 
-@kernel("_fused_moving_avg_obs_fq_helper", out=None)
-def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any) -> Any:
-    *statistics, _, least, most, axis, per_row, _ = args
-    for switch in (observing, rounding):
+def _observed(
+    x: Tensor, switches: Sequence[Tensor], statistics: Sequence[Tensor], least: int, most: int, axis: int, per_row: bool
+) -> tuple[Spec, Spec] | WithEffects:
+    for switch in switches:
         require_numel(switch, 1, "a switch")
     for each in statistics[:2]:
         require_dtype(each, FLOATS, "running_min and running_max")
@@ -100,31 +167,75 @@ def observe_and_round(x: Tensor, observing: Tensor, rounding: Tensor, *args: Any
     return WithEffects(result, [into(each, new([channels], each.dtype)) for each in statistics], breaks_graph=True)
 
 
-@kernel("_fused_moving_avg_obs_fq_helper_functional")
-def observe_and_round_functional(*args: Any) -> tuple[Spec, ...]:
-    result = observe_and_round(*args)
+def _with_copies(result: tuple[Spec, Spec] | WithEffects, statistics: Sequence[Tensor]) -> tuple[Spec, ...]:
     if isinstance(result, WithEffects):
         return *result.result, *(each.spec if isinstance(each, Resized) else like(each) for each in result.resized)
-    return *result, *map(like, args[3:7])
+    return *result, *map(like, statistics)
 
 
-@kernel("_fused_moving_avg_obs_fq_helper.out")
-def observe_and_round_out(*args: Any, out: Sequence[Tensor]) -> Any:
+@kernel("_fused_moving_avg_obs_fq_helper", source="fused_obs_fake_quant.cpp", out=None)
+def fused_moving_avg_obs_fq_helper(
+    on: Target,
+    self: Tensor,
+    observer_on: Tensor,
+    fake_quant_on: Tensor,
+    running_min: Tensor,
+    running_max: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    averaging_const: float,
+    quant_min: int,
+    quant_max: int,
+    ch_axis: int,
+    per_row_fake_quant: bool,
+    symmetric_quant: bool,
+) -> tuple[Spec, Spec] | WithEffects:
+    statistics = running_min, running_max, scale, zero_point
+    return _observed(self, (observer_on, fake_quant_on), statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
+
+
+@kernel("_fused_moving_avg_obs_fq_helper_functional", source="fused_obs_fake_quant.cpp")
+def fused_moving_avg_obs_fq_helper_functional(
+    on: Target,
+    self: Tensor,
+    observer_on: Tensor,
+    fake_quant_on: Tensor,
+    running_min: Tensor,
+    running_max: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    averaging_const: float,
+    quant_min: int,
+    quant_max: int,
+    ch_axis: int,
+    per_row_fake_quant: bool,
+    symmetric_quant: bool,
+) -> tuple[Spec, ...]:
+    switches, statistics = (observer_on, fake_quant_on), (running_min, running_max, scale, zero_point)
+    result = _observed(self, switches, statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
+    return _with_copies(result, statistics)
+
+
+@kernel("_fused_moving_avg_obs_fq_helper.out", source="fused_obs_fake_quant.cpp")
+def fused_moving_avg_obs_fq_helper_out(
+    on: Target,
+    self: Tensor,
+    observer_on: Tensor,
+    fake_quant_on: Tensor,
+    running_min: Tensor,
+    running_max: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    averaging_const: float,
+    quant_min: int,
+    quant_max: int,
+    ch_axis: int,
+    per_row_fake_quant: bool,
+    symmetric_quant: bool,
+    *,
+    out: Sequence[Tensor],
+) -> tuple[Tensor | Resized, ...]:
     """It updates copies of the statistics, so it never resizes them."""
-    results = observe_and_round_functional(*args)
-    return into_each(out, results[:2], Out(contiguous=True))
-
-
-@kernel("_fake_quantize_learnable_per_tensor_affine_backward", "_fake_quantize_learnable_per_channel_affine_backward")
-def learnable_backward(grad: Tensor, x: Tensor, scale: Tensor, zero_point: Tensor, *options: Any) -> tuple[Any, ...]:
-    *axis, least, most, _ = options
-    require(least <= 0 <= most, lambda: f"the range [{least}, {most}] must include 0")
-    for each in (grad, x, scale, zero_point):
-        require_dtype(each, {torch.float32, torch.bfloat16})
-    require_sizes(grad, x.shape, "the gradient")
-    if axis:
-        _require_per_channel(x, scale, zero_point, *axis)
-    if is_empty(x.shape):
-        return x, scale, zero_point
-    per_parameter = new(scale.shape if axis else [1], torch.float32)
-    return like(x, torch.float32), per_parameter, per_parameter
+    switches, statistics = (observer_on, fake_quant_on), (running_min, running_max, scale, zero_point)
+    result = _observed(self, switches, statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
+    return into_each(out, _with_copies(result, statistics)[:2], Out(contiguous=True))

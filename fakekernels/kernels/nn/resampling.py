@@ -1,16 +1,15 @@
-"""Upsampling, shuffling, grid sampling and folding. Mirrors UpSample*.cpp, *Shuffle.cpp and GridSampler.cpp."""
+"""Shuffling, grid sampling and folding."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of, require_windows, window_count, window_span
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, product, same, surely
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_empty, product, same, surely
 from fakekernels.rules.checks import (
     require,
     require_kernel_for,
@@ -23,76 +22,33 @@ from fakekernels.rules.checks import (
     require_sizes,
     shape,
 )
-from fakekernels.rules.define import kernel
-from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
+from fakekernels.rules.define import Family
+from fakekernels.rules.dtypes import BOOL, FLOATS, INEXACT
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import (
+    Resized,
     Spec,
     View,
     alias_of,
     contiguous_like,
-    formatted,
     like,
     new,
     suggested_format,
     suggested_like,
 )
+from fakekernels.target import Target
 
-_UPSAMPLERS = {
-    1: "upsample_nearest1d _upsample_nearest_exact1d upsample_linear1d",
-    2: "upsample_nearest2d _upsample_nearest_exact2d upsample_bilinear2d upsample_bicubic2d"
-    " _upsample_bilinear2d_aa _upsample_bicubic2d_aa _upsample_lanczos2d_aa",
-    3: "upsample_nearest3d _upsample_nearest_exact3d upsample_trilinear3d",
-}
+kernel = Family(__name__, "*Shuffle.cpp")
 
-
-def _upsampled_sizes(sizes: Ints, new_sizes: Ints, ndim: int) -> Ints:
-    require_length(new_sizes, [ndim], "output_size")
-    require_length(sizes, [ndim + 2], "the input's sizes")
-    for size in (*sizes[2:], *new_sizes):
-        require(size > 0, lambda: f"cannot resample {list(sizes[2:])} to {list(new_sizes)}: all must be positive")
-    return [*sizes[:2], *new_sizes]
-
-
-def _format_of_bytes(x: Tensor) -> torch.memory_format:
-    """A single image is often `unsqueeze`d from height, width and channels, which hides that it is channels-last."""
-    if versions.TORCH < versions.BYTE_UPSAMPLING_IGNORES_BATCH_STRIDE or hint(x.shape[0]) != 1:
-        return suggested_format(x)
-    return suggested_format(Spec(x.shape, [x.shape[2] * x.stride(2), *x.stride()[1:]], x.dtype))
-
-
-def _register_upsampler(name: str, ndim: int) -> None:
-    takes_bytes = "nearest" in name or ndim == 2
-
-    @kernel(name)
-    def forward(x: Tensor, new_sizes: Ints, *options: Any) -> Spec:
-        sizes = _upsampled_sizes(x.shape, new_sizes, ndim)
-        require(has_elements(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
-        built_for = FULL_FLOATS if name.endswith("_aa") else FLOATS
-        require_kernel_for(x, built_for | {torch.uint8} if takes_bytes else built_for)
-        if ndim == 2 and "nearest" not in name and x.dtype == torch.uint8:
-            return formatted(sizes, x.dtype, _format_of_bytes(x))
-        return suggested_like(x, sizes)
-
-    @kernel(f"{name}_backward")
-    def backward(grad: Tensor, new_sizes: Ints, sizes: Ints, *options: Any) -> Spec:
-        require_sizes(grad, _upsampled_sizes(sizes, new_sizes, ndim), "the gradient")
-        require_kernel_for(grad, FULL_FLOATS if name.endswith("_aa") else FLOATS)
-        follows_gradient = ndim > 1 and not any(part in name for part in ("cubic", "lanczos", "nearest3d", "exact3d"))
-        return suggested_like(grad, sizes) if follows_gradient else new(sizes, grad.dtype)
-
-
-for _ndim, _names in _UPSAMPLERS.items():
-    for _name in _names.split():
-        _register_upsampler(_name, _ndim)
+_BICUBIC = 2
 
 
 @kernel("channel_shuffle", "native_channel_shuffle")
-def channel_shuffle(x: Tensor, groups: Int) -> Spec | View:
-    require_min_ndim(x, 3)
+def channel_shuffle(on: Target, self: Tensor, groups: Int) -> Spec | View:
+    require_min_ndim(self, 3)
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
-    require(x.shape[1] % groups == 0, lambda: f"the channels of {shape(x)} cannot be split into {groups} groups")
-    return alias_of(x) if is_empty(x.shape) else suggested_like(x)
+    require(self.shape[1] % groups == 0, lambda: f"the channels of {shape(self)} cannot be split into {groups} groups")
+    return alias_of(self) if is_empty(self.shape) else suggested_like(self)
 
 
 def _require_factor(x: Tensor, factor: int) -> None:
@@ -101,21 +57,23 @@ def _require_factor(x: Tensor, factor: int) -> None:
 
 
 @kernel("pixel_shuffle")
-def pixel_shuffle(x: Tensor, factor: int) -> Spec:
-    _require_factor(x, factor)
-    *batch, channels, height, width = x.shape
-    require(channels % factor**2 == 0, lambda: f"the channels of {shape(x)} are no multiple of {factor} squared")
-    return _as_images(x, [*batch, channels // factor**2, height * factor, width * factor])
+def pixel_shuffle(on: Target, self: Tensor, upscale_factor: int) -> Spec:
+    factor = upscale_factor
+    _require_factor(self, factor)
+    *batch, channels, height, width = self.shape
+    require(channels % factor**2 == 0, lambda: f"the channels of {shape(self)} are no multiple of {factor} squared")
+    return _as_images(self, [*batch, channels // factor**2, height * factor, width * factor])
 
 
 @kernel("pixel_unshuffle")
-def pixel_unshuffle(x: Tensor, factor: int) -> Spec:
-    _require_factor(x, factor)
-    *batch, channels, height, width = x.shape
-    require((height % factor == 0) & (width % factor == 0), lambda: f"{shape(x)} are no multiple of {factor}")
-    if not surely(has_elements(x.shape)):
-        return like(x)
-    return _as_images(x, [*batch, channels * factor**2, height // factor, width // factor])
+def pixel_unshuffle(on: Target, self: Tensor, downscale_factor: int) -> Spec:
+    factor = downscale_factor
+    _require_factor(self, factor)
+    *batch, channels, height, width = self.shape
+    require((height % factor == 0) & (width % factor == 0), lambda: f"{shape(self)} are no multiple of {factor}")
+    if not surely(has_elements(self.shape)):
+        return like(self)
+    return _as_images(self, [*batch, channels * factor**2, height // factor, width // factor])
 
 
 def _as_images(x: Tensor, sizes: Ints) -> Spec:
@@ -124,33 +82,43 @@ def _as_images(x: Tensor, sizes: Ints) -> Spec:
     return suggested_like(x, sizes)
 
 
-def _register_grid_sampler(ndim: int) -> None:
-    @kernel(f"grid_sampler_{ndim}d")
-    def forward(x: Tensor, grid: Tensor, interpolation: int, padding: int, align_corners: bool) -> Spec:
-        require_ndim(x, [ndim + 2])
+def _register_grid_sampler(op: str, backward_op: str, *, ndim: int) -> None:
+    @kernel(op, source="GridSampler.cpp")
+    def forward(
+        on: Target, input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+    ) -> Spec:
+        require_ndim(input, [ndim + 2])
         require_ndim(grid, [ndim + 2], "grid")
-        fits = same(grid.shape[0], x.shape[0]) & same(grid.shape[-1], ndim)
-        require(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(x)}")
-        require(has_elements(x.shape[2:]), lambda: f"cannot sample the empty images of {shape(x)}")
-        if ndim == 3 and versions.TORCH < versions.GRID_SAMPLER_TAKES_BICUBIC_VOLUMES:
-            require(interpolation != _BICUBIC, lambda: "bicubic sampling needs 4 dims")
-        result = new([*x.shape[:2], *grid.shape[1:-1]], x.dtype)
+        fits = same(grid.shape[0], input.shape[0]) & same(grid.shape[-1], ndim)
+        require(fits, lambda: f"a grid of {shape(grid)} does not fit {shape(input)}")
+        require(has_elements(input.shape[2:]), lambda: f"cannot sample the empty images of {shape(input)}")
+        if ndim == 3 and on.release < versions.GRID_SAMPLER_TAKES_BICUBIC_VOLUMES:
+            require(interpolation_mode != _BICUBIC, lambda: "bicubic sampling needs 4 dims")
+        result = new([*input.shape[:2], *grid.shape[1:-1]], input.dtype)
         if not is_empty(result.sizes):
-            require_kernel_for(x, FLOATS)
-            require_same_dtype(x, grid)
+            require_kernel_for(input, FLOATS)
+            require_same_dtype(input, grid)
         return result
 
-    @kernel(f"grid_sampler_{ndim}d_backward")
-    def backward(grad: Tensor, x: Tensor, grid: Tensor, *options: Any) -> tuple[Spec | None, ...]:
-        *sampling, wanted = options
-        require_sizes(grad, forward(x, grid, *sampling).sizes, "the gradient")
-        require_same_dtype(x, grad)
-        return contiguous_like(x) if wanted[0] else None, contiguous_like(grid)
+    @kernel(backward_op, source="GridSampler.cpp")
+    def backward(
+        on: Target,
+        grad_output: Tensor,
+        input: Tensor,
+        grid: Tensor,
+        interpolation_mode: int,
+        padding_mode: int,
+        align_corners: bool,
+        output_mask: Sequence[bool],
+    ) -> tuple[Spec | None, ...]:
+        sampled = forward(on, input, grid, interpolation_mode, padding_mode, align_corners)
+        require_sizes(grad_output, sampled.sizes, "the gradient")
+        require_same_dtype(input, grad_output)
+        return contiguous_like(input) if output_mask[0] else None, contiguous_like(grid)
 
 
-_BICUBIC = 2
-_register_grid_sampler(2)
-_register_grid_sampler(3)
+_register_grid_sampler("grid_sampler_2d", "grid_sampler_2d_backward", ndim=2)
+_register_grid_sampler("grid_sampler_3d", "grid_sampler_3d_backward", ndim=3)
 
 
 def _require_window(*options: Ints) -> None:
@@ -161,37 +129,52 @@ def _require_window(*options: Ints) -> None:
         per_dim(values, 2, name, least)
 
 
-@kernel("col2im", out=None)
-def fold(x: Tensor, sizes: Ints, widths: Ints, dilation: Ints, padding: Ints, steps: Ints) -> Spec:
-    require_length(sizes, [2], "output_size")
-    require_lengths_not_negative(sizes)
-    _require_window(widths, dilation, padding, steps)
-    require_batch_of(x, 1)
-    require_kernel_for(x, INEXACT | BOOL)
-    area = product(widths)
-    require(x.shape[-2] % area == 0, lambda: f"the channels of {shape(x)} are no multiple of the window's {area}")
-    counts = list(map(window_count, sizes, map(window_span, widths, dilation), steps, padding))
-    require_windows(counts, x)
-    require(same(x.shape[-1], product(counts)), lambda: f"{counts} windows do not fit the input's {shape(x)}")
-    return new([*x.shape[:-2], x.shape[-2] // area, *sizes], x.dtype)
+@kernel("col2im", source="Col2Im.cpp", out=None)
+def col2im(
+    on: Target, self: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Spec:
+    require_length(output_size, [2], "output_size")
+    require_lengths_not_negative(output_size)
+    _require_window(kernel_size, dilation, padding, stride)
+    require_batch_of(self, 1)
+    require_kernel_for(self, INEXACT | BOOL)
+    area = product(kernel_size)
+    require(self.shape[-2] % area == 0, lambda: f"the channels of {shape(self)} are no multiple of the window's {area}")
+    counts = list(map(window_count, output_size, map(window_span, kernel_size, dilation), stride, padding))
+    require_windows(counts, self)
+    require(same(self.shape[-1], product(counts)), lambda: f"{counts} windows do not fit the input's {shape(self)}")
+    return new([*self.shape[:-2], self.shape[-2] // area, *output_size], self.dtype)
 
 
-@kernel("col2im.out")
-def fold_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
+@kernel("col2im.out", source="Col2Im.cpp")
+def col2im_out(
+    on: Target,
+    self: Tensor,
+    output_size: Ints,
+    kernel_size: Ints,
+    dilation: Ints,
+    padding: Ints,
+    stride: Ints,
+    *,
+    out: Sequence[Tensor],
+) -> Tensor | Resized:
     """A single image is given a batch dim, and loses it again."""
-    return into(out[0], fold(x, *args), Out(restrides=x.ndim == 2))
+    result = col2im(on, self, output_size, kernel_size, dilation, padding, stride)
+    return into(out[0], result, Out(restrides=self.ndim == 2))
 
 
-@kernel("im2col", out=None)
-def im2col(x: Tensor, widths: Ints, dilation: Ints, padding: Ints, steps: Ints) -> Spec:
-    _require_window(widths, dilation, padding, steps)
-    require_batch_of(x, 2)
-    require_kernel_for(x, INEXACT | BOOL)
-    counts = list(map(window_count, x.shape[-2:], map(window_span, widths, dilation), steps, padding))
-    require_windows(counts, x)
-    return new([*x.shape[:-3], x.shape[-3] * product(widths), product(counts)], x.dtype)
+@kernel("im2col", source="Im2Col.cpp", out=None)
+def im2col(on: Target, self: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Spec:
+    _require_window(kernel_size, dilation, padding, stride)
+    require_batch_of(self, 2)
+    require_kernel_for(self, INEXACT | BOOL)
+    counts = list(map(window_count, self.shape[-2:], map(window_span, kernel_size, dilation), stride, padding))
+    require_windows(counts, self)
+    return new([*self.shape[:-3], self.shape[-3] * product(kernel_size), product(counts)], self.dtype)
 
 
-@kernel("im2col.out")
-def im2col_out(x: Tensor, *args: Any, out: Sequence[Tensor]) -> Any:
-    return into(out[0], im2col(x, *args), Out(restrides=x.ndim == 3))
+@kernel("im2col.out", source="Im2Col.cpp")
+def im2col_out(
+    on: Target, self: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints, *, out: Sequence[Tensor]
+) -> Tensor | Resized:
+    return into(out[0], im2col(on, self, kernel_size, dilation, padding, stride), Out(restrides=self.ndim == 3))

@@ -1,0 +1,131 @@
+"""Pooling to a given output size: adaptive and fractional."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from fakekernels import versions
+from fakekernels.kernels.nn.pooling import require_gradient, with_indices
+from fakekernels.kernels.nn.windows import per_dim, require_batch_of
+from fakekernels.layouts.symbolic import Ints, all_same, has_elements, is_empty
+from fakekernels.rules.checks import (
+    require,
+    require_indexable,
+    require_kernel_for,
+    require_length,
+    require_lengths_not_negative,
+    require_ndim,
+    require_same_dtype,
+    shape,
+)
+from fakekernels.rules.define import Family
+from fakekernels.rules.dtypes import FLOATS
+from fakekernels.rules.forms import Out, into
+from fakekernels.rules.results import Resized, Spec, Through, contiguous_like, new, suggested_like
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Adaptive*.cpp")
+
+
+def _adapted_sizes(on: Target, x: Tensor, sizes: Ints, ndim: int) -> Ints:
+    require_ndim(x, (ndim + 1, ndim + 2))
+    require_length(sizes, [ndim], "output_size")
+    checked = x.shape[-ndim:] if ndim == 2 or on.release >= versions.ADAPTIVE_POOL_TAKES_NO_CHANNELS else x.shape[1:]
+    require(has_elements(checked), lambda: f"cannot pool the empty images of {shape(x)}")
+    require_lengths_not_negative(sizes)
+    return [*x.shape[:-ndim], *sizes]
+
+
+@kernel("_adaptive_avg_pool2d")
+def adaptive_avg_pool2d(on: Target, self: Tensor, output_size: Ints) -> Spec:
+    result = suggested_like(self, _adapted_sizes(on, self, output_size, 2))
+    if not is_empty(result.sizes):
+        require_kernel_for(self, FLOATS)
+    return result
+
+
+@kernel("_adaptive_avg_pool3d")
+def adaptive_avg_pool3d(on: Target, self: Tensor, output_size: Ints) -> Spec:
+    require_kernel_for(self, FLOATS)
+    return new(_adapted_sizes(on, self, output_size, 3), self.dtype)
+
+
+@kernel("adaptive_avg_pool2d.out")
+def adaptive_avg_pool2d_out(on: Target, self: Tensor, output_size: Ints, *, out: Sequence[Tensor]) -> Tensor | Resized:
+    return into(out[0], adaptive_avg_pool2d(on, self, output_size), Out(restrides=self.ndim == 4))
+
+
+@kernel("adaptive_avg_pool3d.out")
+def adaptive_avg_pool3d_out(on: Target, self: Tensor, output_size: Ints, *, out: Sequence[Tensor]) -> Tensor | Resized:
+    return into(out[0], adaptive_avg_pool3d(on, self, output_size))
+
+
+@kernel("adaptive_avg_pool3d_backward.grad_input", compiles=False)
+def adaptive_avg_pool3d_backward_out(
+    on: Target, grad_output: Tensor, self: Tensor, *, out: Sequence[Tensor]
+) -> Through:
+    return Through(
+        "aten._adaptive_avg_pool3d_backward.default",
+        (grad_output, self),
+        lambda gradient: into(out[0], gradient, Out(contiguous=True)),
+    )
+
+
+@kernel("adaptive_max_pool2d")
+def adaptive_max_pool2d(on: Target, self: Tensor, output_size: Ints) -> tuple[Spec, Spec]:
+    require(has_elements(self.shape[1:]), lambda: f"only the first dim of the input may be empty, got {shape(self)}")
+    require_kernel_for(self, FLOATS)
+    return with_indices(suggested_like(self, _adapted_sizes(on, self, output_size, 2)))
+
+
+@kernel("adaptive_max_pool2d_backward")
+def adaptive_max_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor, indices: Tensor) -> Spec:
+    require_ndim(grad_output, (3, 4), "the gradient")
+    require(
+        has_elements(grad_output.shape[1:]),
+        lambda: f"only the first dim of the gradient may be empty, got {shape(grad_output)}",
+    )
+    require_kernel_for(self, FLOATS)
+    require_gradient(grad_output, self, [*self.shape[:-2], *grad_output.shape[-2:]], indices)
+    return suggested_like(self)
+
+
+def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
+    def pooled_sizes(x: Tensor, widths: Ints, counts: Ints) -> Ints:
+        require_length(widths, [ndim], "kernel_size")
+        require_length(counts, [ndim], "output_size")
+        require_ndim(x, (ndim + 1, ndim + 2))
+        require_kernel_for(x, FLOATS)
+        return [*x.shape[:-ndim], *counts]
+
+    @kernel(op, source="Fractional*.cpp", out=Out("output"))
+    def forward(
+        on: Target, self: Tensor, kernel_size: Ints, output_size: Ints, random_samples: Tensor
+    ) -> tuple[Spec, Spec]:
+        sizes = pooled_sizes(self, kernel_size, output_size)
+        require_batch_of(self, ndim)
+        require_lengths_not_negative(output_size)
+        widths = per_dim(kernel_size, ndim, "kernel_size", 1)
+        for size, width, count in zip(self.shape[-ndim:], widths, output_size, strict=True):
+            needed = count + width - (1 if ndim == 2 else 0)
+            require(needed <= size, lambda: f"{output_size} windows of {kernel_size} do not fit {shape(self)}")
+        require_same_dtype(self, random_samples)
+        require_ndim(random_samples, [3], "random_samples")
+        batch = self.shape[0] if self.ndim == ndim + 2 else 1
+        fits = (random_samples.shape[0] >= batch) & all_same(random_samples.shape[1:], [self.shape[-ndim - 1], ndim])
+        require(fits, lambda: f"random_samples of {shape(random_samples)} do not fit {shape(self)}")
+        return with_indices(new(sizes, self.dtype))
+
+    @kernel(backward_op, source="Fractional*.cpp")
+    def backward(
+        on: Target, grad_output: Tensor, self: Tensor, kernel_size: Ints, output_size: Ints, indices: Tensor
+    ) -> Spec:
+        require_gradient(grad_output, self, pooled_sizes(self, kernel_size, output_size), indices)
+        require_indexable(self.shape, grad_output.shape)
+        return contiguous_like(self)
+
+
+_register_fractional_pool("fractional_max_pool2d", "fractional_max_pool2d_backward", ndim=2)
+_register_fractional_pool("fractional_max_pool3d", "fractional_max_pool3d_backward", ndim=3)

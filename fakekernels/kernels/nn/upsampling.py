@@ -1,0 +1,166 @@
+"""Upsampling and its backwards."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from fakekernels import versions
+from fakekernels.layouts.symbolic import Ints, has_elements, hint
+from fakekernels.rules.checks import require, require_kernel_for, require_length, require_sizes, shape
+from fakekernels.rules.define import Family
+from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, DTypes
+from fakekernels.rules.results import Spec, formatted, new, suggested_format, suggested_like
+from fakekernels.target import Target
+
+kernel = Family(__name__, "UpSample*.cpp")
+
+_FLOATS_AND_BYTES = FLOATS | {torch.uint8}
+
+
+def _upsampled_sizes(sizes: Ints, new_sizes: Ints, ndim: int) -> Ints:
+    require_length(new_sizes, [ndim], "output_size")
+    require_length(sizes, [ndim + 2], "the input's sizes")
+    for size in (*sizes[2:], *new_sizes):
+        require(size > 0, lambda: f"cannot resample {list(sizes[2:])} to {list(new_sizes)}: all must be positive")
+    return [*sizes[:2], *new_sizes]
+
+
+def _format_of_bytes(on: Target, x: Tensor) -> torch.memory_format:
+    """A single image is often `unsqueeze`d from height, width and channels, which hides that it is channels-last."""
+    if on.release < versions.BYTE_UPSAMPLING_IGNORES_BATCH_STRIDE or hint(x.shape[0]) != 1:
+        return suggested_format(x)
+    return suggested_format(Spec(x.shape, [x.shape[2] * x.stride(2), *x.stride()[1:]], x.dtype))
+
+
+def _result_sizes(x: Tensor, new_sizes: Ints, ndim: int, built_for: DTypes) -> Ints:
+    sizes = _upsampled_sizes(x.shape, new_sizes, ndim)
+    require(has_elements(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
+    require_kernel_for(x, built_for)
+    return sizes
+
+
+def _interpolated_images(on: Target, x: Tensor, new_sizes: Ints, floats: DTypes) -> Spec:
+    sizes = _result_sizes(x, new_sizes, 2, floats | {torch.uint8})
+    return formatted(sizes, x.dtype, _format_of_bytes(on, x)) if x.dtype == torch.uint8 else suggested_like(x, sizes)
+
+
+def _gradient(grad: Tensor, new_sizes: Ints, sizes: Ints, ndim: int, built_for: DTypes, *, keeps_format: bool) -> Spec:
+    require_sizes(grad, _upsampled_sizes(sizes, new_sizes, ndim), "the gradient")
+    require_kernel_for(grad, built_for)
+    return suggested_like(grad, sizes) if keeps_format else new(sizes, grad.dtype)
+
+
+@kernel("upsample_nearest1d", "_upsample_nearest_exact1d")
+def upsample_nearest1d(on: Target, self: Tensor, output_size: Ints, scales: float | None) -> Spec:
+    return suggested_like(self, _result_sizes(self, output_size, 1, _FLOATS_AND_BYTES))
+
+
+@kernel("upsample_nearest1d_backward", "_upsample_nearest_exact1d_backward")
+def upsample_nearest1d_backward(
+    on: Target, grad_output: Tensor, output_size: Ints, input_size: Ints, scales: float | None
+) -> Spec:
+    return _gradient(grad_output, output_size, input_size, 1, FLOATS, keeps_format=False)
+
+
+@kernel("upsample_linear1d")
+def upsample_linear1d(on: Target, self: Tensor, output_size: Ints, align_corners: bool, scales: float | None) -> Spec:
+    return suggested_like(self, _result_sizes(self, output_size, 1, FLOATS))
+
+
+@kernel("upsample_linear1d_backward")
+def upsample_linear1d_backward(
+    on: Target, grad_output: Tensor, output_size: Ints, input_size: Ints, align_corners: bool, scales: float | None
+) -> Spec:
+    return _gradient(grad_output, output_size, input_size, 1, FLOATS, keeps_format=False)
+
+
+@kernel("upsample_nearest2d", "_upsample_nearest_exact2d")
+def upsample_nearest2d(
+    on: Target, self: Tensor, output_size: Ints, scales_h: float | None, scales_w: float | None
+) -> Spec:
+    return suggested_like(self, _result_sizes(self, output_size, 2, _FLOATS_AND_BYTES))
+
+
+@kernel("upsample_nearest2d_backward", "_upsample_nearest_exact2d_backward")
+def upsample_nearest2d_backward(
+    on: Target, grad_output: Tensor, output_size: Ints, input_size: Ints, scales_h: float | None, scales_w: float | None
+) -> Spec:
+    return _gradient(grad_output, output_size, input_size, 2, FLOATS, keeps_format=True)
+
+
+def _register_interpolation(op: str, backward_op: str, floats: DTypes, *, gradient_keeps_format: bool) -> None:
+    @kernel(op)
+    def forward(
+        on: Target, self: Tensor, output_size: Ints, align_corners: bool, scales_h: float | None, scales_w: float | None
+    ) -> Spec:
+        return _interpolated_images(on, self, output_size, floats)
+
+    @kernel(backward_op)
+    def backward(
+        on: Target,
+        grad_output: Tensor,
+        output_size: Ints,
+        input_size: Ints,
+        align_corners: bool,
+        scales_h: float | None,
+        scales_w: float | None,
+    ) -> Spec:
+        return _gradient(grad_output, output_size, input_size, 2, floats, keeps_format=gradient_keeps_format)
+
+
+for _op, _backward_op, _floats, _keeps_format in (
+    ("upsample_bilinear2d", "upsample_bilinear2d_backward", FLOATS, True),
+    ("upsample_bicubic2d", "upsample_bicubic2d_backward", FLOATS, False),
+    ("_upsample_bilinear2d_aa", "_upsample_bilinear2d_aa_backward", FULL_FLOATS, True),
+    ("_upsample_bicubic2d_aa", "_upsample_bicubic2d_aa_backward", FULL_FLOATS, False),
+    ("_upsample_lanczos2d_aa", "_upsample_lanczos2d_aa_backward", FULL_FLOATS, False),
+):
+    _register_interpolation(_op, _backward_op, _floats, gradient_keeps_format=_keeps_format)
+
+
+@kernel("upsample_nearest3d", "_upsample_nearest_exact3d")
+def upsample_nearest3d(
+    on: Target, self: Tensor, output_size: Ints, scales_d: float | None, scales_h: float | None, scales_w: float | None
+) -> Spec:
+    return suggested_like(self, _result_sizes(self, output_size, 3, _FLOATS_AND_BYTES))
+
+
+@kernel("upsample_nearest3d_backward", "_upsample_nearest_exact3d_backward")
+def upsample_nearest3d_backward(
+    on: Target,
+    grad_output: Tensor,
+    output_size: Ints,
+    input_size: Ints,
+    scales_d: float | None,
+    scales_h: float | None,
+    scales_w: float | None,
+) -> Spec:
+    return _gradient(grad_output, output_size, input_size, 3, FLOATS, keeps_format=False)
+
+
+@kernel("upsample_trilinear3d")
+def upsample_trilinear3d(
+    on: Target,
+    self: Tensor,
+    output_size: Ints,
+    align_corners: bool,
+    scales_d: float | None,
+    scales_h: float | None,
+    scales_w: float | None,
+) -> Spec:
+    return suggested_like(self, _result_sizes(self, output_size, 3, FLOATS))
+
+
+@kernel("upsample_trilinear3d_backward")
+def upsample_trilinear3d_backward(
+    on: Target,
+    grad_output: Tensor,
+    output_size: Ints,
+    input_size: Ints,
+    align_corners: bool,
+    scales_d: float | None,
+    scales_h: float | None,
+    scales_w: float | None,
+) -> Spec:
+    return _gradient(grad_output, output_size, input_size, 3, FLOATS, keeps_format=True)
