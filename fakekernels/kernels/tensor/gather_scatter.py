@@ -1,4 +1,4 @@
-"""gather, scatter, take and put. Mirrors ScatterGatherChecks.h and TensorAdvancedIndexing.cpp."""
+"""gather, scatter, take and put."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ from fakekernels.rules.checks import (
     shape,
     wrap_dim,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, INDICES, MODELLED, NUMBERS, REALS
 from fakekernels.rules.elementwise import iterate
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec, contiguous_like, like
+from fakekernels.target import Target
+
+kernel = Family(__name__, "ScatterGatherChecks.h, TensorAdvancedIndexing.cpp")
 
 
 def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:
@@ -37,17 +40,16 @@ def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = N
 
 
 @kernel("gather", out=Out(apart=True))
-def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
-    dim = wrap_dim(dim, x.ndim)
+def gather(on: Target, self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Spec:
+    dim = wrap_dim(dim, self.ndim)
     if not is_empty(index.shape):
         require_dtype(index, INDICES, "index")
-        _require_within(index, x, "the input", dim)
-        require_indexable(x.shape, index.shape)
-    return contiguous_like(index, x.dtype)
+        _require_within(index, self, "the input", dim)
+        require_indexable(self.shape, index.shape)
+    return contiguous_like(index, self.dtype)
 
 
-@kernel("scatter.src", "scatter.value", "scatter_add", out=Out(apart=True))
-def scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Spec:
+def _scattered(x: Tensor, dim: int, index: Tensor, source: Any) -> Spec:
     dim = wrap_dim(dim, x.ndim)
     if isinstance(source, Tensor):
         require_same_dtype(x, source)
@@ -62,18 +64,39 @@ def scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Spec:
     return contiguous_like(x)
 
 
-@kernel("scatter.reduce", "scatter.value_reduce", out=Out(apart=True))
-def scatter_combining(x: Tensor, dim: int, index: Tensor, source: Any, reduction: str) -> Spec:
-    require_choice(reduction, ("add", "multiply"), "reduce")
-    return scatter(x, dim, index, source)
+@kernel("scatter.src", "scatter_add", out=Out(apart=True))
+def scatter(on: Target, self: Tensor, dim: int, index: Tensor, src: Tensor) -> Spec:
+    return _scattered(self, dim, index, src)
+
+
+@kernel("scatter.value", out=Out(apart=True))
+def scatter_value(on: Target, self: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
+    return _scattered(self, dim, index, value)
+
+
+def _combined(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str) -> Spec:
+    require_choice(reduce, ("add", "multiply"), "reduce")
+    return _scattered(x, dim, index, source)
+
+
+@kernel("scatter.reduce", out=Out(apart=True))
+def scatter_src_reduce(on: Target, self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str) -> Spec:
+    return _combined(self, dim, index, src, reduce)
+
+
+@kernel("scatter.value_reduce", out=Out(apart=True))
+def scatter_value_reduce(on: Target, self: Tensor, dim: int, index: Tensor, value: Any, reduce: str) -> Spec:
+    return _combined(self, dim, index, value, reduce)
 
 
 @kernel("scatter_reduce.two", out=Out(apart=True))
-def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
-    require_choice(reduction, ("sum", "prod", "mean", "amax", "amin", "max", "min"), "reduce")
+def scatter_reduce(
+    on: Target, self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool
+) -> Spec:
+    require_choice(reduce, ("sum", "prod", "mean", "amax", "amin", "max", "min"), "reduce")
     if not is_empty(index.shape):
-        require_kernel_for(x, {"sum": MODELLED, "prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL))
-    return scatter(x, dim, index, source)
+        require_kernel_for(self, {"sum": MODELLED, "prod": MODELLED, "mean": NUMBERS}.get(reduce, REALS | BOOL))
+    return _scattered(self, dim, index, src)
 
 
 def _require_flat_index(x: Tensor, index: Tensor) -> None:
@@ -81,20 +104,20 @@ def _require_flat_index(x: Tensor, index: Tensor) -> None:
     require_indexable(x.shape, index.shape, IndexError)
 
 
-def _take_into(x: Tensor, index: Tensor) -> Spec:
-    _require_flat_index(x, index)
-    return iterate([index], x.dtype)
+def _take_out(on: Target, self: Tensor, index: Tensor) -> Spec:
+    _require_flat_index(self, index)
+    return iterate([index], self.dtype)
 
 
-@kernel("take", out=Out(apart=True, rule=_take_into))
-def take(x: Tensor, index: Tensor) -> Spec:
-    _require_flat_index(x, index)
-    return contiguous_like(index, x.dtype)
+@kernel("take", out=Out(apart=True, rule=_take_out))
+def take(on: Target, self: Tensor, index: Tensor) -> Spec:
+    _require_flat_index(self, index)
+    return contiguous_like(index, self.dtype)
 
 
 @kernel("put", out=Out(apart=True))
-def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Spec:
-    _require_flat_index(x, index)
-    require_same_dtype(x, source)
+def put(on: Target, self: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Spec:
+    _require_flat_index(self, index)
+    require_same_dtype(self, source)
     require_numel(source, index.numel(), "source", IndexError)
-    return like(x)
+    return like(self)

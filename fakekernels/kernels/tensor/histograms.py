@@ -1,4 +1,4 @@
-"""Histograms. Their sizes follow from the bins, never from the data. Mirrors Histogram.cpp."""
+"""Histograms. Their sizes follow from the bins, never from the data."""
 
 from __future__ import annotations
 
@@ -20,9 +20,12 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, NUMBERS
 from fakekernels.rules.results import Spec, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Histogram.cpp")
 
 _Range = Sequence[float] | None
 _GIVEN = (0.0, 1.0)  # Stands for the range of explicit edges.
@@ -61,24 +64,28 @@ def _bin_count(x: Tensor, edges: Tensor) -> Int:
 
 
 @kernel("histc")
-def histc(x: Tensor, count: int, low: Any, high: Any) -> Spec:
-    require_kernel_for(x, FLOATS)
-    require_all_fit((low, high), x.dtype)
-    _require_points(x, [count], None if low == high else (low, high), None, None)
-    return new([count], x.dtype)
+def histc(on: Target, self: Tensor, bins: int, min: Any, max: Any) -> Spec:
+    require_kernel_for(self, FLOATS)
+    require_all_fit((min, max), self.dtype)
+    _require_points(self, [bins], None if min == max else (min, max), None, None)
+    return new([bins], self.dtype)
 
 
 @kernel("histogram.bin_ct")
-def histogram(x: Tensor, count: Int, limits: _Range, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
-    _require_measurable(x, limits)
-    require_kernel_for(x, FLOATS)
-    _require_points(x, [count], limits, weight, None)
-    return new([count], x.dtype), new([count + 1], x.dtype)
+def histogram(
+    on: Target, self: Tensor, bins: Int, range: _Range, weight: Tensor | None, density: bool
+) -> tuple[Spec, ...]:
+    _require_measurable(self, range)
+    require_kernel_for(self, FLOATS)
+    _require_points(self, [bins], range, weight, None)
+    return new([bins], self.dtype), new([bins + 1], self.dtype)
 
 
 @kernel("histogram.bins_tensor")
-def histogram_between(x: Tensor, edges: Tensor, weight: Tensor | None, density: bool) -> tuple[Spec, ...]:
-    return histogram(x, _bin_count(x, edges), _GIVEN, weight, density)
+def histogram_bins_tensor(
+    on: Target, self: Tensor, bins: Tensor, weight: Tensor | None, density: bool
+) -> tuple[Spec, ...]:
+    return histogram(on, self, _bin_count(self, bins), _GIVEN, weight, density)
 
 
 def _require_coordinates(x: Tensor, counts: Ints) -> None:
@@ -89,23 +96,31 @@ def _require_coordinates(x: Tensor, counts: Ints) -> None:
 
 
 @kernel("_histogramdd_from_bin_cts")
-def grid_histogram(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> Spec:
-    _require_coordinates(x, counts)
-    _require_measurable(x, limits)
-    require_kernel_for(x, FLOATS)
-    _require_points(x, counts, limits, weight, x.shape[:-1])
-    return new(counts, x.dtype)
+def histogramdd_from_bin_cts(
+    on: Target, self: Tensor, bins: Ints, range: _Range, weight: Tensor | None, density: bool
+) -> Spec:
+    _require_coordinates(self, bins)
+    _require_measurable(self, range)
+    require_kernel_for(self, FLOATS)
+    _require_points(self, bins, range, weight, self.shape[:-1])
+    return new(bins, self.dtype)
 
 
 @kernel("_histogramdd_from_bin_tensors")
-def grid_histogram_between(x: Tensor, edges: Sequence[Tensor], weight: Tensor | None, density: bool) -> Spec:
-    return grid_histogram(x, [_bin_count(x, each) for each in edges], _GIVEN * len(edges), weight, density)
+def histogramdd_from_bin_tensors(
+    on: Target, self: Tensor, bins: Sequence[Tensor], weight: Tensor | None, density: bool
+) -> Spec:
+    return histogramdd_from_bin_cts(
+        on, self, [_bin_count(self, each) for each in bins], _GIVEN * len(bins), weight, density
+    )
 
 
 @kernel("_histogramdd_bin_edges")
-def grid_edges(x: Tensor, counts: Ints, limits: _Range, weight: Tensor | None, density: bool) -> list[Spec]:
-    _require_coordinates(x, counts)
-    _require_measurable(x, limits)
-    require_kernel_for(x, NUMBERS)
-    _require_points(x, [count + 2 for count in counts], limits, None, None)
-    return [new([count + 1], x.dtype) for count in counts]
+def histogramdd_bin_edges(
+    on: Target, self: Tensor, bins: Ints, range: _Range, weight: Tensor | None, density: bool
+) -> list[Spec]:
+    _require_coordinates(self, bins)
+    _require_measurable(self, range)
+    require_kernel_for(self, NUMBERS)
+    _require_points(self, [count + 2 for count in bins], range, None, None)
+    return [new([count + 1], self.dtype) for count in bins]

@@ -1,4 +1,4 @@
-"""Reading and writing by index tensors and masks. Mirrors TensorAdvancedIndexing.cpp."""
+"""Reading and writing by index tensors and masks."""
 
 from __future__ import annotations
 
@@ -29,11 +29,14 @@ from fakekernels.rules.checks import (
     shape,
     wrap_dim,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, HALVES, INDICES, MODELLED, NUMBERS, REALS, DTypes, common_dtype
 from fakekernels.rules.elementwise import iterate
 from fakekernels.rules.forms import Out
-from fakekernels.rules.results import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, converted, like, new, spec_of
+from fakekernels.rules.results import AfterStock, AsStock, Spec, Through, contiguous_like, converted, like, new, spec_of
+from fakekernels.target import Target
+
+kernel = Family(__name__, "TensorAdvancedIndexing.cpp")
 
 _Indices = Sequence[Tensor | None]
 _MASKS = frozenset({torch.bool, torch.uint8})
@@ -79,17 +82,17 @@ def _has_mask(indices: _Indices) -> bool:
 
 
 @kernel("index.Tensor", out=Out(apart=True))
-def index(x: Tensor, indices: _Indices) -> Any:
+def index(on: Target, self: Tensor, indices: _Indices) -> Spec | Through | AsStock | AfterStock:
     if _has_mask(indices):
         if any(each is not None and each.dtype == torch.uint8 for each in indices):  # Stock takes only bool masks.
             masks = [each.bool() if each is not None and each.dtype == torch.uint8 else each for each in indices]
-            return torch.ops.aten.index.Tensor(x, masks)
-        selection = _select(x, indices, 1)
+            return Through("aten.index.Tensor", (self, masks))
+        selection = _select(self, indices, 1)
         counted = -1 - len(selection.after)
-        if not is_empty(x.shape):
-            return AS_FUNCTIONAL
-        return AfterStock(lambda stock: _indexed(x, _select(x, indices, stock.shape[counted])))
-    return _indexed(x, _select(x, indices, 0))
+        if not is_empty(self.shape):
+            return AsStock()
+        return AfterStock(lambda stock: _indexed(self, _select(self, indices, stock.shape[counted])))
+    return _indexed(self, _select(self, indices, 0))
 
 
 def _indexed(x: Tensor, selection: _Selection) -> Spec:
@@ -107,25 +110,27 @@ def _indexed(x: Tensor, selection: _Selection) -> Spec:
 
 
 @kernel("index_put", "_index_put_impl", "_unsafe_index_put")
-def index_put(x: Tensor, indices: _Indices, values: Tensor, *flags: bool) -> Spec:
+def index_put(
+    on: Target, self: Tensor, indices: _Indices, values: Tensor, accumulate: bool, unsafe: bool = False
+) -> Spec:
     given = [each for each in indices if each is not None]
     masks = [each for each in given if each.dtype in _MASKS]
     if not masks or any(is_empty(each.shape) for each in masks):
-        require_expandable(values.shape, _select(x, indices, 0).result_sizes(x), "values")
+        require_expandable(values.shape, _select(self, indices, 0).result_sizes(self), "values")
     elif len(given) == 1 and given[0].ndim == 0:
         # It gives no index for the kernel to follow, so only the shortcut through masked_fill works.
-        require_min_ndim(x, len(indices), error=IndexError)
-        if any(flags[:1]) or any(hint(size) != 1 for size in values.shape):
-            require(is_empty(x.shape), lambda: "a mask without dims takes one value, and cannot accumulate")
-            require_expandable(values.shape, x.shape, "values")
+        require_min_ndim(self, len(indices), error=IndexError)
+        if accumulate or any(hint(size) != 1 for size in values.shape):
+            require(is_empty(self.shape), lambda: "a mask without dims takes one value, and cannot accumulate")
+            require_expandable(values.shape, self.shape, "values")
     elif all(each.ndim for each in masks):
-        selection = _select(x, indices, 1)
-        sizes, counted = selection.result_sizes(x), -1 - len(selection.after)
+        selection = _select(self, indices, 1)
+        sizes, counted = selection.result_sizes(self), -1 - len(selection.after)
         if values.ndim >= -counted and is_identical(sizes[counted], 1):  # Data decides how many the mask selects.
             sizes[counted] = values.shape[counted]
         require_expandable(values.shape, sizes, "values")
-    require_same_dtype(x, values)
-    return like(x)
+    require_same_dtype(self, values)
+    return like(self)
 
 
 def _fill_with(value: Any, dtype: torch.dtype) -> None:
@@ -141,28 +146,31 @@ def _require_index_vector(index: Tensor, allowed: DTypes = INDICES) -> None:
 
 
 @kernel("index_fill.int_Scalar", "index_fill.int_Tensor")
-def index_fill(x: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
-    wrap_dim(dim, x.ndim)
+def index_fill(on: Target, self: Tensor, dim: int, index: Tensor, value: Any) -> Spec:
+    wrap_dim(dim, self.ndim)
     _require_index_vector(index, frozenset({torch.int64}))
-    require(x.is_complex() or not common_dtype([value]).is_complex, lambda: f"a complex value cannot fill {x.dtype}")
-    _fill_with(value, x.dtype)
-    if x.ndim:
-        require_indexable([x.shape[dim]], [*index.shape, *with_size(x.shape, dim % x.ndim, 1)])
-    return like(x)
+    require(
+        self.is_complex() or not common_dtype(on, [value]).is_complex,
+        lambda: f"a complex value cannot fill {self.dtype}",
+    )
+    _fill_with(value, self.dtype)
+    if self.ndim:
+        require_indexable([self.shape[dim]], [*index.shape, *with_size(self.shape, dim % self.ndim, 1)])
+    return like(self)
 
 
 @kernel("masked_fill.Scalar", "masked_fill.Tensor")
-def masked_fill(x: Tensor, mask: Tensor, value: Any) -> Spec:
+def masked_fill(on: Target, self: Tensor, mask: Tensor, value: Any) -> Spec:
     require_dtype(mask, BOOL, "mask")
-    _fill_with(value, x.dtype)
-    return new(broadcast(x.shape, mask.shape), x.dtype)
+    _fill_with(value, self.dtype)
+    return new(broadcast(self.shape, mask.shape), self.dtype)
 
 
 @kernel("masked_scatter")
-def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Spec:
+def masked_scatter(on: Target, self: Tensor, mask: Tensor, source: Tensor) -> Spec:
     require_dtype(mask, BOOL, "mask")
-    require_same_dtype(x, source)
-    return new(broadcast(x.shape, mask.shape), x.dtype)
+    require_same_dtype(self, source)
+    return new(broadcast(self.shape, mask.shape), self.dtype)
 
 
 def size_along(x: Tensor, dim: int) -> Int:
@@ -170,14 +178,14 @@ def size_along(x: Tensor, dim: int) -> Int:
 
 
 @kernel("index_select", out=Out(apart=True))
-def index_select(x: Tensor, dim: int, index: Tensor) -> Spec:
-    dim = wrap_dim(dim, x.ndim)
+def index_select(on: Target, self: Tensor, dim: int, index: Tensor) -> Spec:
+    dim = wrap_dim(dim, self.ndim)
     _require_index_vector(index)
-    if x.ndim == 0:
+    if self.ndim == 0:
         require_numel(index, 1, "an index into a scalar", IndexError)
-        return new((), x.dtype)
-    require_indexable([x.shape[dim]], index.shape)
-    return new(with_size(x.shape, dim, index.numel()), x.dtype)
+        return new((), self.dtype)
+    require_indexable([self.shape[dim]], index.shape)
+    return new(with_size(self.shape, dim, index.numel()), self.dtype)
 
 
 def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed: DTypes = INDICES) -> None:
@@ -191,37 +199,45 @@ def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed:
 
 
 @kernel("index_add", out=Out(apart=True))
-def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Spec:
-    _require_slices(x, dim, index, source)
-    require_fits(alpha, x.dtype, "alpha")
-    return contiguous_like(x)
+def index_add(on: Target, self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Spec:
+    _require_slices(self, dim, index, source)
+    require_fits(alpha, self.dtype, "alpha")
+    return contiguous_like(self)
 
 
 @kernel("index_reduce", out=Out(apart=True))
-def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str, include_self: bool) -> Spec:
-    require_choice(reduction, ("prod", "mean", "amax", "amin"), "reduce")
-    _require_slices(x, dim, index, source)
-    require_indexable([size_along(x, dim)], index.shape)
-    if reduction == "prod" and x.dtype in HALVES and x.ndim > 1 and hint(index.numel()) > 1 and not is_empty(x.shape):
+def index_reduce(
+    on: Target, self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
+) -> Spec:
+    require_choice(reduce, ("prod", "mean", "amax", "amin"), "reduce")
+    _require_slices(self, dim, index, source)
+    require_indexable([size_along(self, dim)], index.shape)
+    if (
+        reduce == "prod"
+        and self.dtype in HALVES
+        and self.ndim > 1
+        and hint(index.numel()) > 1
+        and not is_empty(self.shape)
+    ):
         # The half kernel takes such a slice for a number and drops it, from an iterator that the next slice needs.
-        dims = (at for at in range(x.ndim) if at != dim % x.ndim)
+        dims = (at for at in range(self.ndim) if at != dim % self.ndim)
         varies = any(hint(source.shape[at]) > 1 and hint(source.stride(at)) for at in dims)
         require_of_device(
-            varies, lambda: f"cannot multiply {x.dtype} by slices of a single element, got {shape(source)}"
+            varies, lambda: f"cannot multiply {self.dtype} by slices of a single element, got {shape(source)}"
         )
-    is_sliced = x.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
-    require_kernel_for(x, {"prod": MODELLED, "mean": NUMBERS}.get(reduction, REALS | BOOL) if is_sliced else REALS)
-    return contiguous_like(x)
+    is_sliced = self.ndim > 1 and include_self  # Slices are combined by elementwise operators, which take more dtypes.
+    require_kernel_for(self, {"prod": MODELLED, "mean": NUMBERS}.get(reduce, REALS | BOOL) if is_sliced else REALS)
+    return contiguous_like(self)
 
 
 @kernel("index_copy", out=Out(apart=True))
-def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
-    if x.ndim and source.ndim:
-        _require_slices(x, dim, index, source, frozenset({torch.int64}))
-        return contiguous_like(x)
+def index_copy(on: Target, self: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
+    if self.ndim and source.ndim:
+        _require_slices(self, dim, index, source, frozenset({torch.int64}))
+        return contiguous_like(self)
     _require_index_vector(index, frozenset({torch.int64}))
-    require(x.ndim + source.ndim <= 1, lambda: f"slices of {shape(source)} do not fit {shape(x)}")
-    wrap_dim(dim, x.ndim)
-    require_same_dtype(x, source)
+    require(self.ndim + source.ndim <= 1, lambda: f"slices of {shape(source)} do not fit {shape(self)}")
+    wrap_dim(dim, self.ndim)
+    require_same_dtype(self, source)
     require_numel(index, size_along(source, wrap_dim(dim, source.ndim)), "index", IndexError)
-    return contiguous_like(x)
+    return contiguous_like(self)

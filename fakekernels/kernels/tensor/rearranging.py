@@ -1,4 +1,4 @@
-"""Copies that move elements about. Mirrors TensorTransformations.cpp, TriangularOps.cpp and Sorting.cpp."""
+"""Copies that move elements about."""
 
 from __future__ import annotations
 
@@ -18,37 +18,32 @@ from fakekernels.rules.checks import (
     wrap_dim,
     wrap_dims,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, REALS
 from fakekernels.rules.forms import Out
-from fakekernels.rules.results import (
-    Spec,
-    contiguous_like,
-    formatted,
-    like,
-    new,
-    spec_of,
-    suggested_format,
-)
+from fakekernels.rules.results import Spec, contiguous_like, formatted, like, new, spec_of, suggested_format
+from fakekernels.target import Target
+
+kernel = Family(__name__, "TensorTransformations.cpp, TriangularOps.cpp, Sorting.cpp")
 
 
 @kernel("flip")
-def flip(x: Tensor | Spec, dims: Sequence[int]) -> Spec:
-    wrap_dims(dims, len(spec_of(x).sizes))
-    return like(x)
+def flip(on: Target, self: Tensor | Spec, dims: Sequence[int]) -> Spec:
+    wrap_dims(dims, len(spec_of(self).sizes))
+    return like(self)
 
 
 @kernel("roll")
-def roll(x: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
+def roll(on: Target, self: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
     require(len(shifts) == max(len(dims), 1), lambda: f"needs one shift a dim, got {list(shifts)} for {list(dims)}")
     if not dims:
-        return contiguous_like(x)
-    if is_empty(x.shape):
-        return like(x)
-    require_min_ndim(x, 1, error=IndexError)
-    result = spec_of(x)
+        return contiguous_like(self)
+    if is_empty(self.shape):
+        return like(self)
+    require_min_ndim(self, 1, error=IndexError)
+    result = spec_of(self)
     for shift, dim in zip(shifts, dims, strict=True):
-        result = formatted(x.shape, x.dtype, _format_of_pieces(result, shift, wrap_dim(dim, x.ndim)))
+        result = formatted(self.shape, self.dtype, _format_of_pieces(result, shift, wrap_dim(dim, self.ndim)))
     return result
 
 
@@ -64,32 +59,32 @@ def _format_of_pieces(x: Spec, shift: Int, dim: int) -> torch.memory_format:
 
 
 @kernel("rot90")
-def rotate(x: Tensor, turns: int, dims: Sequence[int]) -> Spec:
+def rot90(on: Target, self: Tensor, k: int, dims: Sequence[int]) -> Spec:
     require_length(dims, [2], "dims")
-    require_min_ndim(x, 2)
-    is_valid = all(-x.ndim <= dim < x.ndim for dim in dims) and (dims[0] - dims[1]) % x.ndim != 0
-    require(is_valid, lambda: f"needs two different dims of {shape(x)}, got {list(dims)}")
-    if turns % 4 == 0:
-        return contiguous_like(x)
-    result = like(x)
-    if turns % 2 == 0:
+    require_min_ndim(self, 2)
+    is_valid = all(-self.ndim <= dim < self.ndim for dim in dims) and (dims[0] - dims[1]) % self.ndim != 0
+    require(is_valid, lambda: f"needs two different dims of {shape(self)}, got {list(dims)}")
+    if k % 4 == 0:
+        return contiguous_like(self)
+    result = like(self)
+    if k % 2 == 0:
         return result
-    return Spec(swapped(result.sizes, *dims), swapped(result.strides, *dims), x.dtype)
+    return Spec(swapped(result.sizes, *dims), swapped(result.strides, *dims), self.dtype)
 
 
 @kernel("tril", "triu")
-def triangle(x: Tensor, diagonal: Int) -> Spec:
-    require_min_ndim(x, 2)
-    return contiguous_like(x)
+def tril(on: Target, self: Tensor, diagonal: Int) -> Spec:
+    require_min_ndim(self, 2)
+    return contiguous_like(self)
 
 
-@kernel("diag_embed")
-def embed_diagonal(x: Tensor, offset: int, row_dim: int, column_dim: int) -> Spec:
-    require_min_ndim(x, 1, error=IndexError)
-    sizes, length = list(x.shape[:-1]), x.shape[-1] + abs(offset)
-    for dim in sorted(wrap_dims([row_dim, column_dim], x.ndim + 1)):
+@kernel("diag_embed", source="TensorShape.cpp")
+def diag_embed(on: Target, self: Tensor, offset: int, dim1: int, dim2: int) -> Spec:
+    require_min_ndim(self, 1, error=IndexError)
+    sizes, length = list(self.shape[:-1]), self.shape[-1] + abs(offset)
+    for dim in sorted(wrap_dims([dim1, dim2], self.ndim + 1)):
         sizes.insert(dim, length)
-    return new(sizes, x.dtype)
+    return new(sizes, self.dtype)
 
 
 def _sorted_into(x: Tensor, dim: int) -> tuple[Spec, Spec]:
@@ -99,10 +94,10 @@ def _sorted_into(x: Tensor, dim: int) -> tuple[Spec, Spec]:
 
 
 @kernel("sort", out=Out("values"))
-def sort(x: Tensor, dim: int, descending: bool) -> tuple[Spec, Spec]:
-    return _sorted_into(x, dim)
+def sort(on: Target, self: Tensor, dim: int, descending: bool) -> tuple[Spec, Spec]:
+    return _sorted_into(self, dim)
 
 
 @kernel("sort.stable", out=Out("values_stable"))
-def stable_sort(x: Tensor, stable: bool | None, dim: int, descending: bool) -> tuple[Spec, Spec]:
-    return _sorted_into(x, dim)
+def sort_stable(on: Target, self: Tensor, stable: bool | None, dim: int, descending: bool) -> tuple[Spec, Spec]:
+    return _sorted_into(self, dim)

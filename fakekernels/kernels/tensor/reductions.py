@@ -1,4 +1,4 @@
-"""Reductions. Their results are contiguous. Mirrors ReduceOps.cpp, TensorCompare.cpp and Sorting.cpp."""
+"""Reductions. Their results are contiguous."""
 
 from __future__ import annotations
 
@@ -26,10 +26,13 @@ from fakekernels.rules.checks import (
     wrap_dim,
     wrap_dims,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, common_dtype, real_part
 from fakekernels.rules.forms import Out, into_each
 from fakekernels.rules.results import Spec, contiguous_like, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "ReduceOps.cpp, TensorCompare.cpp, Sorting.cpp")
 
 _Dims = Sequence[int] | None
 _MAX_DIMS = 64
@@ -51,107 +54,109 @@ def _summed_dtype(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
 
 
 @kernel("sum.dim_IntList", out=_SETS_DTYPE._replace(name="IntList_out"))
-def total(x: Tensor, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    return new(_reduced_sizes(x, dims, keep), _summed_dtype(x, dtype))
+def sum_dim(on: Target, self: Tensor, dim: _Dims, keepdim: bool, dtype: torch.dtype | None) -> Spec:
+    return new(_reduced_sizes(self, dim, keepdim), _summed_dtype(self, dtype))
 
 
 @kernel("nansum", out=_SETS_DTYPE)
-def total_of_numbers(x: Tensor, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    require_dtype(x, REALS | BOOL)
-    return total(x, dims, keep, dtype)
+def nansum(on: Target, self: Tensor, dim: _Dims, keepdim: bool, dtype: torch.dtype | None) -> Spec:
+    require_dtype(self, REALS | BOOL)
+    return sum_dim(on, self, dim, keepdim, dtype)
 
 
 @kernel("prod.dim_int", out=_SETS_DTYPE._replace(name="int_out"))
-def product_along(x: Tensor, dim: int, keep: bool, dtype: torch.dtype | None) -> Spec:
-    return total(x, [dim], keep, dtype)
+def prod_dim(on: Target, self: Tensor, dim: int, keepdim: bool, dtype: torch.dtype | None) -> Spec:
+    return sum_dim(on, self, [dim], keepdim, dtype)
 
 
 @kernel("mean.dim", out=_SETS_DTYPE._replace(name="out"))
-def mean(x: Tensor, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    require_dtype(dtype or x.dtype, INEXACT)
-    return total(x, dims, keep, dtype)
+def mean(on: Target, self: Tensor, dim: _Dims, keepdim: bool, dtype: torch.dtype | None) -> Spec:
+    require_dtype(dtype or self.dtype, INEXACT)
+    return sum_dim(on, self, dim, keepdim, dtype)
 
 
 @kernel("var.correction", "std.correction", out=_SETS_DTYPE)
-def spread(x: Tensor, dims: _Dims, correction: Any, keep: bool) -> Spec:
-    require_dtype(x, INEXACT)
-    return new(_reduced_sizes(x, dims, keep), real_part(x.dtype))
+def var(on: Target, self: Tensor, dim: _Dims, correction: Any, keepdim: bool) -> Spec:
+    require_dtype(self, INEXACT)
+    return new(_reduced_sizes(self, dim, keepdim), real_part(self.dtype))
 
 
 @kernel("var_mean.correction", "std_mean.correction")
-def spread_and_mean(x: Tensor, *options: Any) -> tuple[Spec, Spec]:
-    result = spread(x, *options)
-    return result, result._replace(dtype=x.dtype)
+def var_mean(on: Target, self: Tensor, dim: _Dims, correction: Any, keepdim: bool) -> tuple[Spec, Spec]:
+    result = var(on, self, dim, correction, keepdim)
+    return result, result._replace(dtype=self.dtype)
 
 
 @kernel("linalg__powsum")
-def sum_of_powers(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    require_kernel_for(dtype or x.dtype, INEXACT)
-    return new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
+def linalg__powsum(on: Target, self: Tensor, ord: Any, dim: _Dims, keepdim: bool, dtype: torch.dtype | None) -> Spec:
+    require_kernel_for(dtype or self.dtype, INEXACT)
+    return new(_reduced_sizes(self, dim, keepdim), real_part(dtype or self.dtype))
 
 
-@kernel("linalg_vector_norm")
-def vector_norm(x: Tensor, order: Any, dims: _Dims, keep: bool, dtype: torch.dtype | None) -> Spec:
-    require_up_front(x)
-    require(not isinstance(order, complex), lambda: f"ord must be real, got {order}")
+@kernel("linalg_vector_norm", source="LinearAlgebra.cpp")
+def linalg_vector_norm(
+    on: Target, self: Tensor, ord: Any, dim: _Dims, keepdim: bool, dtype: torch.dtype | None
+) -> Spec:
+    require_up_front(self)
+    require(not isinstance(ord, complex), lambda: f"ord must be real, got {ord}")
     if dtype is not None:
         is_wider = (
-            dtype.is_complex == x.is_complex()
+            dtype.is_complex == self.is_complex()
             and dtype in INEXACT
-            and common_dtype((new([1], x.dtype), new([1], dtype))) == dtype
+            and common_dtype(on, (new([1], self.dtype), new([1], dtype))) == dtype
         )
-        require(is_wider, lambda: f"{x.dtype} cannot be converted to {dtype} without narrowing")
-    result = new(_reduced_sizes(x, dims, keep), real_part(dtype or x.dtype))
-    if type(order) in (int, float) and (order < 0 or order == math.inf) and x.ndim:
-        reduced = [x.shape[dim] for dim in dims] if dims else x.shape
-        require(has_elements(reduced), lambda: f"the {order} norm has no value over an empty dim of {shape(x)}")
+        require(is_wider, lambda: f"{self.dtype} cannot be converted to {dtype} without narrowing")
+    result = new(_reduced_sizes(self, dim, keepdim), real_part(dtype or self.dtype))
+    if type(ord) in (int, float) and (ord < 0 or ord == math.inf) and self.ndim:
+        reduced = [self.shape[each] for each in dim] if dim else self.shape
+        require(has_elements(reduced), lambda: f"the {ord} norm has no value over an empty dim of {shape(self)}")
     return result
 
 
 @kernel("any.dim", "all.dim", out=_SETS_DTYPE._replace(name="out"))
-def truth_along(x: Tensor, dim: int, keep: bool) -> Spec:
-    return new(_reduced_sizes(x, [dim], keep), torch.uint8 if x.dtype == torch.uint8 else torch.bool)
+def any_dim(on: Target, self: Tensor, dim: int, keepdim: bool) -> Spec:
+    return new(_reduced_sizes(self, [dim], keepdim), torch.uint8 if self.dtype == torch.uint8 else torch.bool)
 
 
 @kernel("any.dims", "all.dims", out=_SETS_DTYPE)
-def truth_over(x: Tensor, dims: _Dims, keep: bool) -> Spec:
+def any_dims(on: Target, self: Tensor, dim: _Dims, keepdim: bool) -> Spec:
     """Here an empty list of dims reduces none."""
-    sizes = x.shape if dims is not None and not dims else _reduced_sizes(x, dims, keep)
-    return new(sizes, torch.uint8 if x.dtype == torch.uint8 else torch.bool)
+    sizes = self.shape if dim is not None and not dim else _reduced_sizes(self, dim, keepdim)
+    return new(sizes, torch.uint8 if self.dtype == torch.uint8 else torch.bool)
 
 
 @kernel("amax", "amin")
-def extreme(x: Tensor, dims: _Dims = None, keep: bool = False) -> Spec:
-    result = new(_reduced_sizes(x, dims, keep, needs_elements=True), x.dtype)
+def amax(on: Target, self: Tensor, dim: _Dims = None, keepdim: bool = False) -> Spec:
+    result = new(_reduced_sizes(self, dim, keepdim, needs_elements=True), self.dtype)
     if not is_empty(result.sizes):
-        require_kernel_for(x, REALS | BOOL)
+        require_kernel_for(self, REALS | BOOL)
     return result
 
 
-kernel("max", "min", out=Out("unary_out"))(extreme)
+kernel("max", "min", out=Out("unary_out"), source="ReduceAllOps.cpp")(amax)
 
 
 @kernel("aminmax", "_aminmax", "_aminmax.dim", out=None)
-def extremes(x: Tensor, dim: int | None = None, keep: bool = False) -> tuple[Spec, Spec]:
-    require_kernel_for(x, REALS | BOOL)
-    result = extreme(x, None if dim is None else [dim], keep)
+def aminmax(on: Target, self: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Spec, Spec]:
+    require_kernel_for(self, REALS | BOOL)
+    result = amax(on, self, None if dim is None else [dim], keepdim)
     return result, result
 
 
-kernel("_aminmax", "_aminmax.dim", functional=False)(extremes)
+kernel("_aminmax", "_aminmax.dim", functional=False)(aminmax)
 
 
 @kernel("aminmax.out")
-def extremes_out(*args: Any, out: Sequence[Tensor]) -> tuple[Any, ...]:
-    if versions.TORCH >= versions.AMINMAX_REFUSES_OVERLAP:
+def aminmax_out(on: Target, self: Tensor, dim: int | None, keepdim: bool, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    if on.release >= versions.AMINMAX_REFUSES_OVERLAP:
         require_apart(*out)
-    return into_each(out, extremes(*args))
+    return into_each(out, aminmax(on, self, dim, keepdim))
 
 
 @kernel("max.dim", out=Out("dim_max"))
 @kernel("min.dim", out=Out("dim_min"))
-def chosen_with_index(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    values = extreme(x, [dim], keep)
+def max_dim(on: Target, self: Tensor, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
+    values = amax(on, self, [dim], keepdim)
     return values, values._replace(dtype=torch.int64)
 
 
@@ -163,72 +168,80 @@ def _ranked(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
 
 
 @kernel("mode", out=Out("values"))
-def most_frequent(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    return chosen_with_index(x, dim, keep) if x.ndim else _ranked(x, dim, keep)
+def mode(on: Target, self: Tensor, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
+    return max_dim(on, self, dim, keepdim) if self.ndim else _ranked(self, dim, keepdim)
 
 
 @kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
-def median(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    if x.ndim == 0:
-        require_kernel_for(x, REALS)
-    return _ranked(x, dim, keep)
+def median(on: Target, self: Tensor, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
+    if self.ndim == 0:
+        require_kernel_for(self, REALS)
+    return _ranked(self, dim, keepdim)
 
 
 @kernel("kthvalue", out=Out("values", apart=True))
-def kth_value(x: Tensor, rank: Int, dim: int, keep: bool) -> tuple[Spec, Spec]:
-    results, length = _ranked(x, dim, keep), x.shape[dim] if x.ndim else 1
-    require((rank >= 1) & (rank <= length), lambda: f"k must lie in [1, {length}], got {rank}")
+def kthvalue(on: Target, self: Tensor, k: Int, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
+    results, length = _ranked(self, dim, keepdim), self.shape[dim] if self.ndim else 1
+    require((k >= 1) & (k <= length), lambda: f"k must lie in [1, {length}], got {k}")
     return results
 
 
 @kernel("cumsum", "cumprod", out=None, in_place=False)
-def accumulate(x: Tensor, dim: int, dtype: torch.dtype | None) -> Spec:
-    wrap_dim(dim, x.ndim)
-    if x.ndim and not is_empty(x.shape):
-        require_kernel_for(_summed_dtype(x, dtype), NUMBERS)
-    return contiguous_like(x, _summed_dtype(x, dtype))
+def cumsum(on: Target, self: Tensor, dim: int, dtype: torch.dtype | None) -> Spec:
+    wrap_dim(dim, self.ndim)
+    if self.ndim and not is_empty(self.shape):
+        require_kernel_for(_summed_dtype(self, dtype), NUMBERS)
+    return contiguous_like(self, _summed_dtype(self, dtype))
 
 
 @kernel("cumsum_", "cumprod_")
-def accumulate_in_place(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
-    wrap_dim(dim, x.ndim)
-    require(dtype in (None, x.dtype), lambda: f"cannot accumulate as {dtype} within a tensor of {x.dtype}")
-    if x.ndim and not is_empty(x.shape):
-        require_kernel_for(x, NUMBERS)
-        require_writable(x)
-    return x
+def cumsum_in_place(on: Target, self: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
+    wrap_dim(dim, self.ndim)
+    require(dtype in (None, self.dtype), lambda: f"cannot accumulate as {dtype} within a tensor of {self.dtype}")
+    if self.ndim and not is_empty(self.shape):
+        require_kernel_for(self, NUMBERS)
+        require_writable(self)
+    return self
 
 
 @kernel("_logcumsumexp")
-def log_accumulate(x: Tensor, dim: int) -> Spec:
-    wrap_dim(dim, x.ndim)
-    if x.ndim and not is_empty(x.shape):
-        require_kernel_for(x, INEXACT)
-    return contiguous_like(x)
+def logcumsumexp(on: Target, self: Tensor, dim: int) -> Spec:
+    wrap_dim(dim, self.ndim)
+    if self.ndim and not is_empty(self.shape):
+        require_kernel_for(self, INEXACT)
+    return contiguous_like(self)
 
 
 @kernel("_cummax_helper", "_cummin_helper", compiles=False)
-def running_extreme(x: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
-    require_kernel_for(x, REALS | BOOL)
-    require_same_dtype(x, values)
+def cummax_helper(on: Target, self: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+    require_kernel_for(self, REALS | BOOL)
+    require_same_dtype(self, values)
     require_dtype(indices, {torch.int64}, "indices")
 
 
-@kernel("segment_reduce")
-def reduce_segments(
-    x: Tensor, reduction: str, lengths: Any, indices: Any, offsets: Any, axis: int, unsafe: bool, _: Any
+@kernel("segment_reduce", source="SegmentReduce.cpp")
+def segment_reduce(
+    on: Target,
+    data: Tensor,
+    reduce: str,
+    lengths: Tensor | None,
+    indices: Tensor | None,
+    offsets: Tensor | None,
+    axis: int,
+    unsafe: bool,
+    initial: Any,
 ) -> Spec:
-    require_choice(reduction, ("max", "min", "amax", "amin", "mean", "sum", "prod"), "reduce")
+    require_choice(reduce, ("max", "min", "amax", "amin", "mean", "sum", "prod"), "reduce")
     require(indices is None and (lengths is not None or offsets is not None), lambda: "needs lengths or offsets")
-    bounds = lengths if offsets is None else offsets
+    bounds: Any = lengths if offsets is None else offsets
     require(
-        1 <= bounds.ndim <= x.ndim and wrap_dim(axis, x.ndim) == bounds.ndim - 1,
+        1 <= bounds.ndim <= data.ndim and wrap_dim(axis, data.ndim) == bounds.ndim - 1,
         lambda: f"axis {axis} must be the last of {shape(bounds)}",
     )
     require(unsafe or offsets is not None or has_elements(bounds.shape), lambda: "lengths cannot be empty")
-    require_sizes(bounds, [*x.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
-    require_kernel_for(x, FLOATS)
+    require_sizes(bounds, [*data.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
+    require_kernel_for(data, FLOATS)
     require_kernel_for(bounds, INDICES)
     count = bounds.shape[-1] - int(offsets is not None)
     require_lengths_not_negative([count])
-    return new(with_size(x.shape, bounds.ndim - 1, count), x.dtype)
+    return new(with_size(data.shape, bounds.ndim - 1, count), data.dtype)

@@ -1,14 +1,14 @@
-"""Random sampling. Mirrors Distributions.cpp, DistributionTemplates.h and Dropout.cpp."""
+"""Random sampling."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from fakekernels.layouts.symbolic import Int, is_empty
+from fakekernels.rules import elementwise
 from fakekernels.rules.checks import (
     broadcast,
     require,
@@ -17,11 +17,14 @@ from fakekernels.rules.checks import (
     require_kernel_for,
     require_ndim,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT, REALS, DTypes
-from fakekernels.rules.elementwise import promoted, uniform, written_over
+from fakekernels.rules.elementwise import promoted, written_over
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Spec, contiguous_like, like, new
+from fakekernels.rules.results import Resized, Spec, contiguous_like, like, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Distributions.cpp, DistributionTemplates.h, Dropout.cpp")
 
 _FILLS = Out(iterates=True)
 _MAX_CATEGORIES = 2**24  # The last integer up to which float32 has no gaps.
@@ -49,7 +52,7 @@ def _require_positive(value: float, name: str) -> None:
     require(value > 0, lambda: f"{name} must be positive, got {value}")
 
 
-def _require_deviation(deviation: Any) -> None:
+def _require_deviation(deviation: Tensor | float) -> None:
     if isinstance(deviation, Tensor):
         require(not deviation.is_complex(), lambda: "std cannot be complex")
     else:
@@ -57,57 +60,67 @@ def _require_deviation(deviation: Any) -> None:
 
 
 @kernel("uniform", out=_FILLS)
-def uniform_draw(x: Tensor, low: float, high: float, generator: Any) -> Spec:
-    require_kernel_for(x, INEXACT)
-    most = torch.finfo(x.dtype).max
-    is_valid = (-most <= low) & (low <= high) & (high <= most) & (high - low <= most)
-    require(is_valid, lambda: f"needs from <= to, within the range of {x.dtype}; got {low} and {high}")
-    return like(x)
+def uniform(on: Target, self: Tensor, from_: float, to: float, generator: Generator | None) -> Spec:
+    require_kernel_for(self, INEXACT)
+    most = torch.finfo(self.dtype).max
+    is_valid = (-most <= from_) & (from_ <= to) & (to <= most) & (to - from_ <= most)
+    require(is_valid, lambda: f"needs from <= to, within the range of {self.dtype}; got {from_} and {to}")
+    return like(self)
 
 
 @kernel("cauchy", out=_FILLS)
-def cauchy(x: Tensor, median: float, sigma: float, generator: Any) -> Spec:
+def cauchy(on: Target, self: Tensor, median: float, sigma: float, generator: Generator | None) -> Spec:
     _require_positive(sigma, "sigma")
-    require_dtype(x, FLOATS)
-    return like(x)
+    require_dtype(self, FLOATS)
+    return like(self)
 
 
 @kernel("log_normal", out=_FILLS)
-def log_normal(x: Tensor, mean: float, deviation: float, generator: Any) -> Spec:
-    _require_positive(deviation, "std")
-    return _drawn(x)
+def log_normal(on: Target, self: Tensor, mean: float, std: float, generator: Generator | None) -> Spec:
+    _require_positive(std, "std")
+    return _drawn(self)
 
 
 @kernel("exponential", out=_FILLS)
-def exponential(x: Tensor, rate: float, generator: Any) -> Spec:
-    _require_positive(rate, "lambd")
-    return _drawn(x)
+def exponential(on: Target, self: Tensor, lambd: float, generator: Generator | None) -> Spec:
+    _require_positive(lambd, "lambd")
+    return _drawn(self)
 
 
 @kernel("geometric", out=_FILLS)
-def geometric(x: Tensor, probability: float, generator: Any) -> Spec:
-    require(0 < probability < 1, lambda: f"p must lie in (0, 1), got {probability}")
-    return _drawn(x, REALS)
+def geometric(on: Target, self: Tensor, p: float, generator: Generator | None) -> Spec:
+    require(0 < p < 1, lambda: f"p must lie in (0, 1), got {p}")
+    return _drawn(self, REALS)
 
 
-@kernel("random", "random.to", "random.from", out=_FILLS)
-def random_integers(x: Tensor, *args: Any) -> Spec:
-    result, limits = _drawn(x, REALS | BOOL), args[:-1]
-    if limits and limits[-1] is not None and not x.is_complex():
-        require_random_range(limits[0] if len(limits) == 2 else 0, limits[-1], x.dtype)
+@kernel("random", out=_FILLS)
+def random(on: Target, self: Tensor, generator: Generator | None) -> Spec:
+    return _drawn(self, REALS | BOOL)
+
+
+@kernel("random.from", out=_FILLS)
+def random_from(on: Target, self: Tensor, from_: int, to: int | None, generator: Generator | None) -> Spec:
+    result = random(on, self, generator)
+    if to is not None and not self.is_complex():
+        require_random_range(from_, to, self.dtype)
     return result
 
 
+@kernel("random.to", out=_FILLS)
+def random_to(on: Target, self: Tensor, to: int, generator: Generator | None) -> Spec:
+    return random_from(on, self, 0, to, generator)
+
+
 @kernel("normal_functional")
-def normal_like(x: Tensor, mean: float, deviation: float, generator: Any) -> Spec:
-    _require_deviation(deviation)
-    return _drawn(x, INEXACT)
+def normal_functional(on: Target, self: Tensor, mean: float, std: float, generator: Generator | None) -> Spec:
+    _require_deviation(std)
+    return _drawn(self, INEXACT)
 
 
 @kernel("normal.Tensor_Tensor", "normal.float_Tensor")
-def normal(mean: Any, deviation: Any, generator: Any) -> Spec:
-    _require_deviation(deviation)
-    tensors = [each for each in (mean, deviation) if isinstance(each, Tensor)]
+def normal(on: Target, mean: Tensor | float, std: Tensor | float, generator: Generator | None) -> Spec:
+    _require_deviation(std)
+    tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     result = new(broadcast(*(each.shape for each in tensors)), tensors[0].dtype)
     if not is_empty(result.sizes):
         require_kernel_for(result, INEXACT)
@@ -118,62 +131,86 @@ kernel("normal.Tensor_float", out=None)(normal)
 
 
 @kernel("normal.Tensor_float_out")
-def normal_out(mean: Tensor, deviation: float, generator: Any, *, out: Sequence[Tensor]) -> Any:
+def normal_out(
+    on: Target, mean: Tensor, std: float, generator: Generator | None, *, out: Sequence[Tensor]
+) -> Tensor | Resized:
     """The mean is broadcast with the out tensor, which is never shrunk."""
-    _require_deviation(deviation)
+    _require_deviation(std)
     return into(out[0], new(broadcast(mean.shape, out[0].shape), out[0].dtype))
 
 
 @kernel("bernoulli", out=_FILLS, in_place=False)
-def bernoulli(probabilities: Tensor, generator: Any) -> Spec:
-    if not is_empty(probabilities.shape):
-        require_kernel_for(probabilities, FLOATS)
-    return contiguous_like(probabilities)
+def bernoulli(on: Target, self: Tensor, generator: Generator | None) -> Spec:
+    if not is_empty(self.shape):
+        require_kernel_for(self, FLOATS)
+    return contiguous_like(self)
 
 
 @kernel("bernoulli.Tensor", out=_FILLS)
-def bernoulli_like(x: Tensor, probabilities: Tensor, generator: Any) -> Spec:
-    if not is_empty(x.shape):
-        require_kernel_for(probabilities, FLOATS)
-        require_expandable(probabilities.shape, x.shape, "p")
-    return _drawn(x, REALS | BOOL)
+def bernoulli_tensor(on: Target, self: Tensor, p: Tensor, generator: Generator | None) -> Spec:
+    if not is_empty(self.shape):
+        require_kernel_for(p, FLOATS)
+        require_expandable(p.shape, self.shape, "p")
+    return _drawn(self, REALS | BOOL)
 
 
 @kernel("poisson")
-def poisson(rates: Tensor, generator: Any) -> Spec:
-    require_kernel_for(rates, FLOATS)
-    return contiguous_like(rates)
+def poisson(on: Target, self: Tensor, generator: Generator | None) -> Spec:
+    require_kernel_for(self, FLOATS)
+    return contiguous_like(self)
 
 
-@kernel("_standard_gamma", "_sample_dirichlet", "binomial", "_standard_gamma_grad", "_dirichlet_grad")
-def draw_each(x: Tensor, *args: Any) -> Spec:
-    result = uniform(x, *(each for each in args if isinstance(each, Tensor)), built_for=FULL_FLOATS)
+def _drawn_for_each(x: Tensor, *others: Tensor) -> Spec:
+    result = elementwise.uniform(x, *others, built_for=FULL_FLOATS)
     return written_over(contiguous_like(x), result)
 
 
+@kernel("_standard_gamma", "_sample_dirichlet")
+def standard_gamma(on: Target, self: Tensor, generator: Generator | None) -> Spec:
+    return _drawn_for_each(self)
+
+
+@kernel("binomial")
+def binomial(on: Target, count: Tensor, prob: Tensor, generator: Generator | None) -> Spec:
+    return _drawn_for_each(count, prob)
+
+
+@kernel("_standard_gamma_grad")
+def standard_gamma_grad(on: Target, self: Tensor, output: Tensor) -> Spec:
+    return _drawn_for_each(self, output)
+
+
+@kernel("_dirichlet_grad")
+def dirichlet_grad(on: Target, x: Tensor, alpha: Tensor, total: Tensor) -> Spec:
+    return _drawn_for_each(x, alpha, total)
+
+
 @kernel("multinomial", out=Out(apart=True))
-def multinomial(weights: Tensor, count: Int, replacement: bool, generator: Any) -> Spec:
-    require_ndim(weights, (1, 2))
-    require_dtype(weights, FLOATS)
-    categories = weights.shape[-1]
-    require(count > 0, lambda: f"needs at least one sample, got {count}")
-    require(replacement or count <= categories, lambda: f"cannot draw {count} of {categories} without replacement")
+def multinomial(on: Target, self: Tensor, num_samples: Int, replacement: bool, generator: Generator | None) -> Spec:
+    require_ndim(self, (1, 2))
+    require_dtype(self, FLOATS)
+    categories = self.shape[-1]
+    require(num_samples > 0, lambda: f"needs at least one sample, got {num_samples}")
+    require(
+        replacement or num_samples <= categories,
+        lambda: f"cannot draw {num_samples} of {categories} without replacement",
+    )
     require((categories > 0) & (categories <= _MAX_CATEGORIES), lambda: f"cannot draw among {categories} categories")
-    return new([*weights.shape[:-1], count], torch.int64)
+    return new([*self.shape[:-1], num_samples], torch.int64)
 
 
 @kernel("native_dropout")
-def dropout(x: Tensor, probability: float, train: bool | None) -> tuple[Any, ...]:
-    if is_empty(x.shape):
-        return x, like(x)
-    mask = like(x, torch.bool)
+def native_dropout(on: Target, input: Tensor, p: float, train: bool | None) -> tuple[Tensor | Spec, Spec]:
+    if is_empty(input.shape):
+        return input, like(input)
+    mask = like(input, torch.bool)
     if train is False:
-        return like(x), mask
-    require(0 <= probability <= 1, lambda: f"p must lie in [0, 1], got {probability}")
-    require_dtype(x, INEXACT)
-    return promoted(x, mask), mask
+        return like(input), mask
+    require(0 <= p <= 1, lambda: f"p must lie in [0, 1], got {p}")
+    require_dtype(input, INEXACT)
+    return promoted(on, input, mask), mask
 
 
 @kernel("native_dropout_backward")
-def dropout_backward(grad: Tensor, mask: Tensor, scale: float) -> Spec:
-    return promoted(promoted(grad, mask), scale)
+def native_dropout_backward(on: Target, grad_output: Tensor, mask: Tensor, scale: float) -> Spec:
+    return promoted(on, promoted(on, grad_output, mask), scale)

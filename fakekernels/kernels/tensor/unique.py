@@ -1,4 +1,4 @@
-"""Operators whose sizes depend on data. Mirrors Unique.cpp, SummaryOps.cpp and Repeat.cpp."""
+"""Operators whose sizes depend on data."""
 
 from __future__ import annotations
 
@@ -32,13 +32,16 @@ from fakekernels.rules.checks import (
     shape,
     wrap_dim,
 )
-from fakekernels.rules.define import kernel
+from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import ARITHMETIC, BOOL, INDICES, INTS, REALS
 from fakekernels.rules.forms import Out
-from fakekernels.rules.results import AS_FUNCTIONAL, AfterStock, Spec, contiguous_like, new, nothing, unbacked_size
+from fakekernels.rules.results import AfterStock, AsStock, Spec, Through, contiguous_like, new, nothing, unbacked_size
+from fakekernels.target import Target
+
+kernel = Family(__name__, "Unique.cpp, SummaryOps.cpp, Repeat.cpp")
 
 
-def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
+def _unique_slices(op: str, x: Tensor, dim: int) -> tuple[Spec, ...]:
     """The slices are stacked and then moved back to `dim`. Inverse and counts are given even if not asked for."""
     require_min_ndim(x, 1, error=IndexError)
     dim = wrap_dim(dim, x.ndim)
@@ -53,9 +56,18 @@ def _unique_slices(op: Any, x: Tensor, dim: int) -> tuple[Spec, ...]:
     return slices, new([x.shape[dim]], torch.int64), new([count], torch.int64)
 
 
-@kernel("unique_dim", "unique_dim_consecutive")
-def unique_along(x: Tensor, dim: int, *flags: bool) -> tuple[Spec, ...]:
-    return _unique_slices(torch.ops.aten.unique_dim.default, x, dim)
+@kernel("unique_dim")
+def unique_dim(
+    on: Target, self: Tensor, dim: int, sorted: bool, return_inverse: bool, return_counts: bool
+) -> tuple[Spec, ...]:
+    return _unique_slices("aten.unique_dim.default", self, dim)
+
+
+@kernel("unique_dim_consecutive")
+def unique_dim_consecutive(
+    on: Target, self: Tensor, dim: int, return_inverse: bool, return_counts: bool
+) -> tuple[Spec, ...]:
+    return _unique_slices("aten.unique_dim.default", self, dim)
 
 
 def _unique_values(x: Tensor, with_inverse: bool, with_counts: bool) -> AfterStock:
@@ -71,54 +83,56 @@ def _unique_values(x: Tensor, with_inverse: bool, with_counts: bool) -> AfterSto
 
 
 @kernel("unique_consecutive")
-def unique_consecutive(x: Tensor, with_inverse: bool, with_counts: bool, dim: int | None) -> Any:
+def unique_consecutive(
+    on: Target, self: Tensor, return_inverse: bool, return_counts: bool, dim: int | None
+) -> tuple[Spec, ...] | AfterStock | Through:
     if dim is None:
-        return _unique_values(x, with_inverse, with_counts)
-    if dim == 0 and x.ndim == 1:
-        return torch.ops.aten.unique_consecutive(x, with_inverse, with_counts)
-    return _unique_slices(torch.ops.aten.unique_consecutive.default, x, dim)
+        return _unique_values(self, return_inverse, return_counts)
+    if dim == 0 and self.ndim == 1:
+        return Through("aten.unique_consecutive.default", (self, return_inverse, return_counts))
+    return _unique_slices("aten.unique_consecutive.default", self, dim)
 
 
 @kernel("_unique2")
-def unique_with_counts(x: Tensor, is_sorted: bool, with_inverse: bool, with_counts: bool) -> Any:
-    return _unique_values(x, with_inverse, with_counts)
+def unique2(on: Target, self: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> AfterStock:
+    return _unique_values(self, return_inverse, return_counts)
 
 
 @kernel("_unique")
-def unique(x: Tensor, is_sorted: bool, with_inverse: bool) -> Any:
-    return torch.ops.aten._unique2(x, is_sorted, with_inverse)[:2]
+def unique(on: Target, self: Tensor, sorted: bool, return_inverse: bool) -> Through:
+    return Through("aten._unique2.default", (self, sorted, return_inverse), lambda results: results[:2])
 
 
-@kernel("masked_select", out=Out(apart=True), dtypes=ARITHMETIC)
-def masked_select(x: Tensor, mask: Tensor) -> Spec:
+@kernel("masked_select", out=Out(apart=True), dtypes=ARITHMETIC, source="TensorAdvancedIndexing.cpp")
+def masked_select(on: Target, self: Tensor, mask: Tensor) -> Spec | AsStock:
     require_dtype(mask, BOOL, "mask")
-    sizes = broadcast(x.shape, mask.shape)
-    if all_same(sizes, x.shape) is True or is_empty(sizes):
-        return AS_FUNCTIONAL
-    # Stock takes the elements of `x` for the most that can be selected.
-    return new([unbacked_size(torch.ops.aten.masked_select.default, most=product(sizes))], x.dtype)
+    sizes = broadcast(self.shape, mask.shape)
+    if all_same(sizes, self.shape) is True or is_empty(sizes):
+        return AsStock()
+    # Stock takes the elements of `self` for the most that can be selected.
+    return new([unbacked_size("aten.masked_select.default", most=product(sizes))], self.dtype)
 
 
 @kernel("bincount")
-def count_values(x: Tensor, weights: Tensor | None, least: Int) -> Any:
-    require_ndim(x, [1])
-    require_kernel_for(x, INTS)
-    require(least >= 0, lambda: f"minlength cannot be negative, got {least}")
-    if is_empty(x.shape) if weights is None or any_unbacked(*x.shape) else surely(x.shape[0] == 0):
-        return new([least], torch.int64)
+def bincount(on: Target, self: Tensor, weights: Tensor | None, minlength: Int) -> Spec | AfterStock:
+    require_ndim(self, [1])
+    require_kernel_for(self, INTS)
+    require(minlength >= 0, lambda: f"minlength cannot be negative, got {minlength}")
+    if is_empty(self.shape) if weights is None or any_unbacked(*self.shape) else surely(self.shape[0] == 0):
+        return new([minlength], torch.int64)
     dtype = torch.int64
     if weights is not None:
-        require_sizes(weights, x.shape, "weights")
+        require_sizes(weights, self.shape, "weights")
         dtype = torch.float32 if weights.dtype == torch.float32 else torch.float64
     return AfterStock(lambda stock: stock if stock.dtype == dtype else contiguous_like(stock, dtype))
 
 
 @kernel("repeat_interleave.Tensor")
-def repeat_indices(repeats: Tensor, total: Int | None) -> Spec:
+def repeat_interleave(on: Target, repeats: Tensor, output_size: Int | None) -> Spec | AsStock:
     require_ndim(repeats, [1], "repeats")
     if is_empty(repeats.shape):
         return contiguous_like(repeats)
-    if total is not None:  # Without repeats, eager ignores it.
-        require(implies(total != 0, has_elements(repeats.shape)), lambda: f"no repeats add up to {total}")
-    require_kernel_for(repeats, INTS if versions.TORCH >= versions.REPEATS_MAY_BE_NARROW else INDICES)
-    return AS_FUNCTIONAL
+    if output_size is not None:  # Without repeats, eager ignores it.
+        require(implies(output_size != 0, has_elements(repeats.shape)), lambda: f"no repeats add up to {output_size}")
+    require_kernel_for(repeats, INTS if on.release >= versions.REPEATS_MAY_BE_NARROW else INDICES)
+    return AsStock()

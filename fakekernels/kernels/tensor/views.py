@@ -1,14 +1,13 @@
-"""Views. Mirrors TensorShape.cpp. Sizes that depend on data go to stock, which knows how far to trust them."""
+"""Views. Sizes that depend on data go to stock, which knows how far to trust them."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 
+from fakekernels.compat import has_symbolic_sizes, is_alias_of
 from fakekernels.layouts.premises import is_known
 from fakekernels.layouts.symbolic import (
     Int,
@@ -42,8 +41,13 @@ from fakekernels.rules.checks import (
     wrap_dim,
     wrap_dims,
 )
-from fakekernels.rules.define import kernel
-from fakekernels.rules.results import STOCK, Spec, View, alias_of, new
+from fakekernels.rules.define import Family
+from fakekernels.rules.results import Defer, Spec, View, alias_of, new
+from fakekernels.target import Target
+
+kernel = Family(__name__, "TensorShape.cpp")
+
+_UNBACKED = Defer("sizes or positions that depend on data")
 
 
 def _inferred(x: Tensor, sizes: Ints) -> Ints:
@@ -69,76 +73,78 @@ def _inferred(x: Tensor, sizes: Ints) -> Ints:
 
 
 @kernel("view", "_unsafe_view", out=None)
-def view(x: Tensor, sizes: Ints) -> View:
-    old_sizes, strides = x.shape, x.stride()
-    if any_unbacked(*old_sizes, *strides, *sizes):
-        return STOCK
-    sizes = _inferred(x, sizes)
-    new_strides = view_strides(old_sizes, strides, sizes)
+def view(on: Target, self: Tensor, size: Ints) -> View | Defer:
+    old_sizes, strides = self.shape, self.stride()
+    if any_unbacked(*old_sizes, *strides, *size):
+        return _UNBACKED
+    size = _inferred(self, size)
+    new_strides = view_strides(old_sizes, strides, size)
     if new_strides is None:
-        raise RuntimeError(f"cannot view {shape(x)} with strides {strides} as {list(sizes)}; use reshape, which copies")
-    return View(x, sizes, new_strides, x.storage_offset())
+        raise RuntimeError(
+            f"cannot view {shape(self)} with strides {strides} as {list(size)}; use reshape, which copies"
+        )
+    return View(self, size, new_strides, self.storage_offset())
 
 
 @kernel("view_copy")
-def view_copy(x: Tensor, sizes: Ints) -> Spec:
-    return STOCK if any_unbacked(*x.shape, *sizes) else new(_inferred(x, sizes), x.dtype)
+def view_copy(on: Target, self: Tensor, size: Ints) -> Spec | Defer:
+    return _UNBACKED if any_unbacked(*self.shape, *size) else new(_inferred(self, size), self.dtype)
 
 
 @kernel("expand")
-def expand(x: Tensor, target: Ints, implicit: bool) -> View:
-    old_sizes, old_strides = x.shape, x.stride()
-    added = len(target) - len(old_sizes)
-    if any_unbacked(*old_sizes, *target):
-        return STOCK
+def expand(on: Target, self: Tensor, size: Ints, implicit: bool) -> View | Defer:
+    old_sizes, old_strides = self.shape, self.stride()
+    added = len(size) - len(old_sizes)
+    if any_unbacked(*old_sizes, *size):
+        return _UNBACKED
 
     def message() -> str:
-        return f"cannot expand {shape(x)} to {list(target)}"
+        return f"cannot expand {shape(self)} to {list(size)}"
 
     require(added >= 0, message)
-    sizes, strides = list(target), [0] * len(target)
-    for dim in reversed(range(len(target))):
-        size = old_sizes[dim - added] if dim >= added else 1
-        if dim >= added and equals(target[dim], -1):
-            sizes[dim] = size
+    sizes, strides = list(size), [0] * len(size)
+    for dim in reversed(range(len(size))):
+        old_size = old_sizes[dim - added] if dim >= added else 1
+        if dim >= added and equals(size[dim], -1):
+            sizes[dim] = old_size
         require(is_not_negative(sizes[dim]), message)
-        if not old_sizes or (equals(size, 1) and not equals(sizes[dim], 1)):
+        if not old_sizes or (equals(old_size, 1) and not equals(sizes[dim], 1)):
             continue
-        require(same(size, sizes[dim]), message)
+        require(same(old_size, sizes[dim]), message)
         strides[dim] = old_strides[dim - added] if dim >= added else times(sizes[dim + 1], strides[dim + 1])
-    return View(x, sizes, strides, x.storage_offset())
+    return View(self, sizes, strides, self.storage_offset())
 
 
 @kernel("transpose.int", in_place=False)
-def transpose(x: Tensor, one: int, other: int) -> View:
-    sizes = x.shape
-    one, other = wrap_dim(one, len(sizes)), wrap_dim(other, len(sizes))
-    if one == other:
-        return alias_of(x)
-    return View(x, swapped(sizes, one, other), swapped(x.stride(), one, other), x.storage_offset())
+def transpose(on: Target, self: Tensor, dim0: int, dim1: int) -> View:
+    sizes = self.shape
+    dim0, dim1 = wrap_dim(dim0, len(sizes)), wrap_dim(dim1, len(sizes))
+    if dim0 == dim1:
+        return alias_of(self)
+    return View(self, swapped(sizes, dim0, dim1), swapped(self.stride(), dim0, dim1), self.storage_offset())
 
 
 @kernel("t", in_place=False)
-def transpose_matrix(x: Tensor) -> View:
-    require_ndim(x, (0, 1, 2))
-    return transpose(x, 0, -1)
+def t(on: Target, self: Tensor) -> View:
+    require_ndim(self, (0, 1, 2))
+    return transpose(on, self, 0, -1)
 
 
 @kernel("permute")
-def permute(x: Tensor, order: Sequence[int]) -> View:
-    sizes, strides = x.shape, x.stride()
-    require_length(order, [len(sizes)], "dims")
-    order = wrap_dims(order, len(sizes))
-    return View(x, [sizes[dim] for dim in order], [strides[dim] for dim in order], x.storage_offset())
+def permute(on: Target, self: Tensor, dims: Sequence[int]) -> View:
+    sizes, strides = self.shape, self.stride()
+    require_length(dims, [len(sizes)], "dims")
+    dims = wrap_dims(dims, len(sizes))
+    return View(self, [sizes[dim] for dim in dims], [strides[dim] for dim in dims], self.storage_offset())
 
 
 @kernel("unsqueeze", in_place=False)
-def unsqueeze(x: Tensor, dim: int) -> View:
-    sizes, strides = list(x.shape), list(x.stride())
+def unsqueeze(on: Target, self: Tensor, dim: int) -> View:
+    sizes, strides = list(self.shape), list(self.stride())
     dim = wrap_dim(dim, len(sizes) + 1)
     strides.insert(dim, times(sizes[dim], strides[dim]) if dim < len(sizes) else 1)
     sizes.insert(dim, 1)
-    return View(x, sizes, strides, x.storage_offset())
+    return View(self, sizes, strides, self.storage_offset())
 
 
 def _dim_of(sizes: Ints, dim: int) -> int:
@@ -156,14 +162,14 @@ def selected_position(sizes: Ints, dim: int, index: Int) -> tuple[int, Int]:
 
 
 @kernel("select.int")
-def select(x: Tensor, dim: int, index: Int) -> View:
-    sizes, strides = list(x.shape), list(x.stride())
+def select(on: Target, self: Tensor, dim: int, index: Int) -> View | Defer:
+    sizes, strides = list(self.shape), list(self.stride())
     if any_unbacked(sizes[_dim_of(sizes, dim)], index):
-        return STOCK
+        return _UNBACKED
     dim, position = selected_position(sizes, dim, index)
     del sizes[dim]
     stride = strides.pop(dim)
-    return View(x, sizes, strides, x.storage_offset() + times(position, stride))
+    return View(self, sizes, strides, self.storage_offset() + times(position, stride))
 
 
 def _clamped(position: Int, least: Int, size: Int) -> Int:
@@ -182,7 +188,9 @@ def clamped_at_any_size(position: Int, least: Int, size: Int) -> Int:
     return position if is_known(position >= least) else larger(position, least)
 
 
-def sliced_range(sizes: Ints, dim: int, start: Int, end: Int, step: Int, clamp: Any = _clamped) -> tuple[int, Int, Int]:
+def sliced_range(
+    sizes: Ints, dim: int, start: Int, end: Int, step: Int, clamp: Callable[[Int, Int, Int], Int] = _clamped
+) -> tuple[int, Int, Int]:
     """The dim, the first position and the length of a slice."""
     dim = _dim_of(sizes, dim)
     size = sizes[dim]
@@ -194,63 +202,63 @@ def sliced_range(sizes: Ints, dim: int, start: Int, end: Int, step: Int, clamp: 
 
 
 @kernel("slice.Tensor")
-def slice_along(x: Tensor, dim: int, start: Int, end: Int, step: Int) -> View:
-    sizes, strides, offset = x.shape, x.stride(), x.storage_offset()
+def slice_(on: Target, self: Tensor, dim: int, start: Int, end: Int, step: Int) -> View | Defer:
+    sizes, strides, offset = self.shape, self.stride(), self.storage_offset()
     if any_unbacked(sizes[_dim_of(sizes, dim)], start, end, step):
-        return STOCK
+        return _UNBACKED
     dim, start, length = sliced_range(sizes, dim, start, end, step)
     offset = offset if is_identical(start, 0) else offset + times(start, strides[dim])
-    return View(x, with_size(sizes, dim, length), with_size(strides, dim, times(strides[dim], step)), offset)
+    return View(self, with_size(sizes, dim, length), with_size(strides, dim, times(strides[dim], step)), offset)
 
 
 @kernel("split.Tensor", "unsafe_split.Tensor")
-def split(x: Tensor, length: Int, dim: int) -> Any:
-    require_min_ndim(x, 1)
-    require(length >= 0, lambda: f"split_size cannot be negative, got {length}")
-    sizes, strides, offset = x.shape, x.stride(), x.storage_offset()
+def split(on: Target, self: Tensor, split_size: Int, dim: int) -> list[View] | Defer:
+    require_min_ndim(self, 1)
+    require(split_size >= 0, lambda: f"split_size cannot be negative, got {split_size}")
+    sizes, strides, offset = self.shape, self.stride(), self.storage_offset()
     dim = wrap_dim(dim, len(sizes))
     if is_empty([sizes[dim]]):
-        return [alias_of(x)]
-    require(length > 0, lambda: f"only an empty dim can be split into pieces of 0, got {shape(x)}")
-    if any_unbacked(sizes[dim], length):
-        return STOCK
-    starts = [times(piece, length) for piece in range(int((sizes[dim] + length - 1) // length))]
-    lengths = [*[length] * (len(starts) - 1), sizes[dim] - starts[-1]]
+        return [alias_of(self)]
+    require(split_size > 0, lambda: f"only an empty dim can be split into pieces of 0, got {shape(self)}")
+    if any_unbacked(sizes[dim], split_size):
+        return _UNBACKED
+    starts = [times(piece, split_size) for piece in range(int((sizes[dim] + split_size - 1) // split_size))]
+    lengths = [*[split_size] * (len(starts) - 1), sizes[dim] - starts[-1]]
     pieces = zip(starts, lengths, strict=True)
     return [
-        View(x, with_size(sizes, dim, size), strides, offset + times(start, strides[dim])) for start, size in pieces
+        View(self, with_size(sizes, dim, size), strides, offset + times(start, strides[dim])) for start, size in pieces
     ]
 
 
 @kernel("diagonal")
-def diagonal(x: Tensor, shift: int, row_dim: int, column_dim: int) -> Any:
+def diagonal(on: Target, self: Tensor, offset: int, dim1: int, dim2: int) -> View | Defer:
     """Stock moves the offset of an empty diagonal, which eager leaves."""
-    row_dim, column_dim = wrap_dims([row_dim, column_dim], x.ndim)
-    crossed = x.shape[column_dim if shift >= 0 else row_dim]
-    is_outside = surely(crossed <= abs(shift))
-    length, offset = 0, x.storage_offset()
-    if not is_outside and not is_empty([x.shape[row_dim], x.shape[column_dim]]):
-        if x._has_symbolic_sizes_strides:
-            return STOCK
-        length = min(crossed - abs(shift), x.shape[row_dim if shift >= 0 else column_dim])
-        offset += abs(shift) * x.stride(column_dim if shift >= 0 else row_dim)
-    kept = [dim for dim in range(x.ndim) if dim not in (row_dim, column_dim)]
-    strides = [*(x.stride(dim) for dim in kept), x.stride(row_dim) + x.stride(column_dim)]
-    return View(x, [*(x.shape[dim] for dim in kept), length], strides, offset)
+    dim1, dim2 = wrap_dims([dim1, dim2], self.ndim)
+    crossed = self.shape[dim2 if offset >= 0 else dim1]
+    is_outside = surely(crossed <= abs(offset))
+    length, start = 0, self.storage_offset()
+    if not is_outside and not is_empty([self.shape[dim1], self.shape[dim2]]):
+        if has_symbolic_sizes(self):
+            return Defer("a diagonal with elements, on symbolic sizes")
+        length = min(crossed - abs(offset), self.shape[dim1 if offset >= 0 else dim2])
+        start += abs(offset) * self.stride(dim2 if offset >= 0 else dim1)
+    kept = [dim for dim in range(self.ndim) if dim not in (dim1, dim2)]
+    strides = [*(self.stride(dim) for dim in kept), self.stride(dim1) + self.stride(dim2)]
+    return View(self, [*(self.shape[dim] for dim in kept), length], strides, start)
 
 
 @kernel("_reshape_alias_copy")
-def reshape_alias_copy(x: Tensor, sizes: Ints, strides: Ints) -> Spec:
-    return new(sizes, x.dtype)
+def reshape_alias_copy(on: Target, self: Tensor, size: Ints, stride: Ints) -> Spec:
+    return new(size, self.dtype)
 
 
 @kernel("_reshape_alias")
-def reshape_alias(x: Tensor, sizes: Ints, strides: Ints) -> View:
-    return View(x, sizes, strides, x.storage_offset())
+def reshape_alias(on: Target, self: Tensor, size: Ints, stride: Ints) -> View:
+    return View(self, size, stride, self.storage_offset())
 
 
-@kernel("is_set_to", cacheable=False, compiles=False)
-def is_set_to(x: Tensor, other: Tensor) -> bool:
+@kernel("is_set_to", cacheable=False, compiles=False, source="TensorProperties.cpp")
+def is_set_to(on: Target, self: Tensor, tensor: Tensor) -> bool:
     """Fakes share memory where their tensors do. Compiled code is not guarded on that, so the graph breaks."""
-    layouts = ([each.storage_offset(), *each.shape, *each.stride()] for each in (x, other))
-    return torch._C._is_alias_of(x, other) and surely(all_same(*layouts))  # type: ignore[attr-defined]
+    layouts = ([each.storage_offset(), *each.shape, *each.stride()] for each in (self, tensor))
+    return is_alias_of(self, tensor) and surely(all_same(*layouts))
