@@ -85,18 +85,9 @@ def _target(device: str, switched: tuple[Any, ...]) -> Target:
 @contextmanager
 def assume(target: Target) -> Iterator[None]:
     """In this thread, rules model `target` on its device, and its torch release on every other."""
-    from unittest import mock  # TRANSITION
-
-    from fakekernels import backends  # TRANSITION
-
     before, _thread.assumed = _thread.assumed, target
     try:
-        with (  # TRANSITION
-            mock.patch.object(versions, "TORCH", target.release),
-            mock.patch.object(backends, "cpu_fft", target.fft if target.device == "cpu" else backends.cpu_fft),
-            mock.patch.object(backends, "cuda_linalg", target.linalg if target.device == "cuda" else None),
-        ):
-            yield
+        yield
     finally:
         _thread.assumed = before
 

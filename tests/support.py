@@ -17,7 +17,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import fakekernels
 from fakekernels.kernels import catalogue
 from fakekernels.rules import registry
-from fakekernels.rules.define import _old  # TRANSITION
 
 ROOT = Path(__file__).parent.parent
 aten = torch.ops.aten
@@ -78,7 +77,6 @@ def planted(op, function):
     fakekernels.disable()
     try:
         catalogue.all_rules()  # None may be loaded into the table that is then thrown away.
-        function = _old(function)  # TRANSITION
         with mock.patch.dict(registry.loaded, {op: {"cpu": registry.Rule(op, "cpu", function, op)}}):
             fakekernels.enable()
             yield

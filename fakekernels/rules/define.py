@@ -42,7 +42,7 @@ class Family(NamedTuple):
     """The decorator of a module's rules: `kernel = Family(__name__, "Loss.cpp")`."""
 
     module: str
-    source: str  # The file of PyTorch's that they were read from.
+    source: str  # The files of PyTorch's that hold their real kernels.
     devices: Devices = CPU
 
     def __call__(
@@ -75,8 +75,6 @@ class Family(NamedTuple):
 
 
 def _forms(op: str, function: Function, out: Out | None, in_place: bool) -> Iterator[tuple[str, Function]]:
-    function = _old(function)  # TRANSITION
-    out = out._replace(rule=_old(out.rule)) if out and out.rule else out  # TRANSITION
     packet, _, overload = op.rpartition(".")
     if runs_a_kernel(op):
         yield op, function
@@ -84,14 +82,3 @@ def _forms(op: str, function: Function, out: Out | None, in_place: bool) -> Iter
         yield form, out_form(form, out.rule or function, out)
     if in_place and runs_a_kernel(mutating := _IN_PLACE_NAMES.get(op, f"{packet}_.{overload}")):
         yield mutating, in_place_form(function, out or Out())
-
-
-def kernel(*ops, **options):  # TRANSITION
-    import sys
-
-    return Family(sys._getframe(1).f_globals["__name__"], "")(*ops, **options)
-
-
-def _old(function: Function) -> Function:  # TRANSITION
-    is_new = list(__import__("inspect").signature(function).parameters)[:1] == ["on"]
-    return function if is_new else lambda on, *args, **kwargs: function(*args, **kwargs)

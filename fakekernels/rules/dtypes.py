@@ -12,6 +12,7 @@ from fakekernels.compat import DisableTorchDispatch
 from fakekernels.target import Target
 
 DTypes = frozenset[torch.dtype]
+Scalar = Any  # A Python number or a symbolic one.
 
 BOOL = frozenset({torch.bool})
 INTS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
@@ -35,14 +36,6 @@ _REAL_PARTS = {torch.complex32: torch.float16, torch.complex64: torch.float32, t
 _COMPLEX_FORMS = {real: whole for whole, real in _REAL_PARTS.items()} | {torch.bfloat16: torch.complex64}
 
 
-def on_optional(function: Any) -> Any:  # TRANSITION
-    from fakekernels.target import current
-
-    return lambda *args, **kw: (
-        function(*args, **kw) if type(args[0]) is Target else function(current("cpu"), *args, **kw)
-    )
-
-
 def real_part(dtype: torch.dtype) -> torch.dtype:
     return _REAL_PARTS.get(dtype, dtype)
 
@@ -55,7 +48,6 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else dtype
 
 
-@on_optional  # TRANSITION
 def at_least_float(on: Target, dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point or dtype.is_complex else on.default_dtype
 
@@ -68,7 +60,6 @@ def can_cast(source: torch.dtype, target: torch.dtype) -> bool:
     return _category(source) <= _category(target)
 
 
-@on_optional  # TRANSITION
 def dtype_of_number(on: Target, number: Any) -> torch.dtype:
     if isinstance(number, (bool, torch.SymBool)):
         return torch.bool
@@ -94,7 +85,6 @@ def _outrank(stronger: torch.dtype | None, weaker: torch.dtype | None) -> torch.
     return stronger.to_complex() if stronger.is_floating_point else weaker
 
 
-@on_optional  # TRANSITION
 def common_dtype(on: Target, operands: Iterable[Any]) -> torch.dtype:
     """`torch.result_type` over tensors, specs and numbers. Tensors with dims outrank the others."""
     with_dims = without_dims = numbers = None

@@ -18,7 +18,6 @@ from fakekernels.rules.dtypes import (
     at_least_float,
     can_cast,
     common_dtype,
-    on_optional,  # TRANSITION
 )
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec, converted, spec_of
@@ -45,7 +44,6 @@ def iterate(operands: Sequence[Any], dtype: torch.dtype, common: torch.dtype | N
     return Spec(sizes, iterator.elementwise(sizes, layouts), dtype)
 
 
-@on_optional  # TRANSITION
 def promoted(on: Target, *operands: Any, built_for: DTypes = ARITHMETIC, to_float: bool = False) -> Spec:
     """The result of a kernel that computes in, and returns, its operands' common dtype."""
     common = common_dtype(on, operands)

@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     function: Callable[..., Any]  # Takes a Target, every input in schema order, and any out= tensors as the list `out`.
     base: str  # The functional overload that an out= or in-place form derives from; otherwise `op`.
     module: str = ""  # Importing it registers the rule.
-    source: str = ""  # The file of PyTorch's that it was read from.
+    source: str = ""  # The files of PyTorch's that hold the real kernel.
     cacheable: bool = True  # False if it resizes an argument, or depends on more than the cache's key holds.
     compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph there.
     dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.

@@ -77,10 +77,6 @@ class Through:
     then: Callable[[Any], Any] = lambda result: result
 
 
-STOCK: Any = Defer("old")  # TRANSITION
-AS_FUNCTIONAL: Any = AsStock()  # TRANSITION
-
-
 def new(sizes: Ints, dtype: torch.dtype) -> Spec:
     return Spec(sizes, dense.row_major(sizes), dtype)
 
@@ -159,7 +155,6 @@ def unbacked_size(op: str, *, most: Int = None, may_be_dropped: bool = False) ->
     """A size of `op`'s result that depends on data. Raises torch's own exception where the fake mode allows none."""
     # torch.library.get_ctx() reads a global that other threads overwrite.
     mode = compat.get_dispatch_mode(compat.FAKE_MODE_KEY)
-    op = str(op)  # TRANSITION
     size = compat.FakeImplCtx(mode, find_overload(op)).new_dynamic_size(max=most if type(most) is int else None)
     if may_be_dropped:
         mode.shape_env.ignorable_fresh_unbacked_symbols.append(size.node.expr)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,15 +29,13 @@ from fakekernels.rules.checks import (
     wrap_dims,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, INEXACT, NUMBERS, REALS, accumulator
+from fakekernels.rules.dtypes import FLOATS, INEXACT, NUMBERS, REALS, Scalar, accumulator
 from fakekernels.rules.elementwise import ITERATES, into_dtype, promoted
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Resized, Spec, contiguous_like, new, spec_of
 from fakekernels.target import Target
 
 kernel = Family(__name__, "LinearAlgebra.cpp, Blas.cpp")
-
-_Scalar = Any
 
 
 @kernel("mm")
@@ -52,7 +49,7 @@ def bmm(on: Target, self: Tensor, mat2: Tensor) -> Spec:
     return new(sizes, mat2.dtype) if is_empty([*self.shape, *mat2.shape]) else matrix_product(self, mat2, 3)
 
 
-def _added(on: Target, x: Tensor | Spec, result: Spec, factor_sizes: Ints, beta: _Scalar, alpha: _Scalar) -> Spec:
+def _added(on: Target, x: Tensor | Spec, result: Spec, factor_sizes: Ints, beta: Scalar, alpha: Scalar) -> Spec:
     """beta * x + alpha * result. With nothing to multiply, x is scaled by an elementwise kernel."""
     require_same_dtype(result, x)  # type: ignore[arg-type]
     require_expandable(spec_of(x).sizes, result.sizes, "the addend")
@@ -64,20 +61,20 @@ def _added(on: Target, x: Tensor | Spec, result: Spec, factor_sizes: Ints, beta:
 
 
 @kernel("addmm")
-def addmm(on: Target, self: Tensor, mat1: Tensor, mat2: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+def addmm(on: Target, self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
     return _added(on, self, matrix_product(mat1, mat2), [*mat1.shape, *mat2.shape], beta, alpha)
 
 
 @kernel("_addmm_activation")
 def addmm_activation(
-    on: Target, self: Tensor, mat1: Tensor, mat2: Tensor, beta: _Scalar, alpha: _Scalar, use_gelu: bool
+    on: Target, self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar, use_gelu: bool
 ) -> Spec:
     require_kernel_for(self, FLOATS if use_gelu else REALS)
     return addmm(on, self, mat1, mat2, beta, alpha)
 
 
 @kernel("addmv", out=None)
-def addmv(on: Target, self: Tensor, mat: Tensor, vec: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+def addmv(on: Target, self: Tensor, mat: Tensor, vec: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
     addend = spec_of(self)
     if on.release < versions.ADDMV_CHECKS_ADDEND_DTYPE and not is_empty(mat.shape):
         addend = addend._replace(dtype=mat.dtype)
@@ -93,14 +90,14 @@ def addmv(on: Target, self: Tensor, mat: Tensor, vec: Tensor, beta: _Scalar, alp
 
 @kernel("addmv.out")
 def addmv_out(
-    on: Target, self: Tensor, mat: Tensor, vec: Tensor, beta: _Scalar, alpha: _Scalar, *, out: Sequence[Tensor]
+    on: Target, self: Tensor, mat: Tensor, vec: Tensor, beta: Scalar, alpha: Scalar, *, out: Sequence[Tensor]
 ) -> Tensor | Resized:
     result = addmv(on, self, mat, vec, beta, alpha)
     return into(out[0], result, Out(restrides=hints(result.sizes) != hints(mat.shape[:1])))
 
 
 @kernel("addr", out=ITERATES)
-def addr(on: Target, self: Tensor, vec1: Tensor, vec2: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+def addr(on: Target, self: Tensor, vec1: Tensor, vec2: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
     require_ndim(vec1, [1], "vec1")
     require_ndim(vec2, [1], "vec2")
     sizes = [*vec1.shape, *vec2.shape]
@@ -118,7 +115,7 @@ def addr(on: Target, self: Tensor, vec1: Tensor, vec2: Tensor, beta: _Scalar, al
 
 
 @kernel("addbmm", in_place=False)
-def addbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+def addbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
     if is_empty(batch1.shape[:1]) and beta != 0:  # Scaled even if it has no elements.
         into_dtype(promoted(on, self, beta), self.dtype)
     if (
@@ -133,15 +130,13 @@ def addbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: _Scal
 
 
 @kernel("addbmm_")
-def addbmm_(
-    on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: _Scalar, alpha: _Scalar
-) -> Tensor | Resized:
+def addbmm_(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Tensor | Resized:
     """Unlike other in-place forms, this one grows its target."""
     return into(self, addbmm(on, self, batch1, batch2, beta, alpha))
 
 
 @kernel("baddbmm")
-def baddbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: _Scalar, alpha: _Scalar) -> Spec:
+def baddbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
     result = bmm(on, batch1, batch2)
     if is_empty([*batch1.shape, *batch2.shape]):  # Then the second factor's dtype goes unchecked, and is the result's.
         _added(on, self, result._replace(dtype=batch1.dtype), [0], beta, alpha)

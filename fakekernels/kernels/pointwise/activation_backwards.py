@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -11,14 +9,12 @@ from fakekernels.kernels.pointwise.activations import require_approximation
 from fakekernels.layouts.symbolic import hint
 from fakekernels.rules.checks import require, require_all_fit, require_dtype, require_fits, require_sizes
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import COMPLEX, FLOATS, HALVES, INEXACT, REALS, accumulator
+from fakekernels.rules.dtypes import COMPLEX, FLOATS, HALVES, INEXACT, REALS, Scalar, accumulator
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, into_dtype, promoted, uniform, written_over
 from fakekernels.rules.results import Defer, Spec, is_contiguous, like
 from fakekernels.target import Target
 
 kernel = Family(__name__, "Activation.cpp")
-
-_Scalar = Any
 
 
 @kernel("gelu_backward", out=ITERATES)
@@ -34,35 +30,35 @@ def gelu_backward(on: Target, grad_output: Tensor, self: Tensor, approximate: st
 
 
 @kernel("threshold_backward", out=ITERATES)
-def threshold_backward(on: Target, grad_output: Tensor, self: Tensor, threshold: _Scalar) -> Spec:
+def threshold_backward(on: Target, grad_output: Tensor, self: Tensor, threshold: Scalar) -> Spec:
     result = promoted(on, self, grad_output, built_for=REALS)
     require_fits(threshold, accumulator(result.dtype), "threshold")
     return result
 
 
-def _backward(on: Target, one: Tensor, other: Tensor, *parameters: _Scalar) -> Spec:
+def _backward(on: Target, one: Tensor, other: Tensor, *parameters: Scalar) -> Spec:
     result = promoted(on, one, other, built_for=FLOATS)
     require_all_fit(parameters, accumulator(result.dtype))
     return result
 
 
 @kernel("hardtanh_backward", out=ITERATES)
-def hardtanh_backward(on: Target, grad_output: Tensor, self: Tensor, min_val: _Scalar, max_val: _Scalar) -> Spec:
+def hardtanh_backward(on: Target, grad_output: Tensor, self: Tensor, min_val: Scalar, max_val: Scalar) -> Spec:
     return _backward(on, grad_output, self, min_val, max_val)
 
 
 @kernel("softplus_backward", out=ITERATES)
-def softplus_backward(on: Target, grad_output: Tensor, self: Tensor, beta: _Scalar, threshold: _Scalar) -> Spec:
+def softplus_backward(on: Target, grad_output: Tensor, self: Tensor, beta: Scalar, threshold: Scalar) -> Spec:
     return _backward(on, grad_output, self, beta, threshold)
 
 
 @kernel("hardshrink_backward", out=ITERATES)
-def hardshrink_backward(on: Target, grad_out: Tensor, self: Tensor, lambd: _Scalar) -> Spec:
+def hardshrink_backward(on: Target, grad_out: Tensor, self: Tensor, lambd: Scalar) -> Spec:
     return _backward(on, grad_out, self, lambd)
 
 
 @kernel("softshrink_backward", out=ITERATES)
-def softshrink_backward(on: Target, grad_output: Tensor, self: Tensor, lambd: _Scalar) -> Spec:
+def softshrink_backward(on: Target, grad_output: Tensor, self: Tensor, lambd: Scalar) -> Spec:
     return _backward(on, grad_output, self, lambd)
 
 
@@ -70,9 +66,9 @@ def softshrink_backward(on: Target, grad_output: Tensor, self: Tensor, lambd: _S
 def elu_backward(
     on: Target,
     grad_output: Tensor,
-    alpha: _Scalar,
-    scale: _Scalar,
-    input_scale: _Scalar,
+    alpha: Scalar,
+    scale: Scalar,
+    input_scale: Scalar,
     is_result: bool,
     self_or_result: Tensor,
 ) -> Spec:
@@ -82,7 +78,7 @@ def elu_backward(
 
 @kernel("leaky_relu_backward", out=ITERATES)
 def leaky_relu_backward(
-    on: Target, grad_output: Tensor, self: Tensor, negative_slope: _Scalar, self_is_result: bool
+    on: Target, grad_output: Tensor, self: Tensor, negative_slope: Scalar, self_is_result: bool
 ) -> Spec:
     require(
         not self_is_result or negative_slope >= 0,
@@ -138,8 +134,8 @@ def rrelu_with_noise_backward(
     grad_output: Tensor,
     self: Tensor,
     noise: Tensor,
-    lower: _Scalar,
-    upper: _Scalar,
+    lower: Scalar,
+    upper: Scalar,
     training: bool,
     self_is_result: bool,
 ) -> Spec:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +18,7 @@ from fakekernels.rules.checks import (
     require_sizes,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, INTS, REALS, accumulator
+from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, INTS, REALS, Scalar, accumulator
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, uniform, written_over
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Resized, Spec, contiguous_like, like
@@ -27,47 +26,45 @@ from fakekernels.target import Target
 
 kernel = Family(__name__, "Activation.cpp")
 
-_Scalar = Any
-
 
 @kernel("relu")
 def relu(on: Target, self: Tensor) -> Spec:
     return uniform(self, built_for=REALS)
 
 
-def _forward(x: Tensor, *parameters: _Scalar) -> Spec:
+def _forward(x: Tensor, *parameters: Scalar) -> Spec:
     require_all_fit(parameters, accumulator(x.dtype))
     return uniform(x, built_for=FLOATS)
 
 
 @kernel("elu", out=ITERATES_UNCAST)
-def elu(on: Target, self: Tensor, alpha: _Scalar, scale: _Scalar, input_scale: _Scalar) -> Spec:
+def elu(on: Target, self: Tensor, alpha: Scalar, scale: Scalar, input_scale: Scalar) -> Spec:
     return _forward(self, alpha, scale, input_scale)
 
 
 @kernel("leaky_relu", out=ITERATES_UNCAST)
-def leaky_relu(on: Target, self: Tensor, negative_slope: _Scalar) -> Spec:
+def leaky_relu(on: Target, self: Tensor, negative_slope: Scalar) -> Spec:
     return _forward(self, negative_slope)
 
 
 @kernel("softplus", out=ITERATES_UNCAST)
-def softplus(on: Target, self: Tensor, beta: _Scalar, threshold: _Scalar) -> Spec:
+def softplus(on: Target, self: Tensor, beta: Scalar, threshold: Scalar) -> Spec:
     return _forward(self, beta, threshold)
 
 
 @kernel("hardshrink", out=ITERATES_UNCAST)
-def hardshrink(on: Target, self: Tensor, lambd: _Scalar) -> Spec:
+def hardshrink(on: Target, self: Tensor, lambd: Scalar) -> Spec:
     return _forward(self, lambd)
 
 
 @kernel("celu")
-def celu(on: Target, self: Tensor, alpha: _Scalar) -> Spec:
+def celu(on: Target, self: Tensor, alpha: Scalar) -> Spec:
     require(alpha != 0, lambda: "alpha cannot be 0")
     return _forward(self, alpha)
 
 
 @kernel("softshrink", out=ITERATES_UNCAST)
-def softshrink(on: Target, self: Tensor, lambd: _Scalar) -> Spec:
+def softshrink(on: Target, self: Tensor, lambd: Scalar) -> Spec:
     result = uniform(self, built_for=FLOATS)
     most = torch.finfo(self.dtype).max
     require((lambd >= 0) & (lambd <= most), lambda: f"lambda must lie in [0, {most}], got {lambd}")
@@ -85,12 +82,12 @@ def gelu(on: Target, self: Tensor, approximate: str) -> Spec:
 
 
 @kernel("threshold", out=ITERATES)
-def threshold(on: Target, self: Tensor, threshold: _Scalar, value: _Scalar) -> Spec:
+def threshold(on: Target, self: Tensor, threshold: Scalar, value: Scalar) -> Spec:
     require_all_fit((threshold, value), accumulator(self.dtype))
     return uniform(self, built_for=REALS)
 
 
-def _hardtanh_out(on: Target, self: Tensor, min_val: _Scalar, max_val: _Scalar) -> Spec:
+def _hardtanh_out(on: Target, self: Tensor, min_val: Scalar, max_val: Scalar) -> Spec:
     require_dtype(self, REALS)
     if self.dtype in INTS:
         require_all_fit((min_val, max_val), torch.int64)
@@ -103,7 +100,7 @@ def _hardtanh_out(on: Target, self: Tensor, min_val: _Scalar, max_val: _Scalar) 
 
 
 @kernel("hardtanh", out=ITERATES_UNCAST._replace(rule=_hardtanh_out))
-def hardtanh(on: Target, self: Tensor, min_val: _Scalar, max_val: _Scalar) -> Spec:
+def hardtanh(on: Target, self: Tensor, min_val: Scalar, max_val: Scalar) -> Spec:
     return like(self, _hardtanh_out(on, self, min_val, max_val).dtype)
 
 
@@ -137,8 +134,8 @@ def rrelu_with_noise(
     on: Target,
     self: Tensor,
     noise: Tensor,
-    lower: _Scalar,
-    upper: _Scalar,
+    lower: Scalar,
+    upper: Scalar,
     training: bool,
     generator: torch.Generator | None,
 ) -> Spec:
@@ -151,8 +148,8 @@ def rrelu_with_noise_out(
     on: Target,
     self: Tensor,
     noise: Tensor,
-    lower: _Scalar,
-    upper: _Scalar,
+    lower: Scalar,
+    upper: Scalar,
     training: bool,
     generator: torch.Generator | None,
     *,
@@ -167,8 +164,8 @@ def rrelu_with_noise_functional(
     on: Target,
     self: Tensor,
     noise: Tensor,
-    lower: _Scalar,
-    upper: _Scalar,
+    lower: Scalar,
+    upper: Scalar,
     training: bool,
     generator: torch.Generator | None,
 ) -> tuple[Spec, Spec]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -31,6 +29,7 @@ from fakekernels.rules.dtypes import (
     MODELLED,
     NUMBERS,
     REALS,
+    Scalar,
     accumulator,
     can_cast,
     common_dtype,
@@ -44,14 +43,12 @@ from fakekernels.target import Target
 
 kernel = Family(__name__, "BinaryOps.cpp")
 
-_Scalar = Any
 
-
-def _is_integer(number: _Scalar) -> bool:
+def _is_integer(number: Scalar) -> bool:
     return isinstance(number, (int, torch.SymInt, torch.SymBool))
 
 
-def _scaled_sum(on: Target, one: Tensor | _Scalar, other: Tensor | _Scalar, alpha: _Scalar) -> Spec:
+def _scaled_sum(on: Target, one: Tensor | Scalar, other: Tensor | Scalar, alpha: Scalar) -> Spec:
     result = promoted(on, one, other)
     if type(alpha) is not int or alpha != 1:
         is_allowed = result.dtype == torch.bool if isinstance(alpha, bool) else _is_integer(alpha)
@@ -62,12 +59,12 @@ def _scaled_sum(on: Target, one: Tensor | _Scalar, other: Tensor | _Scalar, alph
 
 
 @kernel("add.Tensor", "add.Scalar", out=ITERATES)
-def add(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar, alpha: _Scalar) -> Spec:
+def add(on: Target, self: Tensor | Scalar, other: Tensor | Scalar, alpha: Scalar) -> Spec:
     return _scaled_sum(on, self, other, alpha)
 
 
 @kernel("_add_relu.Tensor", "_add_relu.Scalar", out=ITERATES)
-def add_relu(on: Target, self: Tensor, other: Tensor | _Scalar, alpha: _Scalar) -> Spec:
+def add_relu(on: Target, self: Tensor, other: Tensor | Scalar, alpha: Scalar) -> Spec:
     require_dtype(self, INDICES | FULL_FLOATS | {torch.int8, torch.int16})
     result = promoted(on, self, other, built_for=FULL_FLOATS | INTS - {torch.uint8})
     require_fits(alpha, result.dtype, "alpha")
@@ -75,20 +72,20 @@ def add_relu(on: Target, self: Tensor, other: Tensor | _Scalar, alpha: _Scalar) 
 
 
 @kernel("sub.Tensor", "sub.Scalar", out=ITERATES)
-def sub(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar, alpha: _Scalar) -> Spec:
+def sub(on: Target, self: Tensor | Scalar, other: Tensor | Scalar, alpha: Scalar) -> Spec:
     has_bool = any(common_dtype(on, [operand]) == torch.bool for operand in (self, other))
     require(not has_bool, lambda: "cannot subtract with a bool operand; use logical_xor or logical_not")
     return _scaled_sum(on, self, other, alpha)
 
 
 @kernel("rsub.Tensor", "rsub.Scalar")
-def rsub(on: Target, self: Tensor, other: Tensor | _Scalar, alpha: _Scalar) -> Spec:
+def rsub(on: Target, self: Tensor, other: Tensor | Scalar, alpha: Scalar) -> Spec:
     return sub(on, other, self, alpha)
 
 
 @kernel("floor_divide", "floor_divide.Scalar", out=ITERATES)
 @kernel("fmod.Tensor", "fmod.Scalar", "remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor", out=ITERATES)
-def floor_divide(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar) -> Spec:
+def floor_divide(on: Target, self: Tensor | Scalar, other: Tensor | Scalar) -> Spec:
     result = promoted(on, self, other, built_for=REALS)
     if type(other) in (int, bool) and result.dtype in INTS and not is_empty(result.sizes):
         require_of_device(bool(other), lambda: "ZeroDivisionError")
@@ -97,7 +94,7 @@ def floor_divide(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar) ->
 
 @kernel("div.Tensor_mode", out=ITERATES._replace(name="out_mode"))
 @kernel("div.Scalar_mode")
-def div_mode(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar, rounding_mode: str | None) -> Spec:
+def div_mode(on: Target, self: Tensor | Scalar, other: Tensor | Scalar, rounding_mode: str | None) -> Spec:
     require(
         rounding_mode in (None, "trunc", "floor"),
         lambda: f"rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}",
@@ -113,7 +110,7 @@ def pow_tensor_tensor(on: Target, self: Tensor, exponent: Tensor) -> Spec:
 
 
 @kernel("pow.Tensor_Scalar", out=ITERATES, source="Pow.cpp")
-def pow_tensor_scalar(on: Target, self: Tensor, exponent: _Scalar) -> Spec:
+def pow_tensor_scalar(on: Target, self: Tensor, exponent: Scalar) -> Spec:
     if self.dtype not in INEXACT and isinstance(exponent, (int, torch.SymInt)):
         require(exponent >= 0, lambda: f"integers cannot be raised to {exponent}")
     dtype = common_dtype(on, (self, exponent))
@@ -125,7 +122,7 @@ def pow_tensor_scalar(on: Target, self: Tensor, exponent: _Scalar) -> Spec:
 
 
 @kernel("pow.Scalar", out=Out(casts=True), source="Pow.cpp")
-def pow_scalar(on: Target, self: _Scalar, exponent: Tensor) -> Spec:
+def pow_scalar(on: Target, self: Scalar, exponent: Tensor) -> Spec:
     dtype = common_dtype(on, (self, exponent))
     if type(self) not in (int, bool) or self != 1:
         require_kernel_for(dtype, NUMBERS | COMPLEX_HALF if type(self) is complex and self == 1 else NUMBERS)
@@ -133,7 +130,7 @@ def pow_scalar(on: Target, self: _Scalar, exponent: Tensor) -> Spec:
 
 
 @kernel("lerp.Scalar", "lerp.Tensor", out=ITERATES, source="Lerp.cpp")
-def lerp(on: Target, self: Tensor, end: Tensor, weight: Tensor | _Scalar) -> Spec:
+def lerp(on: Target, self: Tensor, end: Tensor, weight: Tensor | Scalar) -> Spec:
     require_same_dtype(self, end)
     if not isinstance(weight, Tensor):
         require_fits(weight, accumulator(self.dtype), "weight")
@@ -144,14 +141,14 @@ def lerp(on: Target, self: Tensor, end: Tensor, weight: Tensor | _Scalar) -> Spe
 
 
 @kernel("addcmul", out=ITERATES, source="PointwiseOps.cpp")
-def addcmul(on: Target, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: _Scalar) -> Spec:
+def addcmul(on: Target, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Spec:
     result = promoted(on, self, tensor1, tensor2, built_for=NUMBERS | COMPLEX_HALF)
     require_fits(value, accumulator(result.dtype))
     return result
 
 
 @kernel("addcdiv", out=ITERATES, source="PointwiseOps.cpp")
-def addcdiv(on: Target, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: _Scalar) -> Spec:
+def addcdiv(on: Target, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Spec:
     require(tensor1.dtype in INEXACT or tensor2.dtype in INEXACT, lambda: "cannot divide integers by integers")
     require_kernel_for(common_dtype(on, (self, tensor1, tensor2)), NUMBERS)
     return addcmul(on, self, tensor1, tensor2, value)

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from fakekernels.rules.checks import require, require_all_fit, require_dtype, require_kernel_for
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import BOOL, INEXACT, REALS, common_dtype, real_part
+from fakekernels.rules.dtypes import BOOL, INEXACT, REALS, Scalar, common_dtype, real_part
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, promoted
 from fakekernels.rules.results import Spec, converted, like, spec_of
 from fakekernels.target import Target
 
 kernel = Family(__name__, "TensorCompare.cpp")
 
-_Scalar = Any
 
-
-def _clamped(on: Target, x: Tensor, *limits: _Scalar) -> Spec:
+def _clamped(on: Target, x: Tensor, *limits: Scalar) -> Spec:
     given = [limit for limit in limits if limit is not None]
     require(bool(given), lambda: "needs min or max")
     dtype = common_dtype(on, (x, *given))
@@ -31,17 +28,17 @@ def _clamped(on: Target, x: Tensor, *limits: _Scalar) -> Spec:
 
 
 @kernel("clamp", out=ITERATES_UNCAST)
-def clamp(on: Target, self: Tensor, min: _Scalar | None, max: _Scalar | None) -> Spec:
+def clamp(on: Target, self: Tensor, min: Scalar | None, max: Scalar | None) -> Spec:
     return _clamped(on, self, min, max)
 
 
 @kernel("clamp_min", out=ITERATES_UNCAST)
-def clamp_min(on: Target, self: Tensor, min: _Scalar) -> Spec:
+def clamp_min(on: Target, self: Tensor, min: Scalar) -> Spec:
     return _clamped(on, self, min)
 
 
 @kernel("clamp_max", out=ITERATES_UNCAST)
-def clamp_max(on: Target, self: Tensor, max: _Scalar) -> Spec:
+def clamp_max(on: Target, self: Tensor, max: Scalar) -> Spec:
     return _clamped(on, self, max)
 
 

@@ -6,7 +6,6 @@ Each kernel is built for the common dtype of its operands, or refuses the call.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,6 +23,7 @@ from fakekernels.rules.dtypes import (
     NUMBERS,
     REALS,
     DTypes,
+    Scalar,
 )
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, promoted
 from fakekernels.rules.forms import Out
@@ -32,7 +32,6 @@ from fakekernels.target import Target
 
 kernel = Family(__name__, "UnaryOps.cpp, BinaryOps.cpp")
 
-_Scalar = Any
 _TENSOR_OR_SCALAR = ("Tensor", "Scalar")
 _EITHER_SCALAR = ("default", "self_scalar", "other_scalar")
 _ORDERED = REALS | BOOL
@@ -67,14 +66,14 @@ def _binary(
     out: Out = ITERATES,
 ) -> None:
     @kernel(*_each_overload(ops, overloads), out=out, source="BinaryOps.cpp")
-    def binary(on: Target, self: Tensor | _Scalar, other: Tensor | _Scalar) -> Spec:
+    def binary(on: Target, self: Tensor | Scalar, other: Tensor | Scalar) -> Spec:
         spec = promoted(on, self, other, built_for=built_for, to_float=to_float)
         return spec if result is None else Spec(spec.sizes, spec.strides, result)
 
 
 def _polynomials(*ops: str) -> None:
     @kernel(*_each_overload(ops, ("default", "x_scalar", "n_scalar")), out=ITERATES, source="BinaryOps.cpp")
-    def polynomial(on: Target, x: Tensor | _Scalar, n: Tensor | _Scalar) -> Spec:
+    def polynomial(on: Target, x: Tensor | Scalar, n: Tensor | Scalar) -> Spec:
         return promoted(on, x, n, built_for=FULL_FLOATS, to_float=True)
 
 

@@ -31,14 +31,12 @@ from fakekernels.rules.checks import (
     require_ndim,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import NUMBERS, at_least_float, common_dtype, dtype_of_number
+from fakekernels.rules.dtypes import NUMBERS, Scalar, at_least_float, common_dtype, dtype_of_number
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Defer, Resized, Spec, like, new, suggested_format
 from fakekernels.target import Target
 
 kernel = Family(__name__, "TensorFactories.cpp, RangeFactories.cpp, Fill.cpp")
-
-_Scalar = Any
 
 
 @kernel("clone")
@@ -71,7 +69,7 @@ def empty_like(
     return like_unless_pinned(self, dtype, pin_memory, memory_format)
 
 
-def _full_like_out(on: Target, self: Tensor, fill_value: _Scalar, memory_format: Format) -> Spec:
+def _full_like_out(on: Target, self: Tensor, fill_value: Scalar, memory_format: Format) -> Spec:
     return like_in(self, None, memory_format)
 
 
@@ -79,7 +77,7 @@ def _full_like_out(on: Target, self: Tensor, fill_value: _Scalar, memory_format:
 def full_like(
     on: Target,
     self: Tensor,
-    fill_value: _Scalar,
+    fill_value: Scalar,
     dtype: DType,
     layout: Layout,
     device: Device,
@@ -104,20 +102,20 @@ def zero(on: Target, self: Tensor) -> Spec:
     return like(self)
 
 
-def _filled(sizes: Ints, value: _Scalar, dtype: torch.dtype) -> Spec:
+def _filled(sizes: Ints, value: Scalar, dtype: torch.dtype) -> Spec:
     require_fill(value, dtype, sizes)
     return sized(sizes, dtype)
 
 
 @kernel("full", out=None)
 def full(
-    on: Target, size: Ints, fill_value: _Scalar, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
+    on: Target, size: Ints, fill_value: Scalar, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
 ) -> Spec | Defer:
     return unless_pinned(_filled(size, fill_value, dtype or dtype_of_number(on, fill_value)), pin_memory)
 
 
 @kernel("full.out")
-def full_out(on: Target, size: Ints, fill_value: _Scalar, *, out: Sequence[Tensor]) -> Tensor | Resized:
+def full_out(on: Target, size: Ints, fill_value: Scalar, *, out: Sequence[Tensor]) -> Tensor | Resized:
     return into(out[0], _filled(size, fill_value, out[0].dtype))
 
 
@@ -126,7 +124,7 @@ def new_full(
     on: Target,
     self: Tensor,
     size: Ints,
-    fill_value: _Scalar,
+    fill_value: Scalar,
     dtype: DType,
     layout: Layout,
     device: Device,
@@ -137,7 +135,7 @@ def new_full(
 
 @kernel("new_full.out")
 def new_full_out(
-    on: Target, self: Tensor, size: Ints, fill_value: _Scalar, *, out: Sequence[Tensor]
+    on: Target, self: Tensor, size: Ints, fill_value: Scalar, *, out: Sequence[Tensor]
 ) -> Tensor | Resized:
     return full_out(on, size, fill_value, out=out)
 
@@ -150,12 +148,12 @@ def new_empty_out(
 
 
 @kernel("scalar_tensor", out=None)
-def scalar_tensor(on: Target, s: _Scalar, dtype: DType, layout: Layout, device: Device, pin_memory: Pin) -> Defer:
+def scalar_tensor(on: Target, s: Scalar, dtype: DType, layout: Layout, device: Device, pin_memory: Pin) -> Defer:
     require_fill(s, dtype or on.default_dtype, ())
     return Defer("the fake mode keeps the value, as a constant")
 
 
-def _spaced(on: Target, start: _Scalar, end: _Scalar, steps: int, dtype: DType) -> Spec:
+def _spaced(on: Target, start: Scalar, end: Scalar, steps: int, dtype: DType) -> Spec:
     require(steps >= 0, lambda: f"steps cannot be negative, got {steps}")
     natural = at_least_float(on, common_dtype(on, (start, end)))
     dtype = dtype or natural
@@ -170,13 +168,13 @@ def _spaced(on: Target, start: _Scalar, end: _Scalar, steps: int, dtype: DType) 
 
 @kernel("linspace", out=None)
 def linspace(
-    on: Target, start: _Scalar, end: _Scalar, steps: int, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
+    on: Target, start: Scalar, end: Scalar, steps: int, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
 ) -> Spec | Defer:
     return unless_pinned(_spaced(on, start, end, steps, dtype), pin_memory)
 
 
 @kernel("linspace.out")
-def linspace_out(on: Target, start: _Scalar, end: _Scalar, steps: int, *, out: Sequence[Tensor]) -> Tensor | Resized:
+def linspace_out(on: Target, start: Scalar, end: Scalar, steps: int, *, out: Sequence[Tensor]) -> Tensor | Resized:
     result = _spaced(on, start, end, steps, out[0].dtype)
     return out[0] if equals(out[0].numel(), steps) else into(out[0], result)
 

@@ -97,7 +97,7 @@ def linalg__powsum(on: Target, self: Tensor, ord: Any, dim: _Dims, keepdim: bool
 def linalg_vector_norm(
     on: Target, self: Tensor, ord: Any, dim: _Dims, keepdim: bool, dtype: torch.dtype | None
 ) -> Spec:
-    require_up_front(self)
+    require_up_front(on, self)
     require(not isinstance(ord, complex), lambda: f"ord must be real, got {ord}")
     if dtype is not None:
         is_wider = (
