@@ -108,6 +108,9 @@ _CPP_FAKE_MODE = {
     "cpp_deregister_fake": "torch._C:_fake_dispatch_deregister_custom_op_impl",
     "cpp_fake_mode_handler": "torch._higher_order_ops.utils:_fake_mode_handler",
     "dispatch_validated": f"{_FAKES}:FakeTensorMode._dispatch_impl_after_validation",
+    "CppFakeTensorMode": f"{_FAKES}:CppFakeTensorMode",
+    "may_fall_back": f"{_FAKES}:FakeTensorMode.can_run_unsafe_fallback",
+    "fallback_namespaces": f"{_FAKES}:FakeTensorMode._can_run_unsafe_fallback_allowed_namespaces",
 }
 
 # Modules that are too slow to import with us. What the patch needs of each is tried once the program has imported it.

@@ -127,6 +127,9 @@ def hide_deferred_rules(ops: Collection[str], edits: Edits) -> None:
     edits.replace("registered_fake_kernel", stock.getter(kernel))
     edits.on_undo(compat.fake_tensor_log.removeFilter, _is_worth_logging)
     compat.fake_tensor_log.addFilter(_is_worth_logging)
+    if compat.HAS_CPP_FAKE_MODE:  # Torch's Python steps for that mode end in a method which only the other has.
+        for name in ("may_fall_back", "fallback_namespaces"):
+            edits.set_attribute(compat.CppFakeTensorMode, compat.place_of(name)[1], compat.current(name))
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

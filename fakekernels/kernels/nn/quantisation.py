@@ -23,7 +23,7 @@ from fakekernels.rules.forms import Out, into, into_each
 from fakekernels.rules.results import Resized, Spec, WithEffects, like, new
 from fakekernels.target import Target
 
-kernel = Family(__name__, "FakeQuantPer*Affine.cpp")
+kernel = Family(__name__, "FakeQuantPerTensorAffine.cpp, FakeQuantPerChannelAffine.cpp")
 
 
 def _rounded(x: Tensor, least: int, most: int) -> tuple[Spec, Spec]:

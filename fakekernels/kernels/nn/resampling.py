@@ -38,7 +38,7 @@ from fakekernels.rules.results import (
 )
 from fakekernels.target import Target
 
-kernel = Family(__name__, "*Shuffle.cpp")
+kernel = Family(__name__, "PixelShuffle.cpp, ChanelShuffle.cpp")
 
 _BICUBIC = 2
 
