@@ -56,7 +56,7 @@ def switches() -> tuple[Any, ...]:
     return (
         _thread.assumed,
         torch.get_default_dtype(),
-        compat.preferred_linalg_library() == compat.MAGMA,
+        compat.preferred_linalg_library().value,  # Its enum is slow to compare and to hash.
         compat.is_onednn_enabled(),
         compat.is_nnpack_enabled(),
         compat.is_cudnn_enabled(),
@@ -71,13 +71,13 @@ def current(device: str) -> Target:
 
 @functools.cache
 def _target(device: str, switched: tuple[Any, ...]) -> Target:
-    assumed, default_dtype, prefers_magma, onednn, *others = switched
+    assumed, default_dtype, preferred, onednn, *others = switched
     if assumed is not None and assumed.device == device:
         return assumed
     if device == "cpu":
         libraries = FFT.MKL if compat.has_mkl else FFT.POCKETFFT, Linalg.LAPACK
     else:
-        libraries = FFT.CUFFT, Linalg.MAGMA if prefers_magma else Linalg.CUSOLVER
+        libraries = FFT.CUFFT, Linalg.MAGMA if preferred == compat.MAGMA.value else Linalg.CUSOLVER
     release = versions.TORCH if assumed is None else assumed.release
     return Target(device, release, default_dtype, *libraries, onednn and compat.has_onednn, *others)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -61,10 +62,15 @@ def _symbolic_count(spec: Spec) -> torch.SymInt | None:
     symbols = [size for size in spec.sizes if type(size) is not int]
     if not symbols or any_unbacked(*symbols, *spec.strides):
         return None
-    if not dense.is_dense([size or 1 for size in examples(spec.sizes)], examples(spec.strides)):
+    if not _is_dense(tuple(examples(spec.sizes)), tuple(examples(spec.strides))):
         return None
     count = times(product(symbols), math.prod(size for size in spec.sizes if type(size) is int))
     return count if isinstance(count, torch.SymInt) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_dense(sizes: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    return dense.is_dense([size or 1 for size in sizes], strides)
 
 
 def _resize(mode: Any, tensor: Tensor, spec: Spec) -> Tensor:

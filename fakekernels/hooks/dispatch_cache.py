@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import operator
 import sys
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -12,7 +13,14 @@ import torch
 from torch import Tensor
 
 from fakekernels import compat
-from fakekernels.compat import BypassDispatchCache, FakeTensor, FakeTensorMode, OpOverload, has_symbolic_sizes
+from fakekernels.compat import (
+    BypassDispatchCache,
+    FakeTensor,
+    FakeTensorMode,
+    OpOverload,
+    has_symbolic_sizes,
+    qualified_name_of,
+)
 from fakekernels.dispatch.caller import as_cacheable, is_kept_out_of_cache
 from fakekernels.dispatch.deferral import is_deferred
 from fakekernels.dispatch.overrides import is_overridden
@@ -45,6 +53,7 @@ def key_dispatch_cache(ops: Collection[str], edits: Edits) -> None:
     On static ones, half of a hit goes into describing the tensors, for which there is a shorter way.
     """
     make_key, make_entry, dispatch = map(compat.current, ("cache_key", "make_cache_entry", "cached_dispatch"))
+    recompute_of = operator.attrgetter(compat.place_of("dispatch_uncached")[1])  # A subclass may have its own.
     detach = torch.ops.aten.detach.default
 
     @functools.cache
@@ -54,20 +63,21 @@ def key_dispatch_cache(ops: Collection[str], edits: Edits) -> None:
             return plan_of(name).rules
         return () if func is detach else None
 
+    def cached_dispatch(mode: FakeTensorMode, func: Any, types: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        devices = devices_served(func)
+        if devices is not None and (device := _symbolic_device(args)) and (func is detach or device in devices):
+            return recompute_of(mode)(func, types, args, kwargs)
+        return as_cacheable(dispatch, mode, func, types, args, kwargs)
+
     def cache_key(mode: FakeTensorMode, state: Any, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         summary = None
-        if (devices := devices_served(func)) is not None:
-            summary = _summary(mode, args)
-            if summary is None and (device := _symbolic_device(args)) and (func is detach or device in devices):
-                raise BypassDispatchCache("recomputing is faster")
-            if is_overridden(func) or is_deferred(func.name()):
+        if devices_served(func) is not None:
+            if is_overridden(func) or is_deferred(qualified_name_of(func)):
                 raise BypassDispatchCache("fakekernels: another kernel answers in place of the rule")
+            summary = _summary(mode, args)
         # A set is hashed whole, where a tuple would be walked.
         ours = frozenset([(summary, switches())])
         return make_key(mode, state, func, [*args, ours] if summary is None else [ours], kwargs)
-
-    def cached_dispatch(*args: Any, **kwargs: Any) -> Any:
-        return as_cacheable(dispatch, *args, **kwargs)
 
     def cache_entry(mode: FakeTensorMode, state: Any, key: Any, func: Any, args: Any, kwargs: Any, output: Any) -> Any:
         if is_kept_out_of_cache() or _hit_would_differ(func, args, output):
@@ -124,8 +134,9 @@ def _is_plain_and_static(mode: FakeTensorMode, x: FakeTensor) -> bool:
 def _symbolic_device(args: Sequence[Any]) -> str | None:
     """Of a call on symbolic sizes. None if they depend on data: those mostly go on to stock, which needs its cache."""
     tensors = args[0] if args and type(args[0]) is list else args
-    first = next((each for each in tensors if isinstance(each, Tensor) and has_symbolic_sizes(each)), None)
-    sizes: Sequence[Any] = () if first is None else first.shape
-    if first is None or any(type(size) is not int and size.node.hint is None for size in sizes):
-        return None
-    return device_type(first.device)
+    for x in tensors:
+        if isinstance(x, Tensor) and has_symbolic_sizes(x):
+            sizes: Sequence[Any] = x.shape
+            is_backed = all(type(size) is int or size.node.hint is not None for size in sizes)
+            return device_type(x.device) if is_backed else None
+    return None

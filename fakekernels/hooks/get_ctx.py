@@ -6,8 +6,7 @@ Torch holds the context in one global, which every call of a registered fake set
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import Any
 
@@ -37,20 +36,29 @@ class _Module(ModuleType):
         vars(self)["global_ctx_getter"] = getter
 
 
+class _Setting:
+    """A class, since a generator would add to the time of every ruled call."""
+
+    def __init__(self, getter: Getter, setting_of_global: Any) -> None:
+        self._getter, self._setting_of_global = getter, setting_of_global
+
+    def __enter__(self) -> None:
+        if self._setting_of_global is not None:
+            self._setting_of_global.__enter__()
+        self._before, _thread.getter = _thread.getter, self._getter
+
+    def __exit__(self, *error: Any) -> None:
+        _thread.getter = self._before
+        if self._setting_of_global is not None:
+            self._setting_of_global.__exit__(*error)
+
+
 def separate_contexts(ops: Collection[str], edits: Edits) -> None:
     set_global, names = compat.current("set_ctx_getter"), frozenset(map(qualified, ops))
 
-    @contextmanager
-    def set_ctx_getter(ctx_getter: Getter) -> Iterator[None]:
-        before, _thread.getter = _thread.getter, ctx_getter
-        try:
-            if _operator_name(ctx_getter) in names:
-                yield
-            else:
-                with set_global(ctx_getter):  # A user's fake may read it from a thread that it starts.
-                    yield
-        finally:
-            _thread.getter = before
+    def set_ctx_getter(ctx_getter: Getter) -> _Setting:
+        # A user's fake may read the global from a thread that it starts.
+        return _Setting(ctx_getter, None if _operator_name(ctx_getter) in names else set_global(ctx_getter))
 
     module, _ = compat.place_of("global_ctx_getter")
     edits.on_undo(setattr, module, "__class__", type(module))
