@@ -32,8 +32,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Checker:
     def __init__(self, baseline: str | None, update: bool) -> None:
-        from fakekernels.check.baseline import load_baseline
-        from fakekernels.check.live import Memory
+        from fakekernels.check.drivers.watch import Memory
+        from fakekernels.check.storage.baseline import load_baseline
         from fakekernels.errors import UsageError
 
         self._baseline, self._update, self._clean = baseline, update, Memory()
@@ -44,8 +44,8 @@ class _Checker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        from fakekernels.check.live import Watch
-        from fakekernels.check.report import Report
+        from fakekernels.check.drivers.watch import Watch
+        from fakekernels.check.reporting.report import Report
 
         with Watch(clean=self._clean) as watch:
             result = yield
@@ -70,7 +70,7 @@ class _Checker:
         self._known |= {(op, kind) for op, kind in findings}
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from fakekernels.check.baseline import save_baseline
+        from fakekernels.check.storage.baseline import save_baseline
 
         if self._update and not hasattr(session.config, "workerinput"):
             save_baseline(self._baseline, self._known)

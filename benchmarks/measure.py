@@ -71,9 +71,9 @@ def per_call():
 def every_rule():
     """Microseconds for one static call of each ruled overload that the samples call: the one with the most dims."""
     import fakekernels
-    from fakekernels.check.fake import make_fakes, new_mode
-    from fakekernels.check.findings import Tally
-    from fakekernels.check.sweep import Selection, Settings, gather
+    from fakekernels.check.drivers.sweep import Selection, Settings, gather
+    from fakekernels.check.model.findings import Tally
+    from fakekernels.check.runners.fake import make_fakes, new_mode
     from fakekernels.kernels.catalogue import rule_for
 
     logging.disable()  # Stock logs each refusal.
@@ -166,7 +166,7 @@ def first_call():
 
 
 def checker():
-    from fakekernels.check.sweep import Settings
+    from fakekernels.check.drivers.sweep import Settings
     from fakekernels.cli.check import measure
 
     start = time.monotonic()

@@ -9,7 +9,7 @@ from fakekernels.versions import VERSION as __version__
 
 if TYPE_CHECKING:
     from fakekernels import layouts, testing
-    from fakekernels.check.crosscheck import crosscheck
+    from fakekernels.check.drivers.crosscheck import crosscheck
 
 __all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_enabled", "layouts", "testing"]
 
@@ -17,7 +17,7 @@ __all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_ena
 def __getattr__(name: str) -> Any:
     """The checker needs sympy and Dynamo, so it is loaded on first use."""
     if name == "crosscheck":
-        return importlib.import_module("fakekernels.check.crosscheck").crosscheck
+        return importlib.import_module("fakekernels.check.drivers.crosscheck").crosscheck
     if name in ("layouts", "testing"):
         return importlib.import_module(f"fakekernels.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from fakekernels.check.calls import Describer
-from fakekernels.check.crosscheck import crosscheck
+from fakekernels.check.drivers.crosscheck import crosscheck
+from fakekernels.check.model.calls import Describer
 from fakekernels.layouts.symbolic import hint
 
 __all__ = ["assert_fake_matches", "assert_strides_inline"]

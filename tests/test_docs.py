@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from fakekernels.check.baseline import load_baseline
-from fakekernels.check.recording.replay import replay
-from fakekernels.check.recording.store import Reader
+from fakekernels.check.drivers.replay import replay
+from fakekernels.check.storage.baseline import load_baseline
+from fakekernels.check.storage.recording import Reader
 from tests.support import ROOT, python
 
 MODULES = {"python": [], "fakekernels": ["-m", "fakekernels"], "pytest": ["-m", "pytest", "-p", "pytest_fakekernels"]}

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from fakekernels.check.text import plain_text
+from fakekernels.check.model.text import plain_text
 from fakekernels.errors import UsageError
 from fakekernels.versions import VERSION
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from fakekernels.check import fault_list
-from fakekernels.check.calls import dtype_name
-from fakekernels.check.compiled import compile_gathered
-from fakekernels.check.findings import Tally
-from fakekernels.check.reach import reach
-from fakekernels.check.sweep import Selection, Settings, check_gathered, gather
+from fakekernels.check.drivers.compiled import compile_gathered
+from fakekernels.check.drivers.sweep import Selection, Settings, check_gathered, gather
+from fakekernels.check.model.calls import dtype_name
+from fakekernels.check.model.findings import Tally
+from fakekernels.check.reporting.reach import reach
+from fakekernels.check.storage import fault_list
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import enable, is_enabled

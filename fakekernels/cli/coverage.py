@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from fakekernels.check import coverage
-from fakekernels.check.coverage import Fallback, Status
-from fakekernels.check.text import markdown_text
+from fakekernels.check.model.text import markdown_text
+from fakekernels.check.reporting import coverage
+from fakekernels.check.reporting.coverage import Fallback, Status
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from fakekernels.check.recording.diff import diff
-from fakekernels.check.recording.store import Reader
+from fakekernels.check.drivers.diff import diff
+from fakekernels.check.storage.recording import Reader
 from fakekernels.cli import display, replay
 from fakekernels.errors import UsageError
 

@@ -12,10 +12,10 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from fakekernels.check.compare import Kind
-from fakekernels.check.fault_list import Entry, excuse
-from fakekernels.check.findings import Tally
-from fakekernels.check.text import plain_text
+from fakekernels.check.model.findings import Tally
+from fakekernels.check.model.text import plain_text
+from fakekernels.check.storage.fault_list import Entry, excuse
+from fakekernels.check.verdicts.compare import Kind
 from fakekernels.hooks.patch import is_enabled
 
 _MOST_MISHAPS_SHOWN = 5

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fakekernels import versions
-from fakekernels.check import fault_list
-from fakekernels.check.reach import aten_overloads
-from fakekernels.check.sweep import Settings
-from fakekernels.check.text import near_names
+from fakekernels.check.drivers.sweep import Settings
+from fakekernels.check.model.text import near_names
+from fakekernels.check.reporting.reach import aten_overloads
+from fakekernels.check.storage import fault_list
 from fakekernels.cli import check, display
 from fakekernels.errors import UsageError
 from fakekernels.hooks.patch import enable

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.files import replacing
-from fakekernels.check.pool import usable_cores
-from fakekernels.check.sweep import Settings
-from fakekernels.check.text import near_names
+from fakekernels.check.drivers.sweep import Settings
+from fakekernels.check.model.text import near_names
+from fakekernels.check.runners.pool import usable_cores
 from fakekernels.errors import UsageError
+from fakekernels.evidence.files import replacing
 from fakekernels.hooks.patch import disabled, is_enabled
 
 DTYPE_NAMES = "float32 float64 float16 bfloat16 complex64 complex128 int64 int32 int16 int8 uint8 bool".split()  # noqa: SIM905

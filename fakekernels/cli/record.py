@@ -7,12 +7,12 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
-from fakekernels.check.findings import Tally
-from fakekernels.check.live import Watch
-from fakekernels.check.recording.store import Build, Writer, writing
-from fakekernels.check.sweep import Settings
+from fakekernels.check.drivers.program import Program
+from fakekernels.check.drivers.sweep import Settings
+from fakekernels.check.drivers.watch import Watch
+from fakekernels.check.model.findings import Tally
+from fakekernels.check.storage.recording import Build, Writer, writing
 from fakekernels.cli import check, display, options, run
-from fakekernels.cli.program import Program
 from fakekernels.errors import UsageError
 
 

@@ -9,8 +9,8 @@ import sys
 
 import torch
 
-from fakekernels.check.recording.replay import replay
-from fakekernels.check.recording.store import Reader
+from fakekernels.check.drivers.replay import replay
+from fakekernels.check.storage.recording import Reader
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import sys
 
-from fakekernels.check.coverage import inductor_fallbacks
-from fakekernels.check.findings import Tally
-from fakekernels.check.live import Watch
-from fakekernels.check.report import Report
+from fakekernels.check.drivers.program import Program
+from fakekernels.check.drivers.watch import Watch
+from fakekernels.check.model.findings import Tally
+from fakekernels.check.reporting.coverage import inductor_fallbacks
+from fakekernels.check.reporting.report import Report
 from fakekernels.cli import display, options
-from fakekernels.cli.program import Program
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import fakekernels
 from fakekernels import versions
-from fakekernels.check.calls import TensorMeta
-from fakekernels.check.fake import make_fakes, new_mode
+from fakekernels.check.model.calls import TensorMeta
+from fakekernels.check.runners.fake import make_fakes, new_mode
 from tests.support import aten, metadata
 
 

@@ -11,10 +11,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing._internal.two_tensor import TwoTensor
 
 import fakekernels
-from fakekernels.check.calls import Outcome
-from fakekernels.check.capture import Capture, run_backward
-from fakekernels.check.fake import run_fake
-from fakekernels.check.variants import vary
+from fakekernels.check.inputs.variants import vary
+from fakekernels.check.model.calls import Outcome
+from fakekernels.check.runners.capture import Capture, run_backward
+from fakekernels.check.runners.fake import run_fake
 from fakekernels.kernels.catalogue import rules_of
 from tests.kernels.examples import EXAMPLES
 from tests.support import metadata, nhwc, on_fakes, swapped

@@ -1,0 +1,127 @@
+"""Checks the calls of a running program, each distinct one once, against the results that the program gets."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from fakekernels.check.model.calls import Call, Describer, Outcome, TensorMeta, leaves, map_leaves
+from fakekernels.check.model.cases import NO_VALUES, Case, Values, describe_call, is_plain, tensors_in
+from fakekernels.check.model.findings import Tally
+from fakekernels.check.runners.capture import lazy_bits_honoured
+from fakekernels.check.runners.fake import run_fake
+from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.runners.real import RealRun
+from fakekernels.check.verdicts.compare import differences
+from fakekernels.schemas import is_composite, is_dispatched
+
+_MOST_REMEMBERED = 20_000
+_LIBRARY_FOLDERS = tuple(
+    os.path.dirname(module.__file__ or "") + os.sep for module in (torch, sys.modules["fakekernels"])
+)
+
+
+class Memory:
+    """The most recent calls that need no second look."""
+
+    def __init__(self) -> None:
+        self._keys: OrderedDict[int, None] = OrderedDict()
+
+    def __contains__(self, key: int) -> bool:
+        is_known = key in self._keys
+        if is_known:
+            self._keys.move_to_end(key)
+        return is_known
+
+    def add(self, key: int) -> None:
+        self._keys[key] = None
+        if len(self._keys) > _MOST_REMEMBERED:
+            self._keys.popitem(last=False)
+
+
+def _essence(leaf: Any) -> Any:
+    """A learning rate or a batch's offset changes at every step, and changes no layout."""
+    if isinstance(leaf, TensorMeta):
+        return leaf._replace(offset=min(leaf.offset, 2 + leaf.offset % 2))
+    return (leaf > 0, leaf < 0) if type(leaf) is float and math.isfinite(leaf) else leaf
+
+
+def users_line() -> str:
+    """The innermost frame outside torch and this package."""
+    frame: Any = sys._getframe()
+    while frame is not None:
+        path = frame.f_code.co_filename
+        if not path.startswith(_LIBRARY_FOLDERS) and not path.startswith("<frozen"):
+            return f"{path}:{frame.f_lineno}"
+        frame = frame.f_back
+    return ""
+
+
+class Watch(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(
+        self,
+        *,
+        dynamic: bool = False,
+        clean: Memory | None = None,
+        record: Callable[[Call, Outcome], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self.tally = Tally()
+        self.variant = "as given"
+        self._dynamic = dynamic
+        self._record = record
+        self._clean = clean or Memory()  # May be shared, whereas each watch meets the wrong calls for itself.
+        self._wrong = Memory()
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, OpOverload) or not is_dispatched(func):
+            return func(*args, **kwargs)
+        with lazy_bits_honoured():
+            if is_composite(func):  # Only in inference mode do these come here whole.
+                with self:
+                    return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            return self._run(func, args, kwargs)
+
+    def _run(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        describer = Describer()
+        call = describe_call(func, args, kwargs, describer)
+        if call is None:
+            self.tally.not_plain.add(str(func))
+            return func(*args, **kwargs)
+        key = hash((call.op, repr(map_leaves(_essence, (call.args, call.kwargs)))))
+        result = func(*args, **kwargs)
+        if key not in self._clean and key not in self._wrong and (call.tensors or tensors_in(result)):
+            inputs, outputs = tensors_in((args, kwargs)), list(leaves(result))
+            if all(map(is_plain, outputs)):
+                with _disable_current_modes(), quietly():
+                    is_wrong = self._check(call, inputs, RealRun(describer.outcome(inputs, result), outputs))
+                (self._wrong if is_wrong else self._clean).add(key)
+        return result
+
+    def _check(self, call: Call, inputs: Sequence[Tensor], real: RealRun) -> bool:
+        if self._record:
+            self._record(call, real.outcome)
+        found = differences(call, real.outcome, run_fake(call, real.outcome, dynamic=self._dynamic))
+        values = tuple(Values.corner_of(each) if found else NO_VALUES for each in inputs)
+        self.tally.enter(
+            Case(call, values, users_line() if found else "", self.variant),
+            real.outcome,
+            found,
+            self._dynamic,
+            by_line=True,
+        )
+        return bool(found)

@@ -1,0 +1,1 @@
+"""Where the checker's calls come from: samples, their variants, and invalid probes."""

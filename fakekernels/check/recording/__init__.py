@@ -1,1 +1,0 @@
-"""Recordings: real kernels' outcomes, saved so that fakes can be held against them without the device."""

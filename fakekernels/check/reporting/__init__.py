@@ -1,0 +1,1 @@
+"""Explains results: counts, small examples, repros, suggested fakes and coverage."""

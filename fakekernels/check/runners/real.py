@@ -1,0 +1,65 @@
+"""Runs a case on the real kernel, the only judge."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+from fakekernels.check.model.calls import Describer, Outcome, TensorMeta, leaves
+from fakekernels.check.model.cases import Case
+from fakekernels.rules.dtypes import COMPLEX_HALVES
+
+
+class RealRun(NamedTuple):
+    outcome: Outcome
+    outputs: list[Any]
+
+
+def run_real(case: Case, fill: int | None = None) -> RealRun:
+    inputs = case.build(fill)
+    describer = Describer()
+    for tensor in inputs:
+        describer(tensor)
+    args, kwargs = case.call.bind(inputs)
+    try:
+        with case.switches():
+            result = case.call.overload(*args, **kwargs)
+    except Exception as error:
+        return RealRun(Outcome.of_error(error), [])
+    return RealRun(describer.outcome(inputs, result), list(leaves(result)))
+
+
+def data_decides(case: Case, refusal: Outcome) -> bool:
+    """Whether other data would pass, or be refused in other words. No fake can foresee such a refusal."""
+    if refusal.error and refusal.error.type == torch.linalg.LinAlgError.__name__:
+        return True
+    errors = {run_real(case, fill).outcome.error for fill in (0, 1)}
+    return None in errors or len(errors) > 1
+
+
+def is_informative(output: Any) -> bool:
+    """All-zero and all-NaN results read the same through any strides."""
+    if not _is_readable(output):
+        return False
+    return bool(output.ne(0).any()) and not bool(output.isnan().all())
+
+
+def reads_the_same(output: torch.Tensor, fake: TensorMeta) -> bool:
+    """Whether the real output's memory, read through the fake's metadata, gives the real values."""
+    storage = output.untyped_storage()
+    if fake.sizes != tuple(output.shape) or fake.extent * fake.dtype.itemsize > storage.nbytes():
+        return False
+    read = output.new_empty(0, dtype=fake.dtype).set_(storage, fake.offset, fake.sizes, fake.strides)
+    torch._C._set_conj(read, fake.conj and read.is_complex())
+    torch._C._set_neg(read, fake.neg)
+    return bool((read.eq(output) | (read.isnan() & output.isnan())).all())
+
+
+def _is_readable(output: Any) -> bool:
+    return (
+        isinstance(output, torch.Tensor)
+        and output.layout == torch.strided
+        and not (output.is_quantized or output.is_nested or output.is_meta)
+        and output.dtype not in COMPLEX_HALVES
+    )

@@ -1,0 +1,1 @@
+"""What the checker keeps in files: recordings, baselines, the fault list and evidence."""

@@ -1,0 +1,134 @@
+"""The fake-incorrect list: what stock gets wrong, as measured, and what is still wrong with the rules on."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fakekernels import backends, versions
+from fakekernels.check.model.findings import Finding, Tally
+from fakekernels.errors import UsageError
+from fakekernels.evidence.files import replacing
+from fakekernels.schemas import find_overload
+
+PATH = Path(__file__).parents[2] / "fake_incorrect.tsv"
+FIXED, OPEN, GRAPH_BREAK = "fixed", "open", "graph break"
+INDUCTOR = "cpu inductor"
+_FORMAT_LINE = "# fakekernels fault list, format 1. Regenerate with: fakekernels list --update\n"
+_COLUMNS = ("overload", "backend", "torch", "kinds", "status", "reason")
+
+
+class Entry(NamedTuple):
+    op: str
+    backend: str
+    torch: str  # One version, such as "2.13". In the file, entries that are otherwise equal share a line.
+    kinds: str
+    status: str
+    reason: str = ""
+
+
+def installed_version() -> str:
+    return ".".join(map(str, versions.TORCH))
+
+
+def backend_of(op: str, compiled: bool = False) -> str:
+    if compiled:
+        return INDUCTOR
+    return f"cpu {backends.cpu_fft.value}" if op.startswith("aten._fft_") else "cpu"
+
+
+def load(path: Path = PATH) -> list[Entry]:
+    with open(path, encoding="utf-8", newline="") as file:
+        if file.readline().rstrip() != _FORMAT_LINE.rstrip():
+            raise UsageError(f"{path} is not a fault list of a format that this release knows")
+        _, *rows = csv.reader(file, delimiter="\t")
+    return [Entry(op, backend, version, *rest) for op, backend, listed, *rest in rows for version in listed.split(",")]
+
+
+def save(entries: Iterable[Entry], path: Path = PATH) -> None:
+    versions_of: dict[Entry, list[str]] = defaultdict(list)
+    for entry in sorted(entries):
+        versions_of[entry._replace(torch="")].append(entry.torch)
+    with replacing(path) as file:
+        file.write(_FORMAT_LINE)
+        writer = csv.writer(file, delimiter="\t", lineterminator="\n")
+        writer.writerow(_COLUMNS)
+        for entry, listed in versions_of.items():
+            writer.writerow(entry._replace(torch=",".join(listed))[: None if entry.reason else -1])
+
+
+def for_this_build(entries: Iterable[Entry], version: str | None = None) -> list[Entry]:
+    version = version or installed_version()
+    return [each for each in entries if each.torch == version and each.backend in (backend_of(each.op), INDUCTOR)]
+
+
+@functools.cache
+def open_reasons() -> dict[str, str]:
+    """Why an overload stays wrong, on any version that it is listed for."""
+    return {each.op: each.reason for each in load() if each.status == OPEN and each.backend != INDUCTOR}
+
+
+def measured(stock: Tally, patched: Tally, known: Sequence[Entry], compiled: bool = False) -> list[Entry]:
+    """Entries for the installed torch. An open one has the kinds that remain, and keeps its written reason."""
+    reasons = {(each.op, each.backend): each.reason for each in known if each.status == OPEN}
+    remaining, entries = _kinds_by_overload(patched), []
+    for op, kinds in {**_kinds_by_overload(stock), **remaining}.items():
+        backend = backend_of(op, compiled)
+        if op in remaining:
+            status: tuple[str, ...] = (OPEN, reasons.get((op, backend), ""))
+        else:
+            status = (GRAPH_BREAK if op in patched.breaking | patched.not_captured else FIXED,)
+        entries.append(Entry(op, backend, installed_version(), kinds, *status))
+    return entries
+
+
+def _kinds_by_overload(tally: Tally) -> dict[str, str]:
+    grouped = itertools.groupby(tally.findings, key=lambda finding: finding.op)
+    return {op: ",".join(sorted({finding.kind.value for finding in findings})) for op, findings in grouped}
+
+
+def is_functional(op: str) -> bool:
+    """Neither an in-place nor an out= form."""
+    try:
+        return not find_overload(op)._schema.is_mutable
+    except AttributeError:  # It is listed for another release.
+        return re.search(r"(?<!_)_\.|out$|grad_input$", op) is None
+
+
+def excuse(finding: Finding, entries: Iterable[Entry]) -> Entry | None:
+    """The open entry for this very kind of fault. Nothing excuses a regression."""
+    backend = backend_of(finding.op, finding.compiled)
+    own = (each for each in entries if (each.op, each.backend, each.status) == (finding.op, backend, OPEN))
+    return None if finding.regression else next((each for each in own if finding.kind in each.kinds.split(",")), None)
+
+
+def updated(known: Sequence[Entry], fresh: Sequence[Entry], checked: Collection[str], compiled: bool) -> list[Entry]:
+    """`known`, with the installed torch's entries for the checked overloads replaced."""
+
+    def is_outdated(entry: Entry) -> bool:
+        is_same_build = entry.torch == installed_version() and entry.backend == backend_of(entry.op, compiled)
+        return is_same_build and entry.op in checked
+
+    return [*itertools.filterfalse(is_outdated, known), *fresh]
+
+
+def ratchet_breaks(patched: Tally, known: Sequence[Entry], compiled: bool = False) -> list[str]:
+    """How a check with the rules on contradicts the list."""
+    listed = {
+        each.op: each
+        for each in for_this_build(known)
+        if each.status == OPEN and (each.backend == INDUCTOR) == compiled
+    }
+    wrong = {finding.op for finding in patched.findings}
+    unexcused = (finding for finding in patched.findings if not excuse(finding, listed.values()))
+    return [
+        *(f"{'worse than stock' if each.regression else 'wrong but not listed as open'}: {each}" for each in unexcused),
+        *(f"listed as open but right: {op}" for op in listed if patched.calls[op] and op not in wrong),
+        *(f"open without a reason: {op}" for op, entry in listed.items() if not entry.reason),
+    ]

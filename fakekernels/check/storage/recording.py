@@ -1,0 +1,107 @@
+"""Recording files: a header, one call a line, and a last line that shows that nothing was cut off."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from fakekernels import backends
+from fakekernels.check.model.calls import Call, Outcome
+from fakekernels.check.storage import lines
+from fakekernels.check.storage.codec import UnknownName, decode_record, encode_record
+from fakekernels.check.storage.lines import DamagedFile
+from fakekernels.evidence.files import replacing
+
+FORMAT_VERSION = 1
+
+
+class Build(NamedTuple):
+    """What made a recording."""
+
+    torch: str
+    device: str
+    device_name: str
+    fft: str
+    linalg: str
+
+    @classmethod
+    def current(cls, device_name: str) -> Build:
+        device = torch.device(device_name)
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
+        libraries = backends.fft_library(device).value, backends.linalg_library(device).value
+        return cls(str(torch.__version__), device.type, name, *libraries)
+
+    def __str__(self) -> str:
+        return f"torch {self.torch} on {self.device} ({self.device_name}; {self.fft}, {self.linalg})"
+
+
+class Record(NamedTuple):
+    line: int
+    call: Call
+    outcome: Outcome
+
+
+class Writer:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        self.count = 0
+        self.too_long = 0
+
+    def add(self, call: Call, outcome: Outcome) -> None:
+        line = lines.dumps(encode_record(call, outcome))
+        if len(line) > lines.MAX_LINE_BYTES:
+            self.too_long += 1
+        else:
+            self._file.write(line)
+            self.count += 1
+
+
+@contextmanager
+def writing(path: Any, build: Build) -> Iterator[Writer]:
+    with replacing(path) as file:
+        file.write(lines.header("recording", FORMAT_VERSION, **build._asdict()))
+        writer = Writer(file)
+        yield writer
+        file.write(lines.dumps({"end": True}))
+
+
+class Reader:
+    """Reads one line at a time. Calls that name something this torch lacks are counted in `skipped`."""
+
+    _MOST_NAMES = 1000
+
+    def __init__(self, path: Any) -> None:
+        self.path = path
+        self.skipped: Counter[str] = Counter()
+        self._objects = lines.read(path, "recording", FORMAT_VERSION)
+        self._line, header = next(self._objects)
+        details: list[Any] = [header.get(name) for name in Build._fields]
+        if not all(isinstance(each, str) for each in details) or not re.match(r"\d{1,4}\.\d{1,4}(\.|$)", details[0]):
+            raise DamagedFile(path, self._line, f"the header needs these as text: {', '.join(Build._fields)}")
+        self.build = Build(*details)
+
+    def skip(self, reason: str) -> None:
+        self.skipped[reason if reason in self.skipped or len(self.skipped) < self._MOST_NAMES else "other reasons"] += 1
+
+    def __iter__(self) -> Iterator[Record]:
+        for line, fields in self._objects:
+            self._line = line
+            if fields == {"end": True}:
+                for number, _ in self._objects:
+                    raise DamagedFile(self.path, number, "text follows the end of the recording")
+                return
+            try:
+                record = Record(self._line, *decode_record(fields))
+            except UnknownName as error:
+                self.skip(str(error))
+            except ValueError as error:
+                raise DamagedFile(self.path, self._line, str(error)) from None
+            else:
+                yield record
+        raise DamagedFile(self.path, self._line, 'the recording is cut off: its last line must be {"end":true}')

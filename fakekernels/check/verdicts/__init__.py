@@ -1,0 +1,1 @@
+"""Decides whether a fake is right: the comparison, and the table of exemptions."""

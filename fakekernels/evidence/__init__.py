@@ -1,0 +1,1 @@
+"""What the checker has shown of each rule."""
