@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 _PROPERTY = "fakekernels_findings"
+_VERDICTS = "fakekernels_verdicts"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,10 +34,12 @@ def pytest_configure(config: pytest.Config) -> None:
 class _Checker:
     def __init__(self, baseline: str | None, update: bool) -> None:
         from fakekernels.check.drivers.watch import Memory
+        from fakekernels.check.model.tally import Tally
         from fakekernels.check.storage.baseline import load_baseline
         from fakekernels.errors import UsageError
 
         self._baseline, self._update, self._clean = baseline, update, Memory()
+        self._tally = Tally()  # Only its verdicts, of all tests.
         try:
             self._known = load_baseline(baseline) if baseline and (os.path.exists(baseline) or not update) else set()
         except UsageError as error:
@@ -47,8 +50,12 @@ class _Checker:
         from fakekernels.check.drivers.watch import Watch
         from fakekernels.check.reporting.report import Report
 
-        with Watch(clean=self._clean) as watch:
-            result = yield
+        watch = Watch(clean=self._clean)
+        try:
+            with watch:
+                result = yield
+        finally:
+            self._tally.verdicts.update(watch.tally.verdicts)
         watch.tally.drop(lambda finding: self._is_known(item, finding))
         if self._update and watch.tally.findings:
             # Under xdist this reaches the controller, which alone writes the file.
@@ -72,5 +79,20 @@ class _Checker:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         from fakekernels.check.storage.baseline import save_baseline
 
-        if self._update and not hasattr(session.config, "workerinput"):
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput[_VERDICTS] = [[*each, count] for each, count in self._tally.verdicts.items()]
+        elif self._update:
             save_baseline(self._baseline, self._known)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        from fakekernels.check.model.tally import Counted
+
+        for *fields, count in getattr(node, "workeroutput", {}).get(_VERDICTS, ()):
+            self._tally.verdicts[Counted(*fields)] += count
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        from fakekernels.check.model.tally import CALLS
+        from fakekernels.check.reporting.counts import verdict_counts, verdict_line
+
+        terminalreporter.write_line(f"fakekernels: {verdict_line(verdict_counts(self._tally)[CALLS])}")

@@ -155,6 +155,8 @@ _CHECKER = {
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
     "custom_op_definition": "torch._library.custom_ops:_maybe_get_opdef",
+    "allow_backend_flags": "torch.backends:__allow_nonbracketed_mutation_flag",
+    "dispatch_key_for_device": "torch._C:_dispatch_key_for_device",
     "DimDynamic": f"{_SHAPES}:DimDynamic",
     "StatelessSymbolicContext": f"{_SHAPES}:StatelessSymbolicContext",
     "ConstantSource": "torch._dynamo.source:ConstantSource",

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from fakekernels.check.drivers.crosscheck import crosscheck
 from fakekernels.check.model.calls import Describer
+from fakekernels.compat import tree_leaves
 from fakekernels.layouts.symbolic import hint
 
 __all__ = ["assert_fake_matches", "assert_strides_inline"]
@@ -33,7 +33,7 @@ def assert_strides_inline(result: Any, expected: str) -> None:
     from expecttest import assert_expected_inline
 
     __tracebackhide__ = True
-    tensors = [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
     if not tensors:
         raise TypeError(f"result holds no tensor: got {type(result).__name__}")
     assert_expected_inline("\n".join(str(Describer(hint)(each)) for each in tensors), expected, skip=1)

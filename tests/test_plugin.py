@@ -46,7 +46,9 @@ def test_it_fails_each_test_with_a_finding(run_pytest):
 
 def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path):
     options = "--fakekernels", "--fakekernels-baseline=known.jsonl"
-    assert "4 passed" in run_pytest(SUITE, *options, "--fakekernels-update", "-n", "2")
+    output = run_pytest(SUITE, *options, "--fakekernels-update", "-n", "2")
+    assert "4 passed" in output
+    assert "; 3 mismatch (stride: 3); 0 exempt; 0 not run" in output
     assert (tmp_path / "known.jsonl").read_text().splitlines()[1:] == [
         '{"op":"planted.densifies.default","kind":"stride"}'
     ]

@@ -14,7 +14,7 @@ from fakekernels.versions import VERSION
 
 _COMMANDS = {
     "check": "hold fake kernels against the real ones, on PyTorch's OpInfo samples and our own",
-    "list": "show the fake-incorrect list for the installed torch",
+    "list": "show the fake-incorrect list for the installed torch, or the rules and their evidence",
     "coverage": "verify the fake kernel of each Inductor fallback",
     "run": "check every call that a program makes",
     "record": "save real kernels' outcomes to a file, and check them",

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import json
 import textwrap
 from collections.abc import Mapping, Sequence
-from random import Random
 from typing import Any
 
 import torch
 
-from fakekernels.check.drivers.compiled import compile_gathered
-from fakekernels.check.drivers.sweep import Selection, Settings, check_gathered, gather
+from fakekernels import target
+from fakekernels.check.drivers.measure import measure
 from fakekernels.check.model.calls import dtype_name
-from fakekernels.check.model.findings import Tally
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.reporting.counts import counts, verdict_counts
+from fakekernels.check.reporting.findings import as_json
 from fakekernels.check.reporting.reach import reach
 from fakekernels.check.storage import fault_list
+from fakekernels.check.storage.evidence import update_evidence
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
+from fakekernels.evidence import Platform
 from fakekernels.hooks.patch import enable, is_enabled
 
 _ROUNDS_FOR_GLOBS = 12  # A few operators can be tried harder than all.
@@ -37,33 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="any",
         help="exit 1 on any finding (default), on those that no open entry excuses, or on those that stock lacks",
     )
+    options.add_evidence_option(parser)
     parser.add_argument("--brief", action="store_true", help="leave out the repros")
     parser.add_argument("--json", metavar="FILE", help="also write everything to FILE; - for standard output alone")
-
-
-def measure(
-    globs: Sequence[str],
-    all_settings: Sequence[Settings],
-    sides: Sequence[bool],
-    compiled: bool,
-    sample: int | None = None,
-) -> list[Tally]:
-    """A tally for each side, on the same calls. A side is whether the fakes are stock's."""
-    selection, tallies = Selection.matching(globs), [Tally() for _ in sides]
-    for settings in all_settings:
-        lost = Tally()
-        gathered = gather(selection, settings, lost, display.progress)
-        if sample is not None:
-            ordered = sorted(gathered, key=lambda cases: cases[0].call.op)
-            gathered = Random(settings.seed).sample(ordered, min(sample, len(ordered)))
-        for tally, stock in zip(tallies, sides, strict=True):
-            tally.merge(lost)
-            check = compile_gathered if compiled else check_gathered
-            check(selection, dataclasses.replace(settings, stock=stock), gathered, tally, display.progress)
-    if not tallies[0].calls and not tallies[0].not_captured:
-        dtypes = " or ".join(dtype_name(each.dtype) for each in all_settings)
-        raise UsageError(f"no sample makes a {dtypes} call of {' '.join(globs)}; try another --dtype")
-    return tallies
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -71,6 +50,9 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UsageError("--compare checks stock already; leave out --stock")
     if arguments.fail_on != "any" and (arguments.stock or not (is_enabled() or arguments.compare)):
         raise UsageError(f"--fail-on {arguments.fail_on} judges our rules, which are off")
+    options.check_evidence_option(arguments)
+    if arguments.update_evidence and arguments.compile:
+        raise UsageError("evidence is of fake kernels; leave out --compile or --update-evidence")
     if arguments.compare and not is_enabled():
         enable()
     all_settings = options.sweep_settings(
@@ -79,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
     first = all_settings[0]
     sides = [True, False] if arguments.compare else [first.stock]
     with options.optional_output(arguments.json) as file:
-        tallies = measure(arguments.globs, all_settings, sides, arguments.compile, arguments.sample)
+        tallies = measure(arguments.globs, all_settings, sides, arguments.compile, arguments.sample, display.progress)
         named = dict(zip(map(display.fakes_name, sides), tallies, strict=True))
         is_whole = not (arguments.globs or arguments.sample or arguments.compile)
         reached = reach(tallies[-1], first.device) if is_whole else None
@@ -96,6 +78,9 @@ def execute(arguments: argparse.Namespace) -> int:
         display.mishaps(tallies[-1])
         if reached:
             _show_reach(*reached, first.device)
+    if arguments.update_evidence:
+        platform = Platform.of(target.current(first.device_type))
+        display.renewed(update_evidence(tallies[-1], platform), platform)
     if arguments.fail_on == "unlisted":
         return not all(fault_list.excuse(each, listed) for each in tallies[-1].findings)
     return any(each.regression or arguments.fail_on == "any" for each in tallies[-1].findings)
@@ -125,11 +110,11 @@ def _as_json(
         "compile": compiled,
         "seed": first.seed,
         "counts": {
-            side: {label.strip(): count for label, count in (display.counts(each) | display.value_counts(each)).items()}
-            for side, each in sides.items()
+            side: {label.strip(): count for label, count in counts(each).items()} for side, each in sides.items()
         },
+        "verdicts": {side: verdict_counts(each) for side, each in sides.items()},
         "calls": dict(sorted((+tally.calls).items())),
-        "findings": [finding.as_json() for finding in tally.findings],
+        "findings": [as_json(finding) for finding in tally.findings],
         "lost": sorted(tally.mishaps),
         "not_captured": sorted(tally.not_captured),
         "graph_breaks": sorted(tally.breaking),

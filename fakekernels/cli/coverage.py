@@ -11,8 +11,10 @@ from typing import Any
 
 import torch
 
+from fakekernels.check.drivers.measure import measure_fallbacks
 from fakekernels.check.model.text import markdown_text
 from fakekernels.check.reporting import coverage
+from fakekernels.check.reporting.counts import verdict_counts
 from fakekernels.check.reporting.coverage import Fallback, Status
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
@@ -45,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> int:
         options.optional_output(arguments.json) as json_file,
         options.optional_output(arguments.markdown) as markdown_file,
     ):
-        fallbacks = coverage.measure(settings, arguments.globs, display.progress)
+        fallbacks, tally = measure_fallbacks(settings, arguments.globs, display.progress)
         percent = coverage.percent_verified(fallbacks)
         verdict = (
             f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.device} are verified."
@@ -53,7 +55,8 @@ def execute(arguments: argparse.Namespace) -> int:
         if json_file:
             rows = [{**each._asdict(), "status": each.status.value} for each in fallbacks]
             header = {"format": "fakekernels-coverage", "version": 1, "torch": str(torch.__version__)}
-            json.dump({**header, "percent_verified": percent, "fallbacks": rows}, json_file, indent=1)
+            body = {"percent_verified": percent, "fallbacks": rows, "verdicts": verdict_counts(tally)}
+            json.dump(header | body, json_file, indent=1)
             print(file=json_file)
         if markdown_file:
             markdown_file.write(as_markdown(fallbacks, verdict))
@@ -62,6 +65,8 @@ def execute(arguments: argparse.Namespace) -> int:
         display.table(
             ["fallback", "status", "calls", "note"], ([op, status.value, *rest] for op, status, *rest in ranked)
         )
+        display.say()
+        display.verdicts({display.fakes_name(settings.stock): tally})
         display.say()
         display.table(["status", "fallbacks"], _totals(fallbacks))
         display.say(f"\n{verdict}")

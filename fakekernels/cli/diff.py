@@ -6,7 +6,7 @@ import argparse
 
 from fakekernels.check.drivers.diff import diff
 from fakekernels.check.storage.recording import Reader
-from fakekernels.cli import display, replay
+from fakekernels.cli import display
 from fakekernels.errors import UsageError
 
 
@@ -23,7 +23,8 @@ def execute(arguments: argparse.Namespace) -> int:
         display.say(f"{op}: {kind} in {change.where}, in {change.calls:,} calls such as")
         display.say(f"  call  {change.call}\n  old   {change.old}\n  new   {change.new}\n")
     for reader in (old, new):
-        replay.show_skipped(reader)
+        for reason, count in sorted(reader.skipped.items()):
+            display.say(f"Skipped {count:,} calls of {reader.path}: {reason}")
     changed = len({op for op, _ in changes.by_overload})
     display.say(f"{changed} overloads changed, among {changes.compared:,} calls in both recordings.")
     display.say(f"{changes.only_old:,} calls are only in the old one, and {changes.only_new:,} only in the new one.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,22 +14,16 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from fakekernels.check.model.findings import Tally
+from fakekernels.check.model.tally import CALLS, UNITS, Tally
 from fakekernels.check.model.text import plain_text
+from fakekernels.check.model.verdict import STATUSES
+from fakekernels.check.reporting.counts import counts, verdict_counts
+from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.storage.fault_list import Entry, excuse
-from fakekernels.check.verdicts.compare import Kind
+from fakekernels.evidence import Platform
 from fakekernels.hooks.patch import is_enabled
 
 _MOST_MISHAPS_SHOWN = 5
-_LAYOUT_FAULTS = set(Kind) - {
-    Kind.TOO_LENIENT,
-    Kind.TOO_STRICT,
-    Kind.ERROR_TYPE,
-    Kind.MISSING,
-    Kind.LOST_GUARD,
-    Kind.ADDED_GUARD,
-    Kind.GRAPH_BREAK,
-}
 
 
 def progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
@@ -58,42 +54,25 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[Any]], file: Any = Non
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), file=file)
 
 
-def counts(tally: Tally) -> dict[str, int]:
-    def overloads(*kinds: Kind) -> int:
-        return len({finding.op for finding in tally.findings if finding.kind in kinds})
-
-    return {
-        "calls checked": tally.calls.total(),
-        "calls wrong": tally.wrong.total(),
-        "overloads checked": len(+tally.calls),
-        "overloads wrong": overloads(*Kind),
-        "  in metadata or values": overloads(*_LAYOUT_FAULTS),
-        "  too lenient": overloads(Kind.TOO_LENIENT),
-        "  too strict": overloads(Kind.TOO_STRICT),
-        "  in exception type": overloads(Kind.ERROR_TYPE),
-        "  without a fake": overloads(Kind.MISSING),
-        "  in guards": overloads(Kind.LOST_GUARD, Kind.ADDED_GUARD),
-        "  worse than stock": len({finding.op for finding in tally.findings if finding.regression}),
-        "overloads that break the graph": len(tally.not_captured | tally.breaking),
-    }
-
-
-def value_counts(tally: Tally) -> dict[str, int]:
-    return {
-        "calls with the right values": tally.values["same"],
-        "calls with wrong values": tally.values["misread"],
-        "calls uninformative for values": tally.values["uninformative"],
-        "calls random or uninitialised": tally.values["undetermined"],
-        "calls that only data decides": tally.data_dependent,
-        "probes that eager runs unchecked": tally.unchecked,
-        "traces tried at other sizes": tally.reuses,
-    }
-
-
 def summary(sides: Mapping[str, Tally], file: Any = None) -> None:
-    columns = [counts(tally) | value_counts(tally) for tally in sides.values()]
+    columns = [counts(tally) for tally in sides.values()]
     rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
     table(["", *sides], [row for index, row in enumerate(rows) if index < 4 or any(row[1:])], file)
+    say(file=file)
+    verdicts(sides, file)
+
+
+def verdicts(sides: Mapping[str, Tally], file: Any = None) -> None:
+    columns = [verdict_counts(tally) for tally in sides.values()]
+    rows = []
+    for unit, status in itertools.product(UNITS, STATUSES):
+        cells = [column[unit][status] for column in columns]
+        if unit == CALLS or any(cells):
+            rows.append([f"{unit}: {status}", *(sum(cell.values()) for cell in cells)])
+            rows += [
+                [f"  {reason}", *(cell.get(reason, 0) for cell in cells)] for reason in sorted(set().union(*cells))
+            ]
+    table(["verdict", *sides], rows, file)
 
 
 def findings(tally: Tally, *, with_repros: bool = True, listed: Sequence[Entry] = (), file: Any = None) -> None:
@@ -101,7 +80,7 @@ def findings(tally: Tally, *, with_repros: bool = True, listed: Sequence[Entry] 
         say(f"{finding}\n  from  {finding.case.origin}, {finding.case.variant}; {finding.calls} such calls", file)
         if entry := excuse(finding, listed):
             say(f"  open  {entry.reason}", file)
-        say(f"\n# Repro\n{finding.repro}" if with_repros else "", file)
+        say(f"\n# Repro\n{repro_of(finding)}" if with_repros else "", file)
 
 
 def mishaps(tally: Tally, file: Any = None) -> None:
@@ -115,3 +94,9 @@ def mishaps(tally: Tally, file: Any = None) -> None:
 
 def fakes_name(stock: bool) -> str:
     return "stock" if stock or not is_enabled() else "patched"
+
+
+def renewed(rows: int, platform: Platform) -> None:
+    """On standard error, as standard output may hold JSON."""
+    where = f"in {platform.path}" if rows else f"as no call reached a rule for {platform.device}"
+    say(f"Renewed the evidence of {rows:,} rules, {where}", sys.stderr)

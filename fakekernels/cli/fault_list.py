@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import argparse
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
-from fakekernels import versions
-from fakekernels.check.drivers.sweep import Settings
+from fakekernels import evidence, target, versions
+from fakekernels.check.drivers.measure import update_fault_list
+from fakekernels.check.inputs.selection import aten_overloads
 from fakekernels.check.model.text import near_names
-from fakekernels.check.reporting.reach import aten_overloads
 from fakekernels.check.storage import fault_list
-from fakekernels.cli import check, display
+from fakekernels.cli import display
 from fakekernels.errors import UsageError
-from fakekernels.hooks.patch import enable
+from fakekernels.evidence import Platform, Row
+from fakekernels.kernels.catalogue import all_rules, rule_for
 from fakekernels.schemas import matches_overload
 
 _MISPLACED = {"size", "stride", "dtype"}
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="aten overloads (default: all)")
     parser.add_argument("--open", action="store_true", help="only what is still wrong with the rules on")
     parser.add_argument("--summary", action="store_true", help="stock beside patched, for each measured torch version")
+    parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")
     parser.add_argument("--update", action="store_true", help="measure the installed torch, and rewrite its entries")
     parser.add_argument("--compile", action="store_true", help="with --update: measure Inductor's entries")
 
@@ -30,8 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.compile and not arguments.update:
         raise UsageError("--compile goes with --update")
+    if arguments.rules:
+        if arguments.open or arguments.summary or arguments.update:
+            raise UsageError("--rules takes globs, and no other option")
+        _list_rules(arguments.globs)
+        return 0
     if arguments.update:
-        _update(arguments.globs, arguments.compile)
+        update_fault_list(arguments.globs, arguments.compile, display.progress)
     everything = fault_list.load()
     if arguments.summary:
         _summarise(everything)
@@ -43,13 +50,11 @@ def execute(arguments: argparse.Namespace) -> int:
         )
     entries = fault_list.for_this_build(everything, measured[0])
     if arguments.globs and not arguments.update:
-        for glob in arguments.globs:
-            if not any(matches_overload(op, glob) for op in aten_overloads()):
-                raise UsageError(f"{glob!r} matches no aten overload.{near_names(glob, aten_overloads())}")
+        _matching(arguments.globs, aten_overloads(), "aten overload")
         entries = [each for each in entries if any(matches_overload(each.op, glob) for glob in arguments.globs)]
     still_open = [each for each in entries if each.status == fault_list.OPEN]
     shown = still_open if arguments.open or arguments.update else sorted(entries, key=lambda each: each.status)
-    display.table(["overload", "backend", "faults", "status", "reason"], ([*each[:2], *each[3:]] for each in shown))
+    display.table(["overload", "backend", "faults", "status", "judge", "reason"], _with_judges(shown, measured[0]))
     count = Counter(each.status for each in entries)
     display.say(f"\ntorch {measured[0]}: {count[fault_list.FIXED]} entries fixed, {len(still_open)} open.")
     if breaks := count[fault_list.GRAPH_BREAK]:
@@ -61,14 +66,39 @@ def _distance(version: str) -> tuple[int, ...]:
     return tuple(abs(one - other) for one, other in zip(versions.minor_version(version), versions.TORCH, strict=True))
 
 
-def _update(globs: Sequence[str], compiled: bool) -> None:
-    enable()
-    settings = Settings(rounds=1) if compiled else Settings()
-    stock, patched = check.measure(globs, [settings], [True, False], compiled)
-    known = fault_list.load()
-    fresh = fault_list.measured(stock, patched, known, compiled)
-    checked = {*stock.calls, *patched.calls, *patched.not_captured}
-    fault_list.save(fault_list.updated(known, fresh, checked, compiled))
+def _matching(globs: Sequence[str], known: Collection[str], what: str) -> set[str]:
+    for glob in globs:
+        if not any(matches_overload(op, glob) for op in known):
+            raise UsageError(f"{glob!r} matches no {what}.{near_names(glob, known)}")
+    return {op for op in known if any(matches_overload(op, glob) for glob in globs or ["*"])}
+
+
+def _with_judges(entries: Sequence[fault_list.Entry], version: str) -> Iterator[list[str]]:
+    platform = Platform.of(target.current("cpu"))._replace(release=versions.minor_version(version))
+    checked = evidence.best(platform)
+    for each in entries:
+        if each.op in checked:
+            where, row = checked[each.op]
+            judge = row.judge if where.release == platform.release else f"{row.judge}, on {where.torch}"
+        else:
+            judge = evidence.FROM_SOURCE if rule_for(each.op, platform.device) else "no rule"
+        yield [each.op, each.backend, each.kinds, each.status, judge, each.reason]
+
+
+def _list_rules(globs: Sequence[str]) -> None:
+    rules = sorted(all_rules(), key=lambda rule: (rule.op, rule.device))
+    wanted = _matching(globs, {rule.op for rule in rules}, "rule")
+    checked = {device: evidence.best(Platform.of(target.current(device))) for device in {rule.device for rule in rules}}
+    rows = []
+    for rule in (rule for rule in rules if rule.op in wanted):
+        where, row = checked[rule.device].get(rule.op, (None, Row(rule.op, evidence.FROM_SOURCE, 0, 0, 0, 0)))
+        checked_on = f"{where.torch} {where.fft} {where.linalg}" if where else ""
+        rows.append([rule.op, rule.device, rule.source, row.judge, checked_on, *row[2:]])
+    display.table(
+        ["overload", "device", "source", "judge", "checked on", "matched", "exempt", "not run", "wrong"], rows
+    )
+    judges = ", ".join(f"{count:,} {judge}" for judge, count in Counter(row[3] for row in rows).most_common())
+    display.say(f"\n{len(rows):,} rules: {judges}.")
 
 
 def _summarise(entries: Sequence[fault_list.Entry]) -> None:

@@ -10,9 +10,8 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.drivers.sweep import Settings
+from fakekernels.check.model.settings import Settings, usable_cores
 from fakekernels.check.model.text import near_names
-from fakekernels.check.runners.pool import usable_cores
 from fakekernels.errors import UsageError
 from fakekernels.evidence.files import replacing
 from fakekernels.hooks.patch import disabled, is_enabled
@@ -48,9 +47,27 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=positive, default=usable_cores(), help="worker processes (default: one a core)")
 
 
+def add_evidence_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--update-evidence", action="store_true", help="renew the evidence of the rules checked")
+
+
+def check_evidence_option(arguments: argparse.Namespace) -> None:
+    if arguments.update_evidence and (arguments.stock or not is_enabled()):
+        raise UsageError("--update-evidence needs our rules, which are off")
+
+
+def _devices_of(kind: str) -> list[str]:
+    module: Any = getattr(torch, kind, None)  # Each backend has a module, such as `torch.cuda`.
+    if not (hasattr(module, "device_count") and hasattr(module, "is_available") and module.is_available()):
+        return []
+    return [kind, *(f"{kind}:{index}" for index in range(module.device_count()))]
+
+
 def _present_device(name: str) -> str:
-    present = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    present += ["cuda"] * (len(present) > 1) + ["mps"] * torch.backends.mps.is_available()
+    if name == "cpu":  # Asking CUDA would spoil it for forked workers.
+        return name
+    kinds = {"cuda", "mps", "xpu", name.partition(":")[0]} - {"cpu", "accelerator"}
+    present = ["cpu", *(device for kind in kinds for device in _devices_of(kind))]
     if name not in present:
         near = near_names(name, {"cpu", "cuda", "mps"} - {name})
         raise UsageError(f"device {name!r} is not present here; present: {', '.join(sorted(present))}.{near}")

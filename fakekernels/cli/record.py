@@ -7,12 +7,13 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
+from fakekernels.check.drivers.measure import measure
 from fakekernels.check.drivers.program import Program
-from fakekernels.check.drivers.sweep import Settings
 from fakekernels.check.drivers.watch import Watch
-from fakekernels.check.model.findings import Tally
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
 from fakekernels.check.storage.recording import Build, Writer, writing
-from fakekernels.cli import check, display, options, run
+from fakekernels.cli import display, options, run
 from fakekernels.errors import UsageError
 
 
@@ -61,7 +62,7 @@ def _record_program(program: Program, arguments: argparse.Namespace, writer: Wri
 
 def _record_samples(arguments: argparse.Namespace, all_settings: Sequence[Settings], writer: Writer) -> Tally:
     stock = all_settings[0].stock
-    (tally,) = check.measure(arguments.globs, all_settings, [stock], compiled=False)
+    (tally,) = measure(arguments.globs, all_settings, [stock], compiled=False, progress=display.progress)
     for _, (call, outcome) in sorted(tally.records.items()):
         writer.add(call, outcome)
     display.findings(tally)

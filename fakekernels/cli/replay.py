@@ -6,18 +6,23 @@ import argparse
 import importlib
 import os
 import sys
+from collections import defaultdict
 
 import torch
 
 from fakekernels.check.drivers.replay import replay
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.storage.evidence import update_evidence
 from fakekernels.check.storage.recording import Reader
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
+from fakekernels.evidence import Platform
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a recording")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="one recording or several")
     options.add_fake_options(parser)
+    options.add_evidence_option(parser)
     parser.add_argument(
         "--import",
         dest="modules",
@@ -28,25 +33,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def show_skipped(reader: Reader) -> None:
-    for reason, count in sorted(reader.skipped.items()):
-        display.say(f"Skipped {count:,} calls of {reader.path}: {reason}")
-
-
 def execute(arguments: argparse.Namespace) -> int:
+    options.check_evidence_option(arguments)
     sys.path.insert(0, os.getcwd())
     for name in arguments.modules:
         try:
             importlib.import_module(name)
         except (ImportError, TypeError, ValueError) as error:
             raise UsageError(f"cannot import {name}: {error}") from None
-    reader = Reader(arguments.file)
+    readers = [Reader(path) for path in dict.fromkeys(arguments.files)]
+    by_platform: dict[Platform, Tally] = defaultdict(Tally)
+    for reader in readers:
+        platform = Platform.of(reader.build.as_target())
+        if arguments.update_evidence and (platform.fft, platform.linalg) != (reader.build.fft, reader.build.linalg):
+            raise UsageError(f"{reader.path} was made with libraries that no rule models: {reader.build}")
+        by_platform[platform].merge(_replay(reader, arguments))
+    if arguments.update_evidence:
+        for platform, tally in by_platform.items():
+            display.renewed(update_evidence(tally, platform), platform)
+    return any(tally.findings for tally in by_platform.values())
+
+
+def _replay(reader: Reader, arguments: argparse.Namespace) -> Tally:
     with options.fakes_chosen(arguments):
         tally = replay(reader, dynamic=arguments.dynamic)
     display.findings(tally, with_repros=False)
     display.say(f"Recorded with {reader.build}; replayed on torch {torch.__version__}\n")
     display.summary({display.fakes_name(arguments.stock): tally})
-    show_skipped(reader)
+    display.say()
     if not tally.calls:
-        raise UsageError(f"{arguments.file} holds no call that can be replayed; --import loads custom operators")
-    return bool(tally.findings)
+        raise UsageError(f"{reader.path} holds no call that can be replayed; --import loads custom operators")
+    return tally

@@ -7,7 +7,7 @@ import sys
 
 from fakekernels.check.drivers.program import Program
 from fakekernels.check.drivers.watch import Watch
-from fakekernels.check.model.findings import Tally
+from fakekernels.check.model.tally import Tally
 from fakekernels.check.reporting.coverage import inductor_fallbacks
 from fakekernels.check.reporting.report import Report
 from fakekernels.cli import display, options

@@ -44,6 +44,10 @@ def test_a_seed_decides_the_run(cli):
         (["check", "linalg.svd", "--dtype", "bool"], "no sample makes a bool call"),
         (["check", "flip", "--json", "/no/such/folder/out.json"], "cannot write"),
         (["check", "--compare", "--stock"], "leave out --stock"),
+        (["check", "flip", "--update-evidence", "--stock"], "needs our rules"),
+        (["check", "flip", "--update-evidence", "--compile"], "leave out --compile"),
+        (["replay", "any.jsonl", "--update-evidence", "--stock"], "needs our rules"),
+        (["list", "--rules", "geqfr"], "matches no rule"),
         (["coverage", "--fail-under", "101"], "percentage"),
         (["coverage", "geqfr"], "Near names: aten.geqrf"),
         (["list", "geqfr"], "matches no aten overload"),
@@ -74,7 +78,7 @@ def test_compile_finds_a_decomposition_with_its_own_layout(cli):
 @pytest.mark.slow
 def test_coverage_takes_each_status_from_a_run(cli):
     names = "geqrf.default", "cummax.default", "igamma.default", "_to_sparse.default", "_cudnn_rnn.default"
-    with planted("aten.igamma.default", lambda x, other: contiguous_like(x)):
+    with planted("aten.igamma.default", lambda on, x, other: contiguous_like(x)):
         status, output, errors = cli("coverage", *names, "--json", "--fail-under", 100)
     statuses = {row["op"].removeprefix("aten."): row["status"] for row in json.loads(output)["fallbacks"]}
     assert [statuses[name] for name in names] == [

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fakekernels
-from fakekernels.check.drivers.sweep import Settings
+from fakekernels.check.model.settings import Settings
 from fakekernels.cli.check import measure
 from fakekernels.kernels.catalogue import all_rules
 from tests.support import aten, metadata, needs_gpu, on_fakes

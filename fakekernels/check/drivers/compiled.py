@@ -4,66 +4,39 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-import re
-from collections.abc import Callable, Sequence
+import importlib
+from collections.abc import Sequence
 from contextlib import nullcontext
 from random import Random
-from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
-from torch.fx import GraphModule
 
-from fakekernels.check.drivers.sweep import (
-    Progress,
-    Selection,
-    Settings,
-    held_against_stock,
-    in_workers,
-    no_progress,
-)
-from fakekernels.check.drivers.trials import Judge
+from fakekernels import compat
+from fakekernels.check.drivers.sweep import Progress, held_against_stock, in_workers, no_progress
+from fakekernels.check.drivers.trials import Trials
 from fakekernels.check.inputs.draws import MAX_VARIED_ELEMENTS
-from fakekernels.check.inputs.variants import overlaps_itself, resized, vary
-from fakekernels.check.model.calls import Call, Describer, Outcome, leaves
-from fakekernels.check.model.cases import Case, tensors_in
-from fakekernels.check.model.findings import Finding, Suspect, Tally
-from fakekernels.check.reporting.repro import WITH_GRADIENT
+from fakekernels.check.inputs.selection import Selection
+from fakekernels.check.inputs.variants import vary
+from fakekernels.check.model.calls import Call, Outcome
+from fakekernels.check.model.cases import WITH_GRADIENT, Case
+from fakekernels.check.model.findings import Finding, Suspect
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import Difference, Kind, Mismatch, NotRun, Verdict
+from fakekernels.check.runners.compiled import compile_function, describe_failure, graph_of, run_graph
 from fakekernels.check.runners.pool import Steps
 from fakekernels.check.runners.quiet import quietly
-from fakekernels.check.runners.real import is_informative
-from fakekernels.check.verdicts.compare import Difference, Kind
-from fakekernels.check.verdicts.compare_compiled import layout_differences, value_differences
-from fakekernels.check.verdicts.conditions import is_undefined
+from fakekernels.check.verdicts.compare_compiled import layout_differences
+from fakekernels.check.verdicts.decide_compiled import values_are_determined, verdict_on_compiled
 from fakekernels.hooks.patch import disabled, is_enabled
-from fakekernels.schemas import find_overload, out_names
+from fakekernels.schemas import out_names
 
 # The first two are always tried; each further round adds one.
 VARIANTS = ("permuted", "channels-last", "gapped", "offset", "size-1", "expanded", "overlapping", "conjugated", "empty")
 _CALLS_A_GRAPH = 24
 _SECONDS_A_GRAPH = 900
-_UNINITIALISED = re.compile(r"empty|resize|_ctc_loss\.|log_sigmoid_forward|mkldnn_rnn_layer\.|_pack|_to_int4pack")
 _DECLINED = ("Unsupported", "UserError", "UncapturedHigherOrderOpError")
-
-
-class _Run(NamedTuple):
-    outcome: Outcome
-    values: list[Any]  # The outputs, the tensor arguments afterwards, and the gradients.
-
-
-def values_are_determined(op: str) -> bool:
-    is_random = torch.Tag.nondeterministic_seeded in find_overload(op).tags and "attention" not in op
-    return not is_random and not _UNINITIALISED.search(op)
-
-
-def _inputs(case: Case) -> list[Tensor]:
-    tensors = case.build()
-    if case.variant.endswith(
-        WITH_GRADIENT
-    ):  # Only the first: statistics, weights of a loss and the like are not differentiable.
-        tensors[0].requires_grad_()
-    return tensors
+_GRAPH_BREAK = NotRun("Dynamo breaks the graph")
 
 
 def _differentiated(case: Case) -> Case:
@@ -73,59 +46,15 @@ def _differentiated(case: Case) -> Case:
         case.variant != "channels-last"
         or "backward" in call.op
         or any(call.written())
-        or not values_are_determined(call.op)
+        or not values_are_determined(call)
     ):
         return case
     candidate = case._replace(variant=case.variant + WITH_GRADIENT)
     try:
-        (run,) = _run([candidate], _graph_of([candidate]))
+        (run,) = run_graph([candidate], graph_of([candidate]))
     except Exception:
         return case
     return candidate if len(run.values) > len(run.outcome.outputs) + len(call.tensors) else case
-
-
-def _graph_of(cases: Sequence[Case]) -> GraphModule:
-    graph = torch.fx.Graph()
-    inputs = [
-        [graph.placeholder(f"x{at}_{index}") for index in range(len(case.values))] for at, case in enumerate(cases)
-    ]
-    calls = [
-        graph.call_function(case.call.overload, *case.call.bind(own)) for case, own in zip(cases, inputs, strict=True)
-    ]
-    graph.output(tuple(calls))
-    return GraphModule(torch.nn.Module(), graph)
-
-
-def _run(cases: Sequence[Case], function: Callable[..., Any]) -> list[_Run]:
-    inputs = [_inputs(case) for case in cases]
-    results = function(*itertools.chain.from_iterable(inputs))
-    runs, roots, seeds, leaves_of = [], [], [], {}
-    for index, (tensors, result) in enumerate(zip(inputs, results, strict=True)):
-        runs.append(_Run(Describer().outcome([], result), [*leaves(result), *tensors]))
-        outputs = [each for each in tensors_in(result) if each.requires_grad]
-        if outputs and cases[index].variant.endswith(WITH_GRADIENT):
-            leaves_of[index] = tensors[0]
-            roots += outputs
-            seeds += [torch.arange(1, each.numel() + 1).view(each.shape).sin().to(each) for each in outputs]
-    if roots:
-        for index, gradient in zip(leaves_of, torch.autograd.grad(roots, list(leaves_of.values()), seeds), strict=True):
-            runs[index].values.append(gradient)
-    return runs
-
-
-def compile_function(function: Callable[..., Any], dynamic: bool) -> Callable[..., Any]:
-    """One whole graph, or an error: a silent fall back to eager would pass any check."""
-
-    def compiled(*args: Any) -> Any:
-        torch.compiler.reset()
-        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
-            return torch.compile(function, fullgraph=True, dynamic=dynamic)(*args)
-
-    return compiled
-
-
-def describe_failure(error: Exception) -> str:
-    return str(Outcome.of_error(getattr(error, "inner_exception", error)))
 
 
 class _Batch:
@@ -134,9 +63,9 @@ class _Batch:
 
     def check(self, cases: Sequence[Case]) -> None:
         """A graph that fails is halved until the call that is to blame stands alone."""
-        graph = _graph_of(cases)
+        graph = graph_of(cases)
         try:
-            compiled = self.steps.run(lambda: _run(cases, compile_function(graph, self.settings.dynamic)))
+            compiled = self.steps.run(lambda: run_graph(cases, compile_function(graph, self.settings.dynamic)))
         except Exception as error:
             if len(cases) > 1:
                 half = len(cases) // 2
@@ -146,57 +75,33 @@ class _Batch:
                 self.tally.not_captured.add(cases[0].call.op)
                 broken = Difference(Kind.GRAPH_BREAK, "call", "runs", describe_failure(error))
                 finding = Finding(cases[0], broken, self.settings.dynamic, is_enabled(), compiled=True)
-                self.tally.suspects.append(Suspect(finding, Outcome(), only_if_regression=True))
+                self.tally.enter(cases[0], _GRAPH_BREAK)
+                self.tally.suspects.append(Suspect(finding, Outcome(), otherwise=_GRAPH_BREAK))
             else:
                 failure = Difference(Kind.COMPILE_ERROR, "call", "runs", describe_failure(error))
-                self._enter(cases[0], [failure])
+                self._enter(cases[0], Mismatch((failure,)))
             return
-        for case, eager, result in zip(cases, _run(cases, graph), compiled, strict=True):
-            found = layout_differences(eager.outcome, result.outcome)
-            if found and len(cases) > 1:  # Its repro will stand alone, so the finding must too.
+        for case, eager, result in zip(cases, run_graph(cases, graph), compiled, strict=True):
+            # A finding's repro will stand alone, so the finding must too.
+            if len(cases) > 1 and layout_differences(eager.outcome, result.outcome):
                 self.check([case])
             else:
-                self._enter(case, found or self._misvalued(case, eager, result))
+                self._enter(case, verdict_on_compiled(case, eager, result))
 
-    def _misvalued(self, case: Case, eager: _Run, compiled: _Run) -> list[Difference]:
-        if not values_are_determined(case.call.op):
-            self.tally.values["undetermined"] += 1
-            return []
-        count = len(eager.outcome.outputs)
-        names = [f"output {at}" for at in range(count)] + [f"tensor argument {at}" for at in range(len(case.values))]
-        wrong = value_differences(names, eager.values, compiled.values)
-        if wrong and self._eager_misreads(case, eager):
-            self.tally.values["undetermined"] += 1
-            return []
-        telling = any(map(is_informative, eager.values[:count]))
-        self.tally.values["misread" if wrong else "same" if telling else "uninformative"] += 1
-        return wrong[:1]
-
-    def _eager_misreads(self, case: Case, eager: _Run) -> bool:
-        """Some private kernels take a layout for granted, and their values change with that of their input."""
-        plain = case._replace(call=case.call.with_tensors(resized(meta, meta.sizes) for meta in case.call.tensors))
-        if any(map(overlaps_itself, case.call.tensors)):  # Such a tensor does not hold the same values.
-            return False
-        try:
-            return bool(value_differences([], _run([plain], _graph_of([plain]))[0].values, eager.values))
-        except Exception:
-            return False
-
-    def _enter(self, case: Case, found: Sequence[Difference]) -> None:
-        findings = self.tally.enter(case, Outcome(), found[:1], self.settings.dynamic, compiled=True)
+    def _enter(self, case: Case, verdict: Verdict) -> None:
+        findings = self.tally.enter(case, verdict, dynamic=self.settings.dynamic, compiled=True)
         self.tally.suspects += [Suspect(finding, Outcome()) for finding in findings]
 
 
 def _resizes_out(call: Call, real: Outcome) -> bool:
-    """torch.compile does not support that."""
     return bool(out_names(call.overload)) and [meta.sizes for meta in call.tensors] != [
         meta.sizes for meta in real.inputs_after
     ]
 
 
-def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Case]:
-    """One call that eager accepts for each variant, among those with the most dims."""
-    rng, judge = Random(f"{settings.seed} {cases[0].call.op}"), Judge(steps=steps)
+def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> tuple[list[Case], Tally]:
+    """One call that eager accepts for each variant, among those with the most dims. The tally has those passed over."""
+    rng, trials = Random(f"{settings.seed} {cases[0].call.op}"), Trials(steps=steps)
     chosen: dict[str, Case] = {}
 
     def richness(case: Case) -> tuple[bool, int]:
@@ -208,17 +113,22 @@ def _choose(settings: Settings, cases: Sequence[Case], steps: Steps) -> list[Cas
         for variant in VARIANTS[: 1 + settings.rounds]:
             for case in sorted(rng.sample(cases, len(cases)), key=richness, reverse=True)[:12]:
                 varied = case.varied(variant, vary(case.call, variant, rng))
-                real = None if is_undefined(varied.call) else judge.run_real(varied)
-                if real is not None and real.outcome.error is None and not _resizes_out(varied.call, real.outcome):
+                if isinstance(real := trials.run_real(varied), NotRun):
+                    trials.tally.enter(varied, real)
+                elif real.outcome.error:
+                    trials.tally.enter(varied, NotRun("eager refuses the call"))
+                elif _resizes_out(varied.call, real.outcome):
+                    trials.tally.enter(varied, NotRun("torch.compile cannot resize an out tensor"))
+                else:
                     chosen.setdefault(repr(varied.call), varied)
                     break
-    return list(chosen.values())
+    return list(chosen.values()), trials.tally
 
 
 def _check_batch(settings: Settings, cases: Sequence[Case], steps: Steps) -> Tally:
     batch = _Batch(settings, steps)
     # A forked worker has none of the threads of its parent's compile pool, and would wait for them for ever.
-    inductor = torch._inductor.config.patch(size_asserts=True, compile_threads=1)
+    inductor = compat.inductor_config.patch(size_asserts=True, compile_threads=1)
     with quietly(), inductor, disabled() if settings.stock else nullcontext():
         batch.check([_differentiated(case) for case in cases])
     return batch.tally
@@ -243,14 +153,19 @@ def compile_gathered(
     tally: Tally,
     progress: Progress = no_progress,
 ) -> Tally:
-    import torch._inductor.compile_fx  # Once, before the workers are forked.
+    importlib.import_module(compat.INDUCTOR_COMPILE)  # Once, before the workers are forked.
 
     covered = [kept for cases in gathered if (kept := list(filter(selection.covers, cases)))]
-    # FX cannot spell `random_.from`.
-    tally.not_captured |= {cases[0].call.op for cases in covered if cases[0].call.op.endswith(".from")}
+    for first, *_ in covered:
+        if first.call.op.endswith(".from"):
+            tally.not_captured.add(first.call.op)
+            tally.enter(first, NotRun("FX cannot spell an overload called from"))
     covered = [cases for cases in covered if not cases[0].call.op.endswith(".from")]
-    chosen = in_workers(functools.partial(_choose, settings), covered, settings, "Choosing calls", progress)
-    cases = sorted(itertools.chain.from_iterable(chosen), key=lambda case: (case.call.op, case.variant))
+    cases = []
+    for chosen, rest in in_workers(functools.partial(_choose, settings), covered, settings, "Choosing calls", progress):
+        cases += chosen
+        tally.merge(rest)
+    cases.sort(key=lambda case: (case.call.op, case.variant))
     # Beside a call that changes an input's metadata, AOTAutograd can mix up the outputs of others.
     batches = [[case] for case in cases if torch.Tag.inplace_view in case.call.overload.tags]
     cases = [case for case in cases if torch.Tag.inplace_view not in case.call.overload.tags]

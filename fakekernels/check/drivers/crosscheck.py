@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from fakekernels.check.drivers.watch import Watch
 from fakekernels.check.drivers.whole import compare_compiled
@@ -19,6 +18,7 @@ from fakekernels.check.model.calls import Describer, Outcome, TensorMeta
 from fakekernels.check.model.cases import allocate, is_plain, with_room, write_into
 from fakekernels.check.reporting.report import Report
 from fakekernels.check.runners.state import generators_restored, leaving_no_trace
+from fakekernels.compat import tree_flatten, tree_leaves, tree_unflatten
 
 # Sizes stay as they are: the caller's code has not promised to take others.
 _VARIANTS = ("permuted", "channels-last", "gapped", "expanded", "overlapping", "offset", "conjugated", "mixed", "mixed")
@@ -72,7 +72,7 @@ class _Program:
         self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool
     ) -> None:
         self.function, self.backward = function, backward
-        self._leaves, self._tree = pytree.tree_flatten((args, kwargs))
+        self._leaves, self._tree = tree_flatten((args, kwargs))
         distinct = {id(each): each for each in self._leaves if isinstance(each, Tensor) and is_plain(each)}
         self._tensors = list(distinct.values())
         self.metas = list(map(Describer(), self._tensors))
@@ -90,9 +90,9 @@ class _Program:
     def run(self, function: Any, metas: Sequence[TensorMeta], variant: str, rng: Random, mode: Any) -> list[Any]:
         """The outputs, followed by the gradients."""
         copies = self._copies(metas)
-        args, kwargs = pytree.tree_unflatten([copies.get(id(each), each) for each in self._leaves], self._tree)
+        args, kwargs = tree_unflatten([copies.get(id(each), each) for each in self._leaves], self._tree)
         with mode:
-            outputs = pytree.tree_leaves(function(*args, **kwargs))
+            outputs = tree_leaves(function(*args, **kwargs))
         roots = [each for each in outputs if isinstance(each, Tensor) and each.requires_grad and is_plain(each)]
         if not (self.backward and roots):
             return outputs

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fakekernels.check.model.calls import Call, Outcome
+from fakekernels.check.model.verdict import Difference, Kind
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.codec import decode_record, encode_call, encode_record
 from fakekernels.check.storage.recording import Reader
-from fakekernels.check.verdicts.compare import Difference, Kind, differences
+from fakekernels.check.verdicts.compare import differences
 
 
 @dataclass

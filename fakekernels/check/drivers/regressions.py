@@ -5,18 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from fakekernels.check.drivers.trials import Judge
+from fakekernels.check.model.calls import Outcome
 from fakekernels.check.model.findings import Suspect
 from fakekernels.check.model.templates import Sizing
+from fakekernels.check.model.verdict import Kind, Mismatch
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.runners.real import RealRun
 from fakekernels.check.runners.traces import Trace
-from fakekernels.check.verdicts.compare import Kind
+from fakekernels.check.verdicts.compare import trace_differences
+from fakekernels.check.verdicts.decide import verdict_on
 from fakekernels.hooks.patch import disabled
 
 _MISPLACED = {Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET, Kind.CONJ, Kind.NEG}
 # Stock is no better where it has one of these instead.
 _AS_BAD = {Kind.UNIT_STRIDE: {Kind.SIZE, Kind.STRIDE}, Kind.STRIDE: {Kind.SIZE}, Kind.VALUES: _MISPLACED}
+
+
+def _holds(trace: Trace, values: Sequence[int], real: Outcome) -> bool:
+    return not trace_differences(real, trace.outcome_at(values, real))
 
 
 def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspect]:
@@ -26,7 +33,8 @@ def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspec
     def is_regression(suspect: Suspect) -> bool:
         finding, reuse = suspect.finding, suspect.finding.reuse
         if reuse is None:
-            theirs = Judge(dynamic=finding.dynamic).fake_differences(finding.case, suspect.real)[1]
+            verdict = verdict_on(finding.case, RealRun(suspect.real), dynamic=finding.dynamic)
+            theirs = verdict.differences if isinstance(verdict, Mismatch) else ()
             return {finding.kind, *_AS_BAD.get(finding.kind, ())}.isdisjoint(each.kind for each in theirs)
         if id(reuse.template) not in traces:
             traces[id(reuse.template)] = Trace(reuse.template)
@@ -34,11 +42,11 @@ def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspec
         if trace.obstacle(reuse.values):  # Where it has no trace at all, torch.compile runs the real kernel.
             has_no_program = trace.refusal is not None and reuse.template.sizing is Sizing.EXPORTED
             return finding.kind is Kind.LOST_GUARD and not has_no_program
-        is_right = not trace.faults(reuse.values, suspect.real)
+        is_right = _holds(trace, reuse.values, suspect.real)
         if finding.kind is Kind.ADDED_GUARD:
             is_right |= suspect.real.error is not None  # Under export, a narrower range is the fault.
         # A trace that is wrong at its own example is no standard, even if it happens to be right at other sizes.
-        return is_right and not trace.faults(reuse.template.examples, suspect.real_at_example)
+        return is_right and _holds(trace, reuse.template.examples, suspect.real_at_example)
 
     def marked(suspect: Suspect) -> Suspect:
         try:

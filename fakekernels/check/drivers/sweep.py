@@ -8,85 +8,43 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from random import Random
 from typing import Any
 
-import torch
-
-from fakekernels import backends
+from fakekernels import target
 from fakekernels.check.drivers.regressions import hold_against_stock
-from fakekernels.check.drivers.trials import Judge
+from fakekernels.check.drivers.trials import Trials
 from fakekernels.check.inputs import forms
-from fakekernels.check.inputs.draws import drawn, in_each_rank, variants_of
+from fakekernels.check.inputs.draws import RESHAPING, drawn, in_each_rank, variants_of
 from fakekernels.check.inputs.samples import OWN_SOURCES
+from fakekernels.check.inputs.selection import Selection
 from fakekernels.check.inputs.sources import Harvest, all_sources, harvest, seed_everything
 from fakekernels.check.inputs.variants import (
     LAYOUTS,
     OTHER_RANK,
+    RANKS,
     WITHOUT_ONEDNN,
     relaid,
 )
 from fakekernels.check.model.cases import Case
-from fakekernels.check.model.findings import Suspect, Tally
+from fakekernels.check.model.findings import Suspect
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.templates import Sizing
-from fakekernels.check.model.text import near_names
-from fakekernels.check.reporting.reach import aten_overloads
-from fakekernels.check.runners.pool import Steps, run_tasks, usable_cores
+from fakekernels.check.model.verdict import NotRun
+from fakekernels.check.runners.pool import Steps, run_tasks
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import RealRun
-from fakekernels.check.verdicts.conditions import is_undefined
-from fakekernels.errors import UsageError
+from fakekernels.check.verdicts.conditions import Trial
+from fakekernels.check.verdicts.decide import forbidden
+from fakekernels.check.verdicts.exemptions import Allows, exemption_for
 from fakekernels.hooks.patch import disabled, is_enabled
 from fakekernels.kernels.catalogue import all_rules, rule_for
-from fakekernels.schemas import matches_overload
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 _ONE_CACHED_IN = 10
 _ROUNDS_A_TRACE = 3  # A trace and its other sizes cost as much as a round of all else.
 NAMESPACES = ("aten.", "mkldnn.", "mkl.")
-
-
-@dataclass(frozen=True)
-class Settings:
-    stock: bool = False
-    device: str = "cpu"
-    dtype: torch.dtype = torch.float32
-    dynamic: bool = False
-    seed: int = 0
-    rounds: int = 4  # How often each overload is tried in each layout variant and each error probe.
-    jobs: int = field(default_factory=usable_cores)
-    timeout: float = 30.0
-    record: bool = False  # Keep each call with its real outcome.
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Sources whose every call is checked, and overloads that are checked wherever they are called."""
-
-    sources: frozenset[str]
-    overloads: frozenset[str] = frozenset()
-
-    @classmethod
-    def matching(cls, globs: Sequence[str]) -> Selection:
-        sources: set[str] = set()
-        overloads: set[str] = set()
-        for glob in globs or ["*"]:
-            by_source = {name for name in all_sources() if fnmatchcase(name, glob)}
-            by_overload = set() if by_source else {op for op in aten_overloads() if matches_overload(op, glob)}
-            if not by_source and not by_overload:
-                hint = near_names(glob, [*all_sources(), *aten_overloads()])
-                raise UsageError(f"{glob!r} matches no OpInfo and no aten overload.{hint}")
-            sources |= by_source
-            overloads |= by_overload
-        return cls(frozenset(sources), frozenset(overloads))
-
-    def leads_to_overload(self, op: str) -> bool:
-        return not self.overloads.isdisjoint(forms.all_forms(op))
-
-    def covers(self, case: Case) -> bool:
-        return case.origin in self.sources or case.call.op in self.overloads
 
 
 def no_progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
@@ -118,8 +76,7 @@ def gather(
     harvests: list[Harvest] = list(in_workers(work, names, settings, "Running samples", progress))
     by_overload: dict[str, dict[str, Case]] = defaultdict(dict)
     for result in sorted(harvests, key=lambda result: (result.source not in selection.sources, result.source)):
-        tally.mishaps += result.mishaps
-        tally.not_plain |= result.not_plain
+        tally.merge(result.tally)
         for key, case in result.cases.items():
             by_overload[case.call.op].setdefault(key, case)
     return sorted((list(cases.values()) for cases in by_overload.values()), key=len, reverse=True)
@@ -129,31 +86,31 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
     """Check one overload's calls as given, then in variants, then the same in its other forms."""
     rng = Random(f"{settings.seed} {cases[0].call.op}")
     seed_everything(settings.seed, cases[0].call.op)
-    judge = Judge(dynamic=settings.dynamic, steps=steps, record=settings.record)
+    trials = Trials(dynamic=settings.dynamic, steps=steps, record=settings.record)
     seen: set[str] = set()
     traceable: dict[str, list[Case]] = defaultdict(list)
-    switches_onednn = settings.device == "cpu" and backends.uses_onednn() and not settings.record
+    switches_onednn = settings.device == "cpu" and target.current("cpu").onednn and not settings.record
 
-    def check(case: Case, key: str) -> RealRun | None:
+    def check(case: Case, key: str) -> RealRun | NotRun:
         """Our own samples, and a share of the others, are cached and then made again without oneDNN."""
         is_ours = case.origin in OWN_SOURCES and (case.variant == "as given" or "conv" in case.call.op)
         if not is_ours and zlib.crc32(f"{settings.seed} {key}".encode()) % _ONE_CACHED_IN:
-            return judge.check(case)
-        real = judge.check(case := case._replace(cached=True))
-        if switches_onednn:  # Right afterwards, so that a stale answer shows.
-            judge.check(case._replace(onednn=False, variant=case.variant + WITHOUT_ONEDNN))
+            return trials.check(case)
+        real = trials.check(case := case._replace(cached=True))
+        if switches_onednn and not forbidden(case):  # Right afterwards, so that a stale answer shows.
+            trials.check(case._replace(onednn=False, variant=case.variant + WITHOUT_ONEDNN))
         return real
 
     def attempt(case: Case, with_out: bool) -> bool:
         """Whether the real kernel accepts the case."""
         key = repr(case.call)
-        if key in seen or is_undefined(case.call):
+        if key in seen:
             return False
         seen.add(key)
-        real = check(case, key) if selection.covers(case) else judge.run_real(case)
-        if real is None or real.outcome.error:
+        real = check(case, key) if selection.covers(case) else trials.run_real(case)
+        if isinstance(real, NotRun) or real.outcome.error:
             return False
-        if settings.dynamic and selection.covers(case) and rule_for(case.call.op, "cpu"):
+        if settings.dynamic and selection.covers(case) and rule_for(case.call.op, case.call.device):
             traceable[case.call.op].append(case)
         # Seeded by the call, so that builds which differ in one outcome still make the same other calls.
         if with_out and (out_case := forms.with_out(case, real.outcome, Random(f"{settings.seed} {key}"))):
@@ -162,12 +119,17 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
 
     def attempt_all(given: Sequence[Case]) -> list[Case]:
         valid = [case for index, case in enumerate(given) if attempt(case, index < settings.rounds)]
-        for case in list(in_each_rank(valid, lambda case: attempt(case, False), rng)):
+        rigid = exemption_for(Allows.NO_RESHAPING, Trial(given[0]))
+        ranked = list(in_each_rank(valid, None if rigid else lambda case: attempt(case, False), rng))
+        if rigid and valid and selection.covers(valid[0]):
+            withheld = len(RANKS) - len(ranked) + len(RESHAPING) * settings.rounds
+            trials.tally.count(NotRun(rigid.name), valid[0].call.op, valid[0].call.device, times=withheld)
+        for case in ranked:
             valid += [case] if case.variant == OTHER_RANK else []
             for layout in ("channels-last", "permuted"):
                 call = case.call.with_tensors(relaid(case.call.tensors, case.call.written(), layout, rng, share=1.0))
                 attempt(case.varied(layout, call), False)
-        for case in variants_of(valid, settings.rounds, rng):
+        for case in variants_of(valid, settings.rounds, rng, is_pliable=not rigid):
             attempt(case, case.variant in LAYOUTS and rng.random() < 0.5)
         return valid
 
@@ -180,8 +142,8 @@ def check_overload(selection: Selection, settings: Settings, cases: Sequence[Cas
             for sizing, case in zip(
                 [*Sizing] * max(settings.rounds // _ROUNDS_A_TRACE, 1), drawn(accepted, rng), strict=False
             ):
-                judge.check_reuse(case, sizing, rng)
-    return judge.tally
+                trials.check_reuse(case, sizing, rng)
+    return trials.tally
 
 
 def check_gathered(
@@ -197,9 +159,8 @@ def check_gathered(
     with disabled() if settings.stock else nullcontext():  # Once here, so that forked workers need not.
         for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
             own.merge(part)
-    own.breaking = (
-        set() if settings.stock else {op for op in +own.calls if (rule := rule_for(op, "cpu")) and rule.breaks_graph}
-    )
+    rules = (rule_for(op, settings.device_type) for op in +own.calls)
+    own.breaking = set() if settings.stock else {rule.op for rule in rules if rule and rule.breaks_graph}
     tally.merge(held_against_stock(own, hold_against_stock, settings, progress))
     return tally
 

@@ -11,17 +11,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from fakekernels.check.model.calls import Call, Describer, Outcome, TensorMeta, leaves, map_leaves
+from fakekernels.check.model.calls import Call, Describer, Outcome, TensorMeta, device_of, leaves, map_leaves
 from fakekernels.check.model.cases import NO_VALUES, Case, Values, describe_call, is_plain, tensors_in
-from fakekernels.check.model.findings import Tally
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import NOT_PLAIN, Mismatch, NotRun
 from fakekernels.check.runners.capture import lazy_bits_honoured
-from fakekernels.check.runners.fake import run_fake
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import RealRun
-from fakekernels.check.verdicts.compare import differences
+from fakekernels.check.verdicts.decide import verdict_on
+from fakekernels.compat import DispatchKey, OpOverload, TorchDispatchMode, disable_current_modes, kernel_caller_of
 from fakekernels.schemas import is_composite, is_dispatched
 
 _MOST_REMEMBERED = 20_000
@@ -88,40 +87,39 @@ class Watch(TorchDispatchMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not isinstance(func, OpOverload) or not is_dispatched(func):
+        if not isinstance(func, OpOverload):
+            self.tally.count(NotRun("a higher-order operator, whose body is not watched"), str(func))
+            return func(*args, **kwargs)
+        if not is_dispatched(func):
             return func(*args, **kwargs)
         with lazy_bits_honoured():
             if is_composite(func):  # Only in inference mode do these come here whole.
                 with self:
-                    return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                    return kernel_caller_of(func)(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
             return self._run(func, args, kwargs)
 
     def _run(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         describer = Describer()
         call = describe_call(func, args, kwargs, describer)
         if call is None:
-            self.tally.not_plain.add(str(func))
+            self.tally.count(NOT_PLAIN, str(func), device_of((args, kwargs)))
             return func(*args, **kwargs)
         key = hash((call.op, repr(map_leaves(_essence, (call.args, call.kwargs)))))
         result = func(*args, **kwargs)
-        if key not in self._clean and key not in self._wrong and (call.tensors or tensors_in(result)):
-            inputs, outputs = tensors_in((args, kwargs)), list(leaves(result))
-            if all(map(is_plain, outputs)):
-                with _disable_current_modes(), quietly():
-                    is_wrong = self._check(call, inputs, RealRun(describer.outcome(inputs, result), outputs))
-                (self._wrong if is_wrong else self._clean).add(key)
+        if key not in self._clean and key not in self._wrong:
+            inputs = tensors_in((args, kwargs))
+            with disable_current_modes(), quietly():
+                is_readable = all(map(is_plain, leaves(result)))
+                is_wrong = self._check(call, inputs, describer.outcome(inputs, result) if is_readable else None)
+            (self._wrong if is_wrong else self._clean).add(key)
         return result
 
-    def _check(self, call: Call, inputs: Sequence[Tensor], real: RealRun) -> bool:
-        if self._record:
-            self._record(call, real.outcome)
-        found = differences(call, real.outcome, run_fake(call, real.outcome, dynamic=self._dynamic))
-        values = tuple(Values.corner_of(each) if found else NO_VALUES for each in inputs)
-        self.tally.enter(
-            Case(call, values, users_line() if found else "", self.variant),
-            real.outcome,
-            found,
-            self._dynamic,
-            by_line=True,
-        )
-        return bool(found)
+    def _check(self, call: Call, inputs: Sequence[Tensor], real: Outcome | None) -> bool:
+        case = Case(call, (NO_VALUES,) * len(inputs), "", self.variant, is_observed=True)
+        run = NotRun("a result is not a plain tensor") if real is None else RealRun(real)
+        verdict = verdict_on(case, run, dynamic=self._dynamic)
+        if self._record and real is not None and not isinstance(verdict, NotRun):
+            self._record(call, real)
+        if isinstance(verdict, Mismatch):
+            case = case._replace(values=tuple(map(Values.corner_of, inputs)), origin=users_line())
+        return bool(self.tally.enter(case, verdict, real, self._dynamic, by_line=True))

@@ -22,11 +22,11 @@ from fakekernels.check.inputs.variants import (
 )
 from fakekernels.check.model.calls import Call
 from fakekernels.check.model.cases import Case
-from fakekernels.check.verdicts.conditions import is_rigid
 
 # Variants of a larger call cost much and show nothing new.
 MAX_VARIED_ELEMENTS = 20_000
 _TRIES_A_RANK = 4
+RESHAPING = (*SHRUNK_TO, OTHER_SIZES, *PROBES)  # The variants that only a pliable operator is tried in.
 
 
 def _is_small(case: Case) -> bool:
@@ -49,13 +49,16 @@ def _richness(case: Case) -> tuple[bool, int]:
     return min(sizes, default=0) > 1, 0 if 0 in sizes else sum(size > 1 for size in sizes)
 
 
-def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool], rng: Random) -> Iterator[Case]:
-    """A valid call with each number of dims from 2 to 5, as far as the operator takes them."""
+def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool] | None, rng: Random) -> Iterator[Case]:
+    """A valid call with each number of dims from 2 to 5, as far as the operator takes them.
+
+    Without `accepts` to try new ones on, only the given calls are looked at.
+    """
     small = [case for case in cases if _is_small(case) and case.call.tensors]
     rich = sorted(rng.sample(small, len(small)), key=_richness, reverse=True)
     for ndim in RANKS:
         given = next((case for case in rich if rank_of(case.call) == ndim and _richness(case)[0]), None)
-        if given is None and rich and not is_rigid(rich[0].call.op):
+        if given is None and rich and accepts:
             starts = rng.choices(rich[:8], k=_TRIES_A_RANK)
             tries = (case.varied(OTHER_RANK, with_rank(case.call, ndim, rng), is_probe=True) for case in starts)
             given = next(filter(accepts, tries), None)
@@ -63,9 +66,8 @@ def in_each_rank(cases: Sequence[Case], accepts: Callable[[Case], bool], rng: Ra
             yield given
 
 
-def variants_of(cases: Sequence[Case], rounds: int, rng: Random) -> Iterator[Case]:
+def variants_of(cases: Sequence[Case], rounds: int, rng: Random, is_pliable: bool) -> Iterator[Case]:
     """Seeded variants of one overload's valid calls: `rounds` of each layout, of other sizes and of each probe."""
-    is_pliable = bool(cases) and not is_rigid(cases[0].call.op)
     layouts = {name: functools.partial(_in_layout, name) for name in LAYOUTS if is_pliable or name not in SHRUNK_TO}
     changes: dict[str, Any] = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
     for (name, change), case in zip([*changes.items()] * rounds, drawn(cases, rng), strict=False):

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from random import Random
 
 import torch
-from torch._ops import OpOverload
 
 from fakekernels.check.inputs.variants import contiguous, gapped, overlaps_itself, permuted, resized
 from fakekernels.check.model.calls import Call, Outcome, TensorMeta
 from fakekernels.check.model.cases import NO_VALUES, Case
+from fakekernels.compat import OpOverload, operator_name_of, schema_of
 from fakekernels.schemas import find_overload, is_composite, out_names, overloads_like
 
 
@@ -21,7 +21,7 @@ def sibling_forms(op: str) -> tuple[OpOverload, ...]:
     overload = find_overload(op)
     if out_names(overload):
         return ()
-    name = overload._opname
+    name = operator_name_of(overload)
     stem = name.removesuffix("_")
     names = (stem, f"{stem}_functional") if name != stem else (f"{name}_", f"{name}_functional", f"{name}_copy")
     found = (form for other in names for form in overloads_like(overload, other))
@@ -33,7 +33,7 @@ def out_form(op: str) -> OpOverload | None:
     overload = find_overload(op)
     if out_names(overload):
         return None
-    forms = overloads_like(overload, overload._opname)
+    forms = overloads_like(overload, operator_name_of(overload))
     return next((form for form in forms if out_names(form) and not is_composite(form)), None)
 
 
@@ -59,8 +59,8 @@ def with_out(case: Case, real: Outcome, rng: Random) -> Case | None:
     if form is None or not all(isinstance(meta, TensorMeta) and meta.layout == torch.strided for meta in real.outputs):
         return None
     names = out_names(form)
-    takes_list = isinstance(form._schema.arguments[-1].type, torch.ListType)
-    if takes_list and len(case.call.overload._schema.returns) > 1:  # Only the first list goes into `out`.
+    takes_list = isinstance(schema_of(form).arguments[-1].type, torch.ListType)
+    if takes_list and len(schema_of(case.call.overload).returns) > 1:  # Only the first list goes into `out`.
         real = real._replace(outputs=real.outputs[: len(case.call.args[0])])
     if not real.outputs or (len(names) != 1 if takes_list else len(names) != len(real.outputs)):
         return None
@@ -72,7 +72,7 @@ def with_out(case: Case, real: Outcome, rng: Random) -> Case | None:
         )
         for index, meta in enumerate(real.outputs)
     ]
-    accepted = {parameter.name for parameter in form._schema.arguments}
+    accepted = {parameter.name for parameter in schema_of(form).arguments}
     kwargs = {name: value for name, value in case.call.kwargs.items() if name in accepted}
     kwargs.update({names[0]: outs} if takes_list else dict(zip(names, outs, strict=True)))
     variant = f"{case.variant}, {'into a fitting out' if relayout else 'out resized'}"

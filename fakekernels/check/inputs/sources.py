@@ -13,9 +13,12 @@ from typing import Any
 
 import torch
 
+from fakekernels import compat
 from fakekernels.check.inputs.samples import OWN_SOURCES
 from fakekernels.check.inputs.samples.base import Sample
 from fakekernels.check.model.cases import Case
+from fakekernels.check.model.tally import SAMPLES, Tally
+from fakekernels.check.model.verdict import NotRun
 from fakekernels.check.runners.capture import Capture, run_backward
 from fakekernels.check.runners.pool import StepLost, Steps
 
@@ -26,9 +29,9 @@ Source = Callable[[str, torch.dtype], Iterator[Sample]]
 def all_sources() -> dict[str, Source]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        from torch.testing._internal.common_methods_invocations import op_db
+        op_db = compat.op_db
     # Importing op_db froze the backend flags of the whole process.
-    torch.backends.flags_frozen.__globals__["__allow_nonbracketed_mutation_flag"] = True
+    torch.backends.flags_frozen.__globals__[compat.place_of("allow_backend_flags")[1]] = True
     sources: dict[str, Source] = {info.full_name: functools.partial(_opinfo_samples, info) for info in op_db}
     return sources | OWN_SOURCES
 
@@ -54,8 +57,7 @@ class Harvest:
     source: str
     samples: int = 0
     cases: dict[str, Case] = field(default_factory=dict)
-    not_plain: set[str] = field(default_factory=set)
-    mishaps: list[str] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)  # What was lost or left out.
 
 
 def seed_everything(seed: int, name: str) -> None:
@@ -73,21 +75,23 @@ def harvest(
     """Run a source's samples, forward and backward, and keep the calls they make."""
     seed_everything(seed, name)
     capture = Capture(name, wanted)
-    result = Harvest(name, cases=capture.cases, not_plain=capture.not_plain)
+    result = Harvest(name, cases=capture.cases, tally=capture.tally)
     samples: list[Sample] = []
     try:
         steps.run(lambda: samples.extend(all_sources()[name](device, dtype)))
     except Exception as error:
-        result.mishaps.append(f"{name}: making sample {len(samples)} failed: {error}")
+        result.tally.mishaps.append(f"{name}: making sample {len(samples)} failed: {error}")
+        result.tally.count(NotRun("making it failed"), unit=SAMPLES)
     for number, sample in enumerate(samples):
         result.samples += 1
         try:
             refusal = steps.run(functools.partial(_run_sample, sample, capture))
         except StepLost as lost:
-            result.mishaps.append(f"{name}: sample {number} {lost}")
+            result.tally.mishaps.append(f"{name}: sample {number} {lost}")
+            result.tally.count(NotRun("it crashed or hung"), unit=SAMPLES)
             continue
         if sample.refused is not None and sample.refused != (refusal is not None):
-            result.mishaps.append(
+            result.tally.mishaps.append(
                 f"{name}: sample {number} was unexpectedly {f'refused: {refusal}' if refusal else 'accepted'}"
             )
     return result

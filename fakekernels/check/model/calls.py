@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
 
+from fakekernels.compat import OpOverload, schema_of, storage_id
 from fakekernels.schemas import find_overload
+from fakekernels.target import device_type
 
 
 class TensorMeta(NamedTuple):
@@ -65,6 +66,10 @@ class Call(NamedTuple):
     def tensors(self) -> list[TensorMeta]:
         return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, TensorMeta)]
 
+    @property
+    def device(self) -> str:
+        return device_of((self.args, self.kwargs))
+
     def bind(self, replacements: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments, with the tensors replaced in order."""
         remaining = iter(replacements)
@@ -83,7 +88,7 @@ class Call(NamedTuple):
 
     def named(self) -> Iterator[tuple[torch.Argument, Any]]:
         """Each argument that was passed, beside its entry in the schema."""
-        parameters = self.overload._schema.arguments
+        parameters = schema_of(self.overload).arguments
         yield from zip(parameters, self.args, strict=False)
         by_name = {parameter.name: parameter for parameter in parameters}
         yield from ((by_name[name], value) for name, value in self.kwargs.items())
@@ -148,13 +153,23 @@ class Describer:
             tensor.is_conj(),
             tensor.is_neg(),
             device,
-            self._numbers.setdefault(storage._cdata, len(self._numbers)),
+            self._numbers.setdefault(storage_id(storage), len(self._numbers)),
         )
 
     def outcome(self, inputs: Sequence[torch.Tensor], result: Any) -> Outcome:
         after = tuple(map(self, inputs))
         outputs = (self(leaf) if isinstance(leaf, torch.Tensor) else scalar_kind(leaf) for leaf in leaves(result))
         return Outcome(tuple(outputs), after)
+
+
+def device_of(arguments: Any) -> str:
+    """The type of device whose kernel runs. CPU scalars may stand beside the tensors of any other."""
+    for leaf in leaves(arguments):
+        if isinstance(leaf, (TensorMeta, torch.Tensor)):
+            leaf = torch.device(leaf.device)
+        if isinstance(leaf, torch.device) and leaf.type != "cpu":
+            return device_type(leaf)
+    return "cpu"
 
 
 def scalar_kind(value: Any) -> str | None:

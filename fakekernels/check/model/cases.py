@@ -8,9 +8,17 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import OpOverload
 
 from fakekernels.check.model.calls import Call, Describer, TensorMeta, leaves, map_leaves
+from fakekernels.compat import (
+    OpOverload,
+    is_onednn_enabled,
+    is_zero_tensor,
+    operator_name_of,
+    set_conj,
+    set_neg,
+    set_onednn_enabled,
+)
 from fakekernels.rules.dtypes import INDICES
 
 _PLAIN_SCALARS = (
@@ -20,6 +28,7 @@ _PLAIN_SCALARS = (
 # These address the storage itself, so its size is part of the call.
 _STORAGE_READERS = ("as_strided", "_reshape_alias", "resize", "set")
 _MOST_KEPT = 1 << 16
+WITH_GRADIENT = ", differentiated"  # Ends the variant of a call that is compiled with its backward.
 _INDEX_NAMES = ("index", "indices", "target", "offset2bag", "maximum_indices")
 
 
@@ -70,6 +79,7 @@ class Case(NamedTuple):
     is_probe: bool = False  # It comes from a change that may have made the arguments inconsistent.
     onednn: bool = True  # False if the call is made with oneDNN switched off.
     cached: bool = False  # Whether a static fake call is made twice, with the dispatch cache on.
+    is_observed: bool = False  # A program made the call, or a recording holds it. The checker makes all others.
 
     def varied(self, variant: str, call: Call, *, is_probe: bool = False) -> Case:
         """Where sizes change, indices become zeros: many kernels follow one that is out of range, and crash."""
@@ -82,17 +92,21 @@ class Case(NamedTuple):
                 NO_VALUES if name in _INDEX_NAMES and meta.dtype in INDICES else old
                 for name, meta, old in zip(names, call.tensors, values, strict=True)
             )
-        return self._replace(call=call, values=values, variant=variant, is_probe=is_probe or self.is_probe)
+        is_probe |= self.is_probe
+        return self._replace(call=call, values=values, variant=variant, is_probe=is_probe, is_observed=False)
 
     @contextmanager
     def switches(self) -> Iterator[None]:
         """The backend flags for the call. `torch.backends` would reset others with them."""
-        was_on = torch._C._get_mkldnn_enabled()
-        torch._C._set_mkldnn_enabled(was_on and self.onednn)
+        if self.onednn:
+            yield
+            return
+        was_on = is_onednn_enabled()
+        set_onednn_enabled(False)
         try:
             yield
         finally:
-            torch._C._set_mkldnn_enabled(was_on)
+            set_onednn_enabled(was_on)
 
     def build(self, fill: int | None = None) -> list[torch.Tensor]:
         """Fresh real tensors for the call, holding its values or `fill` throughout."""
@@ -114,8 +128,8 @@ def allocate(metas: Sequence[TensorMeta]) -> list[torch.Tensor]:
     for meta in metas:
         tensor = torch.empty(0, dtype=meta.dtype, device=meta.device)
         tensor.set_(memory[meta.storage], meta.offset, meta.sizes, meta.strides)
-        torch._C._set_conj(tensor, meta.conj)
-        torch._C._set_neg(tensor, meta.neg)
+        set_conj(tensor, meta.conj)
+        set_neg(tensor, meta.neg)
         tensors.append(tensor)
     return tensors
 
@@ -151,12 +165,12 @@ def is_plain(value: Any) -> bool:
     return (
         type(value) in (torch.Tensor, torch.nn.Parameter)
         and value.layout == torch.strided
-        and not (value.is_quantized or value.is_nested or value.is_meta or value._is_zerotensor())
+        and not (value.is_quantized or value.is_nested or value.is_meta or is_zero_tensor(value))
     )
 
 
 def reads_storage(op: OpOverload) -> bool:
-    return op._opname.startswith(_STORAGE_READERS)
+    return operator_name_of(op).startswith(_STORAGE_READERS)
 
 
 def describe_call(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], describer: Describer) -> Call | None:

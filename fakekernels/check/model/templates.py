@@ -140,3 +140,13 @@ def _with_sizes(call: Call, size: Replace, argument: Replace, stride: Replace) -
         for parameter, value in call.named()
     ]
     return call.with_arguments(values).with_tensors(tensor(meta, at) for at, meta in enumerate(call.tensors))
+
+
+class Reuse(NamedTuple):
+    """A trace of `template`, put to use where its symbols have these values."""
+
+    template: Template
+    values: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"a trace with {self.template.sizing.value} of {self.template.at(self.template.examples)}"

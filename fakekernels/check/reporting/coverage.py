@@ -11,14 +11,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
-from torch._ops import OpOverload
 
-from fakekernels.check.drivers.sweep import Progress, Selection, Settings, check_gathered, gather, no_progress
-from fakekernels.check.model.findings import Finding, Tally
-from fakekernels.check.model.text import near_names
+from fakekernels import compat
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.storage.fault_list import open_reasons
-from fakekernels.check.verdicts.compare import Kind
-from fakekernels.errors import UsageError
+from fakekernels.compat import OpOverload, operator_name_of
 from fakekernels.hooks.patch import active_rules
 from fakekernels.kernels.catalogue import rule_for
 from fakekernels.schemas import (
@@ -26,7 +26,6 @@ from fakekernels.schemas import (
     find_overload,
     has_kernel,
     is_dispatched,
-    matches_overload,
     out_names,
     overloads_like,
 )
@@ -61,19 +60,19 @@ _ON_EVERY_DEVICE = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFu
 @functools.cache
 def inductor_fallbacks() -> frozenset[str]:
     """The aten and oneDNN overloads that the installed Inductor leaves to their real kernels."""
-    from torch._inductor import lowering
-
-    listed = (op for op in lowering.fallbacks if isinstance(op, OpOverload) and op.namespace == "aten")
-    emitted = (dotted(name) for name in torch._C._dispatch_get_all_op_names() if name.startswith(_EMITTED_ON_CPU))
+    listed = (
+        op for op in compat.current("inductor_fallbacks") if isinstance(op, OpOverload) and op.namespace == "aten"
+    )
+    emitted = (dotted(name) for name in compat.all_operator_names() if name.startswith(_EMITTED_ON_CPU))
     # TorchScript's builtins on numbers share the namespace, and get listed with their operator's other overloads.
     return frozenset({str(op) for op in listed if is_dispatched(op)} | set(emitted))
 
 
 def _runs_on_cpu(op: OpOverload) -> bool:
     if torch.Tag.generated in op.tags and out_names(op):
-        return any(_runs_on_cpu(form) for form in overloads_like(op, op._opname) if not out_names(form))
+        return any(_runs_on_cpu(form) for form in overloads_like(op, operator_name_of(op)) if not out_names(form))
     # An "overrideable" operator is a stub that raises, for out-of-tree devices to replace.
-    return "overrideable" not in op._opname and any(
+    return "overrideable" not in operator_name_of(op) and any(
         has_kernel(op, key) for key in ("CPU", "SparseCPU", *_ON_EVERY_DEVICE)
     )
 
@@ -81,14 +80,15 @@ def _runs_on_cpu(op: OpOverload) -> bool:
 def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Settings) -> Fallback:
     calls = tally.calls[op]
     # A fallback runs its real kernel, which still refuses what a lenient fake has let through.
-    if findings and not rule_for(op, "cpu") and all(each.kind is Kind.TOO_LENIENT for each in findings):
+    if findings and not rule_for(op, settings.device_type) and all(each.kind is Kind.TOO_LENIENT for each in findings):
         return Fallback(op, Status.STOCK, calls, "Its fake accepts arguments that the real kernel then refuses.")
     if findings:
         status = Status.NO_FAKE if all(each.kind is Kind.MISSING for each in findings) else Status.WRONG
         kinds = ", ".join(sorted(each.kind.value for each in findings))
         return Fallback(op, status, calls, open_reasons().get(op, kinds) if not settings.stock else kinds)
     if tally.accepted[op]:
-        return Fallback(op, Status.OUR_RULE if op in active_rules() and not settings.stock else Status.STOCK, calls)
+        is_ours = op in active_rules() and not settings.stock and rule_for(op, settings.device_type)
+        return Fallback(op, Status.OUR_RULE if is_ours else Status.STOCK, calls)
     if settings.device == "cpu" and not _runs_on_cpu(find_overload(op)):
         return Fallback(op, Status.NEEDS_GPU, calls)
     if op.startswith("aten._scaled_addmm"):
@@ -96,18 +96,6 @@ def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Setting
     if "sparse" in op:
         return Fallback(op, Status.NO_SAMPLES, calls, "It makes a sparse tensor, at which Dynamo breaks the graph.")
     return Fallback(op, Status.NO_SAMPLES, calls, "eager refused every sample" if calls else "")
-
-
-def measure(settings: Settings, globs: Sequence[str] = (), progress: Progress = no_progress) -> list[Fallback]:
-    chosen = inductor_fallbacks()
-    if globs:
-        for glob in globs:
-            if not any(matches_overload(op, glob) for op in chosen):
-                raise UsageError(f"{glob!r} matches no Inductor fallback.{near_names(glob, chosen)}")
-        chosen = frozenset(op for op in chosen if any(matches_overload(op, glob) for glob in globs))
-    selection, tally = Selection(frozenset(), chosen), Tally()
-    check_gathered(selection, settings, gather(selection, settings, tally, progress), tally, progress)
-    return judge_all(chosen, tally, settings)
 
 
 def judge_all(ops: Iterable[str], tally: Tally, settings: Settings) -> list[Fallback]:

@@ -10,14 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fakekernels.check.model.findings import Finding, Tally
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.model.tally import CALLS, Tally
 from fakekernels.check.model.text import plain_text
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting import coverage
+from fakekernels.check.reporting.counts import verdict_counts, verdict_line
+from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.reporting.shrink import shrunk
 from fakekernels.check.reporting.suggest import Suggestion, suggest
 from fakekernels.check.runners.pool import StepLost, in_child
 from fakekernels.check.runners.quiet import quietly
-from fakekernels.check.verdicts.compare import Kind
 
 CRASH, LAYOUT_CHANGE, NEITHER = (
     "a crash in compiled code",
@@ -65,6 +68,7 @@ class Report:
     findings: list[Fault]
     calls: int  # Distinct calls checked.
     notes: list[str] = field(default_factory=list)
+    verdicts: dict[str, dict[str, int]] = field(default_factory=dict)  # Calls by status, then by reason.
 
     @property
     def ok(self) -> bool:
@@ -81,12 +85,13 @@ class Report:
         faults = []
         for _, group in itertools.groupby(tally.findings, key=lambda finding: finding.op):
             faults += _explain(list(group))
-        return cls(faults, tally.calls.total(), notes)
+        return cls(faults, tally.calls.total(), notes, verdict_counts(tally)[CALLS])
 
     def __str__(self) -> str:
         count = len(self.findings)
         summary = f"{count or 'No'} finding{'s' * (count > 1)} in {self.calls} distinct calls."
-        return "\n\n".join([*map(str, self.findings), "\n".join([*map(plain_text, self.notes), summary])])
+        notes = [*self.notes, f"Verdicts: {verdict_line(self.verdicts)}"] if self.verdicts else self.notes
+        return "\n\n".join([*map(str, self.findings), "\n".join([*map(plain_text, notes), summary])])
 
 
 def _consequence(finding: Finding) -> str:
@@ -113,13 +118,13 @@ def _explain(findings: Sequence[Finding]) -> list[Fault]:
     first = findings[0]
     if first.compiled:
         return [_fault(each, None, None) for each in findings]
-    device = next((meta.device for meta in first.case.call.tensors), "cpu")
+    device = first.case.call.device
     small = [_attempt(functools.partial(shrunk, each), each, device) for each in findings]
     suggestion = None
     if not first.op.startswith("aten."):
         unknown = Suggestion("unknown: the real kernel crashed on another layout or size")
         suggestion = _attempt(lambda: suggest([each.case for each in small], first.dynamic), unknown, device)
-    return [_fault(each, example.repro, suggestion) for each, example in zip(findings, small, strict=True)]
+    return [_fault(each, repro_of(example), suggestion) for each, example in zip(findings, small, strict=True)]
 
 
 def _fault(finding: Finding, repro: str | None, suggestion: Suggestion | None) -> Fault:

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
+from fakekernels import compat
 from fakekernels.check.model.calls import Call, TensorMeta, format_arguments
-from fakekernels.check.model.cases import Case
-from fakekernels.check.verdicts.compare import Kind
+from fakekernels.check.model.cases import WITH_GRADIENT, Case
+from fakekernels.check.model.verdict import Kind
 
 _MAX_SPELLED_FLOATS = 100
 _MAX_SPELLED_INTEGERS = 5000
-WITH_GRADIENT = ", differentiated"  # Ends the variant of a call that is compiled with its backward.
 
 _SCRIPT = """\
 import torch
@@ -103,9 +103,9 @@ def defining_import(call: Call) -> str:
     """The line that makes a custom operator exist."""
     if call.op.startswith(("aten.", "mkldnn.", "mkl.")):
         return ""
-    definition = torch._library.custom_ops._maybe_get_opdef(call.overload)
-    fake = torch._library.simple_registry.singleton.find(call.overload.name()).fake_impl.kernel
-    function = definition._init_fn if definition else fake and inspect.unwrap(fake.func)
+    definition = compat.custom_op_definition(call.overload)
+    fake = compat.find_registered(call.overload.name()).fake_impl.kernel
+    function = compat.function_of_definition(definition) if definition else fake and inspect.unwrap(fake.func)
     module = getattr(function, "__module__", None)
     if module in sys.modules and module != "__main__" and all(map(str.isidentifier, module.split("."))):
         return f"import {module}\n"

@@ -7,10 +7,9 @@ from typing import Any
 import sympy
 
 from fakekernels.check.model.calls import format_arguments, map_leaves
-from fakekernels.check.model.templates import Sizing
+from fakekernels.check.model.templates import Reuse, Sizing
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting.repro import Source, defining_import, literal, spelled
-from fakekernels.check.runners.traces import Reuse
-from fakekernels.check.verdicts.compare import Kind
 
 _SCRIPT = """\
 import torch

@@ -9,10 +9,9 @@ from fakekernels.check.inputs.variants import laid_out, with_size_replaced
 from fakekernels.check.model.calls import TensorMeta
 from fakekernels.check.model.cases import Case
 from fakekernels.check.model.findings import Finding
-from fakekernels.check.runners.fake import run_fake
-from fakekernels.check.runners.real import run_real
-from fakekernels.check.verdicts.compare import Difference, differences
-from fakekernels.check.verdicts.conditions import is_undefined
+from fakekernels.check.model.verdict import Difference, Mismatch
+from fakekernels.check.runners.real import RealRun, run_real
+from fakekernels.check.verdicts.decide import forbidden, verdict_on
 
 _SMALL_SIZES = (2, 3, 4, 6, 8)
 
@@ -49,10 +48,9 @@ def shrunk(finding: Finding) -> Finding:
 
 
 def _same_fault(case: Case, finding: Finding) -> Difference | None:
-    if is_undefined(case.call):
+    if forbidden(case) or (real := run_real(case).outcome).error:
         return None
-    real = run_real(case).outcome
-    if real.error:
-        return None
-    found = differences(case.call, real, run_fake(case.call, real, dynamic=finding.dynamic))
+    # Judged like the program's own call, which it stands for.
+    verdict = verdict_on(case._replace(is_observed=True), RealRun(real), dynamic=finding.dynamic)
+    found = verdict.differences if isinstance(verdict, Mismatch) else ()
     return next((each for each in found if each.kind is finding.kind), None)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from fakekernels import layouts
 from fakekernels.check.inputs.variants import vary
@@ -21,6 +20,7 @@ from fakekernels.check.reporting.shrink import relaid_like, with_extent
 from fakekernels.check.runners.fake import run_fake
 from fakekernels.check.runners.real import run_real
 from fakekernels.check.verdicts.compare import differences
+from fakekernels.compat import OpOverload, schema_of
 
 _LAYOUT_NAMES = {
     "contiguous": "always contiguous",
@@ -69,7 +69,7 @@ class _Fitter:
 
     def __init__(self, observations: Sequence[_Observation]) -> None:
         self.observations = observations
-        self.parameters = observations[0].case.call.overload._schema.arguments
+        self.parameters = schema_of(observations[0].case.call.overload).arguments
         self.names = [
             each.name + "_" * (keyword.iskeyword(each.name) or each.name in ("torch", "layouts"))
             for each in self.parameters
@@ -169,7 +169,7 @@ def suggest(cases: Sequence[Case], dynamic: bool) -> Suggestion:
     results = [fit[1] for fit in fits if fit and fit[1]]
     if len(results) != len(fits):
         return Suggestion(f"{layout} (but the sizes or the dtype follow from no simple formula)")
-    is_list = [isinstance(each.type, torch.ListType) for each in op._schema.returns] == [True]
+    is_list = [isinstance(each.type, torch.ListType) for each in schema_of(op).returns] == [True]
     body = f"def _({fitter.signature()}):\n    return {f'[{_joined(results)}]' if is_list else _joined(results)}\n"
     if not _holds(body, op, observations, dynamic):
         return Suggestion(f"{layout} (but a fake written that way still differs, in aliasing, offset or bits)")

@@ -7,20 +7,26 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from fakekernels.check.model.calls import Describer
+from fakekernels.check.model.calls import Describer, device_of
 from fakekernels.check.model.cases import Case, Values, describe_call, tensors_in
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import NOT_PLAIN
+from fakekernels.compat import (
+    DispatchKey,
+    OpOverload,
+    SetExcludeDispatchKeyGuard,
+    TorchDispatchMode,
+    disable_current_modes,
+)
 
 
 @contextmanager
 def lazy_bits_honoured() -> Iterator[None]:
     """A dispatch mode switches these keys off, and kernels that use `conj()` inside then compute wrong values."""
     with (
-        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Conjugate, False),
-        torch._C._SetExcludeDispatchKeyGuard(DispatchKey.Negative, False),
+        SetExcludeDispatchKeyGuard(DispatchKey.Conjugate, False),
+        SetExcludeDispatchKeyGuard(DispatchKey.Negative, False),
     ):
         yield
 
@@ -33,7 +39,7 @@ class Capture(TorchDispatchMode):
         self.origin = origin
         self.wanted = wanted
         self.cases: dict[str, Case] = {}
-        self.not_plain: set[str] = set()  # Overloads that were called on sparse or similar arguments.
+        self.tally = Tally()  # Of the calls that cannot be kept.
 
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -47,7 +53,7 @@ class Capture(TorchDispatchMode):
     def _keep(self, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         call = describe_call(func, args, kwargs, Describer())
         if call is None:
-            self.not_plain.add(str(func))
+            self.tally.count(NOT_PLAIN, str(func), device_of((args, kwargs)))
         elif (key := repr(call)) not in self.cases:
             self.cases[key] = Case(call, tuple(map(Values.of, tensors_in((args, kwargs)))), self.origin)
 
@@ -57,6 +63,6 @@ def run_backward(result: Any, inputs: Any) -> None:
     outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad and tensor.layout == torch.strided]
     sources = [tensor for tensor in tensors_in(inputs) if tensor.requires_grad]
     if outputs and sources:
-        with torch.utils._python_dispatch._disable_current_modes():
+        with disable_current_modes():
             seeds = [torch.randn(output.shape, dtype=output.dtype, device=output.device) for output in outputs]
         torch.autograd.grad(outputs, sources, seeds, allow_unused=True)

@@ -9,14 +9,20 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 
 from fakekernels.check.model.calls import Call, Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.cases import storages_of
-from fakekernels.compat import wrap_meta
+from fakekernels.compat import (
+    ConstantSource,
+    DimDynamic,
+    FakeTensorMode,
+    ShapeEnv,
+    StatelessSymbolicContext,
+    enable_python_dispatcher,
+    set_conj,
+    set_neg,
+    wrap_meta,
+)
 
 _per_thread = threading.local()
 
@@ -71,8 +77,8 @@ def make_fakes(mode: FakeTensorMode, metas: Sequence[TensorMeta], dynamic: bool 
         if dynamic:
             keeps_storage = meta.capacity > 0 or owners.count(meta.storage) > 1
             tensor = _with_symbolic_sizes(mode, tensor, f"x{index}", keeps_storage)
-        torch._C._set_conj(tensor, meta.conj)
-        torch._C._set_neg(tensor, meta.neg)
+        set_conj(tensor, meta.conj)
+        set_neg(tensor, meta.neg)
         fakes.append(wrap_meta(mode, tensor, torch.device(meta.device)))
     return fakes
 

@@ -85,10 +85,6 @@ def _describe_exit(code: int) -> str:
     return f"crashed ({signal.Signals(-code).name})" if code < 0 else f"exited with status {code}"
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 import torch
 
 from fakekernels.check.model.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.cases import Case
+from fakekernels.check.runners.pool import Steps
+from fakekernels.compat import set_conj, set_neg
 from fakekernels.rules.dtypes import COMPLEX_HALVES
 
 
 class RealRun(NamedTuple):
     outcome: Outcome
-    outputs: list[Any]
+    outputs: list[Any] | None = None  # None if only the outcome is at hand, and the kernel is not to be run again.
 
 
 def run_real(case: Case, fill: int | None = None) -> RealRun:
@@ -28,6 +31,21 @@ def run_real(case: Case, fill: int | None = None) -> RealRun:
     except Exception as error:
         return RealRun(Outcome.of_error(error), [])
     return RealRun(describer.outcome(inputs, result), list(leaves(result)))
+
+
+def run_real_guarded(case: Case, steps: Steps) -> RealRun:
+    """Raises StepLost if the kernel crashes or hangs."""
+
+    def run() -> RealRun:
+        real = run_real(case)
+        if torch.cuda.is_initialized() and steps.in_worker:
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError:  # A failed device-side assertion spoils every later call, so it counts as a crash.
+                os.abort()
+        return real
+
+    return steps.run(run, real=True)
 
 
 def data_decides(case: Case, refusal: Outcome) -> bool:
@@ -51,8 +69,8 @@ def reads_the_same(output: torch.Tensor, fake: TensorMeta) -> bool:
     if fake.sizes != tuple(output.shape) or fake.extent * fake.dtype.itemsize > storage.nbytes():
         return False
     read = output.new_empty(0, dtype=fake.dtype).set_(storage, fake.offset, fake.sizes, fake.strides)
-    torch._C._set_conj(read, fake.conj and read.is_complex())
-    torch._C._set_neg(read, fake.neg)
+    set_conj(read, fake.conj and read.is_complex())
+    set_neg(read, fake.neg)
     return bool((read.eq(output) | (read.isnan() & output.isnan())).all())
 
 

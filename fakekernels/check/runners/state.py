@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,16 +11,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from fakekernels.check.model.calls import is_written, leaves
 from fakekernels.check.model.cases import is_plain, tensors_in, write_into
 from fakekernels.check.runners.capture import lazy_bits_honoured
+from fakekernels.compat import OpOverload, TorchDispatchMode, disable_current_modes, schema_of, storage_id
 
 # Batch norm's schemas do not admit that it writes to these.
 _WRITTEN_IN_SECRET = ("running_mean", "running_var")
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class Journal(TorchDispatchMode):
@@ -39,7 +38,7 @@ class Journal(TorchDispatchMode):
         if not isinstance(func, OpOverload):
             return func(*args, **kwargs)
         with lazy_bits_honoured():
-            for position, parameter in enumerate(func._schema.arguments):
+            for position, parameter in enumerate(schema_of(func).arguments):
                 if is_written(parameter) or parameter.name in _WRITTEN_IN_SECRET:
                     self._save(args[position] if position < len(args) else kwargs.get(parameter.name))
             result = func(*args, **kwargs)
@@ -48,11 +47,11 @@ class Journal(TorchDispatchMode):
 
     def _save(self, value: Any) -> None:
         for tensor in filter(is_plain, tensors_in(value)):
-            if id(tensor) not in self._saved and tensor.untyped_storage()._cdata not in self._fresh:
+            if id(tensor) not in self._saved and storage_id(tensor.untyped_storage()) not in self._fresh:
                 self._saved[id(tensor)] = tensor, tensor.detach(), tensor.detach().clone()
 
     def restore(self) -> None:
-        with _disable_current_modes(), torch.inference_mode():
+        with disable_current_modes(), torch.inference_mode():
             for tensor, alias, values in reversed(self._saved.values()):
                 write_into(alias, values)
                 if not tensor.is_set_to(alias):
@@ -60,14 +59,26 @@ class Journal(TorchDispatchMode):
 
 
 def _storages(tree: Any) -> set[int]:
-    return {each.untyped_storage()._cdata for each in tensors_in(tree) if is_plain(each)}
+    return {storage_id(each.untyped_storage()) for each in tensors_in(tree) if is_plain(each)}
+
+
+@functools.cache
+def _module_tables() -> list[str]:
+    """The attributes in which a module keeps its parameters, buffers and submodules."""
+    specimen = torch.nn.Module()
+    specimen.register_parameter("a", None)
+    specimen.register_buffer("b", None)
+    specimen.add_module("c", None)
+    return [name for name, value in vars(specimen).items() if isinstance(value, dict) and value]
 
 
 @contextmanager
 def _attributes_restored(function: Any) -> Iterator[None]:
     owner = getattr(function, "__self__", function)
     modules = list(owner.modules()) if isinstance(owner, torch.nn.Module) else []
-    tables = [table for module in modules for table in (vars(module), *(vars(module)[name] for name in _MODULE_TABLES))]
+    tables = [
+        table for module in modules for table in (vars(module), *(vars(module)[name] for name in _module_tables()))
+    ]
     saved = [dict(table) for table in tables if isinstance(table, dict)]
     try:
         yield

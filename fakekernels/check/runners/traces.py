@@ -4,33 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import ConstantSource
-from torch._export.utils import _compiling_state_context
-from torch.fx.experimental.symbolic_shapes import DimDynamic
 
 from fakekernels.check.model.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.templates import Sizing, Template
 from fakekernels.check.runners.fake import SizeReader, new_mode
-from fakekernels.check.verdicts.compare import Difference, Kind, output_kinds
-from fakekernels.compat import wrap_meta
-
-# What compiled code relies on. Strides that address nothing may stay those of the example.
-_RELIED_ON = (Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET)
-
-
-class Reuse(NamedTuple):
-    """A trace of `template`, put to use where its symbols have these values."""
-
-    template: Template
-    values: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"a trace with {self.template.sizing.value} of {self.template.at(self.template.examples)}"
+from fakekernels.compat import (
+    ConstantSource,
+    DimDynamic,
+    as_if_exporting,
+    enable_python_dispatcher,
+    guard,
+    set_conj,
+    set_neg,
+    wrap_meta,
+)
 
 
 def _larger(size: Any, least: int) -> Any:
@@ -49,7 +40,7 @@ class Trace:
         with mode.shape_env.suppress_guards():
             self._inputs = [self._fake(meta) for meta in call.tensors]
         args, kwargs = call.bind(self._inputs)
-        exporting = _compiling_state_context() if template.sizing is Sizing.EXPORTED else contextlib.nullcontext()
+        exporting = as_if_exporting() if template.sizing is Sizing.EXPORTED else contextlib.nullcontext()
         try:
             with exporting, mode, enable_python_dispatcher():
                 self._result = call.overload(*args, **kwargs)
@@ -61,15 +52,15 @@ class Trace:
         if self.template.sizing.is_unbacked:
             with shape_env.ignore_fresh_unbacked_symbols():
                 size = shape_env.create_unbacked_symint()
-            torch._check(size >= 0)
+            guard(size >= 0)
             return size
         symbol = shape_env.create_symbol(example, ConstantSource(f"s{at}"), DimDynamic.DYNAMIC)
         return shape_env.create_symintnode(symbol, hint=example)
 
     def _fake(self, meta: TensorMeta) -> torch.Tensor:
         tensor = torch.empty_strided(meta.sizes, meta.strides, dtype=meta.dtype, device="meta")
-        torch._C._set_conj(tensor, meta.conj)
-        torch._C._set_neg(tensor, meta.neg)
+        set_conj(tensor, meta.conj)
+        set_neg(tensor, meta.neg)
         return wrap_meta(self._mode, tensor, torch.device(meta.device))
 
     def obstacle(self, values: Sequence[int]) -> str | None:
@@ -92,15 +83,8 @@ class Trace:
     def _known(self, values: Sequence[int]) -> dict[Any, Any]:
         return dict(zip(self._symbols, map(sympy.Integer, values), strict=True))
 
-    def faults(self, values: Sequence[int], real: Outcome) -> list[Difference]:
-        """For values that the trace lets through."""
+    def outcome_at(self, values: Sequence[int], real: Outcome) -> Outcome:
+        """For values that the trace lets through. Sizes that depend on data take their values from `real`."""
         sizes = SizeReader(self._mode, self._known(values))
         sizes.learn(list(leaves(self._result)), real.outputs)
-        fake = Describer(sizes.concrete).outcome([], self._result)
-        if real.error or len(real.outputs) != len(fake.outputs):
-            return [Difference(Kind.LOST_GUARD, "call", str(real), str(fake))]
-        return [
-            Difference(Kind.LOST_GUARD, f"output {index}", str(one), str(other))
-            for index, (one, other) in enumerate(zip(real.outputs, fake.outputs, strict=True))
-            if any(kind in _RELIED_ON and (kind is not Kind.OFFSET or one.numel) for kind in output_kinds(one, other))
-        ]
+        return Describer(sizes.concrete).outcome([], self._result)

@@ -11,8 +11,10 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fakekernels import backends, versions
-from fakekernels.check.model.findings import Finding, Tally
+from fakekernels import target, versions
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.model.tally import Tally
+from fakekernels.compat import schema_of
 from fakekernels.errors import UsageError
 from fakekernels.evidence.files import replacing
 from fakekernels.schemas import find_overload
@@ -38,9 +40,10 @@ def installed_version() -> str:
 
 
 def backend_of(op: str, compiled: bool = False) -> str:
+    """The list is measured on the CPU alone."""
     if compiled:
         return INDUCTOR
-    return f"cpu {backends.cpu_fft.value}" if op.startswith("aten._fft_") else "cpu"
+    return f"cpu {target.current('cpu').fft.value}" if op.startswith("aten._fft_") else "cpu"
 
 
 def load(path: Path = PATH) -> list[Entry]:
@@ -96,7 +99,7 @@ def _kinds_by_overload(tally: Tally) -> dict[str, str]:
 def is_functional(op: str) -> bool:
     """Neither an in-place nor an out= form."""
     try:
-        return not find_overload(op)._schema.is_mutable
+        return not schema_of(find_overload(op)).is_mutable
     except AttributeError:  # It is listed for another release.
         return re.search(r"(?<!_)_\.|out$|grad_input$", op) is None
 

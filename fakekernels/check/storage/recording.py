@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels import backends
+from fakekernels import target, versions
 from fakekernels.check.model.calls import Call, Outcome
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.codec import UnknownName, decode_record, encode_record
@@ -33,9 +33,18 @@ class Build(NamedTuple):
     @classmethod
     def current(cls, device_name: str) -> Build:
         device = torch.device(device_name)
-        name = torch.cuda.get_device_name(device) if device.type == "cuda" else platform.machine()
-        libraries = backends.fft_library(device).value, backends.linalg_library(device).value
-        return cls(str(torch.__version__), device.type, name, *libraries)
+        name_of = getattr(torch.get_device_module(device), "get_device_name", lambda device: platform.machine())
+        on = target.current(target.device_type(device))
+        return cls(str(torch.__version__), on.device, name_of(device), on.fft.value, on.linalg.value)
+
+    def as_target(self) -> target.Target:
+        """A library that this release does not know is taken to be the one that it would use itself."""
+        on = target.current(self.device)
+        return on._replace(
+            release=versions.minor_version(self.torch),
+            fft=next((each for each in target.FFT if each.value == self.fft), on.fft),
+            linalg=next((each for each in target.Linalg if each.value == self.linalg), on.linalg),
+        )
 
     def __str__(self) -> str:
         return f"torch {self.torch} on {self.device} ({self.device_name}; {self.fft}, {self.linalg})"

@@ -1,66 +1,22 @@
-"""What can differ between a real outcome and a fake one."""
+"""What differs between a real outcome and a fake one, before any exemption."""
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-
-from fakekernels.check.model.calls import Call, Outcome, TensorMeta, show
-from fakekernels.kernels.catalogue import rule_for
-
-
-class Kind(str, enum.Enum):
-    SIZE = "size"
-    STRIDE = "stride"
-    UNIT_STRIDE = "unit-stride"  # Strides that address nothing: of a size-1 dim, or of an empty tensor.
-    DTYPE = "dtype"
-    DEVICE = "device"
-    OFFSET = "offset"
-    CONJ = "conj"
-    NEG = "neg"
-    ALIASING = "aliasing"
-    MUTATION = "mutation"
-    VALUES = "values"
-    TOO_LENIENT = "too-lenient"
-    TOO_STRICT = "too-strict"
-    ERROR_TYPE = "error-type"
-    MISSING = "missing"
-    CRASH = "fake-crash"
-    COMPILE_ERROR = "compile-error"
-    LOST_GUARD = "lost-guard"  # A trace is reused at sizes where eager refuses the call, or returns something else.
-    ADDED_GUARD = "added-guard"  # A trace is not reused, or not made, where stock's is and is right.
-    GRAPH_BREAK = "graph-break"  # Dynamo breaks the graph where stock compiles the call rightly.
-
-    def __str__(self) -> str:
-        return self.value
-
-
-class Difference(NamedTuple):
-    kind: Kind
-    where: str
-    real: str
-    fake: str
-
+from fakekernels.check.model.calls import Call, Outcome, Raised, TensorMeta, show
+from fakekernels.check.model.verdict import Difference, Kind
 
 _NO_FAKE = ("UnsupportedOperatorException", "UnsupportedFakeTensorException")
-_NEEDS_DATA = ("DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode")
-# Torch moves refusals between these from release to release. Any other type is a rule that tripped.
-_DELIBERATE = ("RuntimeError", "NotImplementedError", "IndexError", "TypeError")
-
-
-def needs_data(call: Call, fake: Outcome) -> bool:
-    """Whether the fake rightly declined, because the result is a Python value that depends on data."""
-    # A complex number has no symbolic form.
-    declines = fake.error is not None and fake.error.type in (*_NEEDS_DATA, "NotImplementedError")
-    return bool(declines and torch.Tag.data_dependent_output in call.overload.tags)
+NEEDS_DATA = ("DataDependentOutputException", "DynamicOutputShapeException", "GuardOnDataDependentSymNode")
+# What compiled code relies on. Strides that address nothing may stay those of the example.
+_RELIED_ON = (Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET)
 
 
 def differences(call: Call, real: Outcome, fake: Outcome) -> list[Difference]:
     if real.error or fake.error:
-        kind = _error_kind(call, real, fake)
+        kind = _error_kind(real.error, fake.error)
         return [Difference(kind, "call", str(real), str(fake))] if kind else []
     if len(real.outputs) != len(fake.outputs):
         return [Difference(Kind.SIZE, "number of outputs", str(real), str(fake))]
@@ -78,17 +34,28 @@ def differences(call: Call, real: Outcome, fake: Outcome) -> list[Difference]:
     return found
 
 
-def _error_kind(call: Call, real: Outcome, fake: Outcome) -> Kind | None:
-    if fake.error is None:
+def trace_differences(real: Outcome, traced: Outcome) -> list[Difference]:
+    """For sizes that the trace's guards let through."""
+    if real.error or len(real.outputs) != len(traced.outputs):
+        return [Difference(Kind.LOST_GUARD, "call", str(real), str(traced))]
+    return [
+        Difference(Kind.LOST_GUARD, f"output {index}", str(one), str(other))
+        for index, (one, other) in enumerate(zip(real.outputs, traced.outputs, strict=True))
+        if any(kind in _RELIED_ON and (kind is not Kind.OFFSET or one.numel) for kind in output_kinds(one, other))
+    ]
+
+
+def declines(error: Raised) -> bool:
+    """Whether the fake mode has no answer, as opposed to refusing the arguments."""
+    return error.type in _NO_FAKE + NEEDS_DATA or "no fake impl registered" in error.message
+
+
+def _error_kind(real: Raised | None, fake: Raised | None) -> Kind | None:
+    if fake is None:
         return Kind.TOO_LENIENT
-    if needs_data(call, fake):
-        return None
-    declined = fake.error.type in _NO_FAKE + _NEEDS_DATA or "no fake impl registered" in fake.error.message
-    if real.error is None:
-        return Kind.MISSING if declined else Kind.TOO_STRICT
-    if declined or real.error.type == fake.error.type or (rule := rule_for(call.op, "cpu")) is None:
-        return None  # Stock's fakes never promised eager's exception type.
-    return Kind.ERROR_TYPE if rule.exact_errors or fake.error.type not in _DELIBERATE else None
+    if real is None:
+        return Kind.MISSING if declines(fake) else Kind.TOO_STRICT
+    return None if real.type == fake.type else Kind.ERROR_TYPE
 
 
 def output_kinds(real: Any, fake: Any) -> Iterator[Kind]:

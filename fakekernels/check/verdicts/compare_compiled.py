@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from fakekernels.check.model.calls import Outcome, show
-from fakekernels.check.verdicts.compare import Difference, Kind, output_kinds
+from fakekernels.check.model.verdict import Difference, Kind
+from fakekernels.check.verdicts.compare import output_kinds
 from fakekernels.rules.dtypes import real_part
 
 _TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 8e-2}

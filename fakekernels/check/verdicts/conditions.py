@@ -1,164 +1,189 @@
-"""Calls on which the real kernel is no judge: it touches memory unchecked, or data alone decides what it does."""
+"""The conditions under which exemptions apply."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels.check.inputs.variants import overlaps_itself
+from fakekernels.check.inputs.variants import overlaps_itself, resized
 from fakekernels.check.model.calls import Call, Outcome, TensorMeta
-from fakekernels.check.model.cases import Case
+from fakekernels.check.model.cases import Case, reads_storage
+from fakekernels.check.runners.compiled import graph_of, run_graph
+from fakekernels.check.runners.pool import StepLost, Steps
+from fakekernels.check.runners.real import data_decides
+from fakekernels.check.verdicts.compare import NEEDS_DATA, declines
+from fakekernels.check.verdicts.compare_compiled import value_differences
+from fakekernels.check.verdicts.operators import ATTENTION, covers
 from fakekernels.kernels.catalogue import rule_for
 from fakekernels.layouts.dense import is_channels_last, is_row_major
 from fakekernels.schemas import find_overload
 
-
-class Undefined(NamedTuple):
-    operators: tuple[str, ...]
-    reason: str
-    applies: Callable[..., bool]  # Takes the call's positional arguments.
+# Torch moves refusals between these from release to release. Any other type is a rule that tripped.
+_DELIBERATE = ("RuntimeError", "NotImplementedError", "IndexError", "TypeError")
 
 
-def _fft_dims_are_wrong(x: Any, dims: list[int], *rest: Any) -> bool:
+class Trial(NamedTuple):
+    """A case, and as much as is known of its results."""
+
+    case: Case
+    real: Outcome = Outcome()
+    fake: Outcome = Outcome()
+    steps: Steps | None = None  # Given if the real kernel may be run again.
+    eager_values: list[Any] | None = None  # Given if compiled code has other ones.
+
+    @property
+    def call(self) -> Call:
+        return self.case.call
+
+
+Condition = Callable[[Trial], bool]
+
+
+def always(trial: Trial) -> bool:
+    return True
+
+
+def arguments(holds: Callable[..., bool]) -> Condition:
+    """`holds` takes the call's positional arguments."""
+    return lambda trial: holds(*trial.call.args)
+
+
+def refused_with(words: str) -> Condition:
+    return lambda trial: trial.real.error is not None and words in trial.real.error.message
+
+
+def fft_dims_are_wrong(x: Any, dims: list[int], *rest: Any) -> bool:
     return len(set(dims)) != len(dims) or not all(0 <= dim < len(x.sizes) for dim in dims)
 
 
-def _spectrum_does_not_fit(x: Any, dims: list[int], normalization: int, length: int) -> bool:
-    return _fft_dims_are_wrong(x, dims) or (bool(dims) and x.sizes[dims[-1]] not in (length // 2 + 1, length))
+def spectrum_does_not_fit(x: Any, dims: list[int], normalization: int, length: int) -> bool:
+    return fft_dims_are_wrong(x, dims) or (bool(dims) and x.sizes[dims[-1]] not in (length // 2 + 1, length))
 
 
-def _helper_sizes_differ(b: Any, factor: Any, *rest: Any) -> bool:
+def helper_sizes_differ(b: Any, factor: Any, *rest: Any) -> bool:
     return len(b.sizes) < 2 or factor.sizes != (*b.sizes[:-1], b.sizes[-2])
 
 
-def _last_offset_may_be_short(weight: Any, indices: Any, offsets: Any, *options: Any) -> bool:
+def last_offset_may_be_short(weight: Any, indices: Any, offsets: Any, *options: Any) -> bool:
     return options[4:5] == (True,) and (indices.numel < 2 or offsets.numel < 2)
 
 
-def _any_overlaps(*args: Any) -> bool:
+def any_overlaps(*args: Any) -> bool:
     return any(overlaps_itself(each) for each in args if isinstance(each, TensorMeta))
 
 
-def _formats_differ(grad: Any, x: Any, weight: Any, *rest: Any) -> bool:
+def formats_differ(grad: Any, x: Any, weight: Any, *rest: Any) -> bool:
     return not any(
         all(is_in(each.sizes, each.strides) for each in (x, weight)) for is_in in (is_row_major, is_channels_last)
     )
 
 
-def _statistics_are_negated(*args: Any) -> bool:
+def statistics_are_negated(*args: Any) -> bool:
     return any(each is not None and each.neg for each in args[3:5])
 
 
-def _library_decides(
+def library_decides(
     x: Any, weight: Any, bias: Any, steps: Any, padding: Any, dilation: Any, transposed: bool, *rest: Any
 ) -> bool:
     is_thin = transposed and 1 in x.sizes[2:] and any(padding)
     return is_thin or (bias is not None and bias.dtype != x.dtype)
 
 
-def _is_not_contiguous(x: Any, *rest: Any) -> bool:
+def is_not_contiguous(x: Any, *rest: Any) -> bool:
     return not is_row_major(x.sizes, x.strides)
 
 
-def _indices_overlap(*args: Any) -> bool:
+def indices_overlap(*args: Any) -> bool:
     return overlaps_itself(args[4])
 
 
-def _dtypes_differ(x: Any, other: Any, *rest: Any) -> bool:
+def dtypes_differ(x: Any, other: Any, *rest: Any) -> bool:
     return isinstance(other, TensorMeta) and torch.promote_types(x.dtype, other.dtype) != x.dtype
 
 
-def _planes_differ(grad: Any, x: Any) -> bool:
+def planes_differ(grad: Any, x: Any) -> bool:
     return len(grad.sizes) == len(x.sizes) and grad.sizes[:-2] != x.sizes[:-2]
 
 
-UNDEFINED = (
-    Undefined(("_adaptive_avg_pool2d_backward",), "it writes as many planes as the gradient has", _planes_differ),
-    Undefined(("_add_relu_",), "it swaps the C++ handle of its target for a promoted temporary", _dtypes_differ),
-    Undefined(("_fft_c2c", "_fft_r2c"), "dims index C++ arrays unchecked", _fft_dims_are_wrong),
-    Undefined(("_fft_c2r",), "dims and the output length reach the FFT library unchecked", _spectrum_does_not_fit),
-    Undefined(("_cholesky_solve_helper",), "LAPACK gets the sizes unchecked", _helper_sizes_differ),
-    Undefined(
-        ("_embedding_bag", "_embedding_bag_forward_only"),
-        "with include_last_offset, indices past the last offset are summed beyond the result",
-        _last_offset_may_be_short,
-    ),
-    Undefined(("_linear_pointwise", "gelu_backward"), "oneDNN cannot describe overlapping memory", _any_overlaps),
-    Undefined(("_slow_conv2d_backward",), "it needs input and weight dense and in one format", _formats_differ),
-    Undefined(("native_batch_norm",), "it updates a copy of lazily negated statistics", _statistics_are_negated),
-    Undefined(
-        ("convolution",),
-        "oneDNN takes a bias of another dtype, or an empty transposed result, on some processors and thread counts",
-        _library_decides,
-    ),
-    Undefined(("_reshape_alias", "_reshape_alias_copy"), "it trusts the strides that it is given", _is_not_contiguous),
-    Undefined(
-        ("fractional_max_pool2d_backward", "fractional_max_pool3d_backward"),
-        "indices are read as if contiguous",
-        _indices_overlap,
-    ),
-)
-_BY_OPERATOR = {operator: entry for entry in UNDEFINED for operator in entry.operators}
+def changes_view_with_bits(trial: Trial) -> bool:
+    call = trial.call
+    return torch.Tag.inplace_view in call.overload.tags and any(meta.conj or meta.neg for meta in call.tensors[:1])
 
 
-def is_undefined(call: Call) -> bool:
-    if torch.Tag.inplace_view in call.overload.tags and any(meta.conj or meta.neg for meta in call.tensors[:1]):
-        return True  # A fallback above every kernel, fake or real, changes a resolved copy and writes it back.
-    entry = _BY_OPERATOR.get(call.op.split(".")[1])
-    return entry is not None and entry.applies(*call.args)
+def writes_to_overlap(trial: Trial) -> bool:
+    metas = zip(trial.call.tensors, trial.call.written(), strict=True)
+    return any(is_written and overlaps_itself(meta) for meta, is_written in metas)
 
 
-# These expect arguments that a wrapper has checked or a forward has saved, and index one by the sizes of another.
-_TRUSTING = re.compile(
-    r"batch_norm|_backward|binary_cross_entropy|fractional_max_pool|_weight_norm|_fake_quant|fq_helper"
-    r"|_multi_head|_encoder_layer|_masked_softmax|segment_reduce|_rescale_qkv|_trilinear"
-)
+def reads_empty_storage(trial: Trial) -> bool:
+    return reads_storage(trial.call.overload) and not all(meta.numel for meta in trial.call.tensors)
 
 
-def takes_probe_on_trust(case: Case, real: Outcome) -> bool:
-    """Whether a fake may refuse this deliberately inconsistent call although the real kernel runs it."""
-    has_negative_size = any(size < 0 for each in real.outputs for size in getattr(each, "sizes", ()))
-    return case.is_probe and (has_negative_size or _TRUSTING.search(case.call.op) is not None)
+def is_random(trial: Trial) -> bool:
+    return torch.Tag.nondeterministic_seeded in trial.call.overload.tags and not covers(ATTENTION, trial.call.op)
 
 
-# Here one argument encodes the sizes of another, such as a packed weight or a workspace, and nothing compares them.
-_RIGID = re.compile(
-    r"mkldnn|_mkl_|4bit|int4pack|_reshape_alias|_fused_(adam|adagrad|sgd)|slow_conv|_embedding_bag_.*backward"
-    r"|_jvp|_cumm.._helper|_linear_combination|pool3d_backward.grad_input|_cdist_backward"
-    r"|unfold_backward|_learnable.*backward"
-)
+def result_is_data(trial: Trial) -> bool:
+    # A complex number has no symbolic form.
+    has_no_answer = trial.fake.error is not None and trial.fake.error.type in (*NEEDS_DATA, "NotImplementedError")
+    return has_no_answer and torch.Tag.data_dependent_output in trial.call.overload.tags
 
 
-def is_rigid(op: str) -> bool:
-    """Whether an operator is tried in other layouts only, and not in other sizes or in error probes."""
-    return _RIGID.search(op) is not None
+def fake_declines(trial: Trial) -> bool:
+    return trial.fake.error is not None and declines(trial.fake.error)
 
 
-_REFUSALS_OF_VALUES = re.compile(
-    "to sum to data.size|allocated size does not match|`zero_point` must be between|pivots passed to lu_unpack"
-)
+def has_no_rule(trial: Trial) -> bool:
+    return rule_for(trial.call.op, trial.call.device) is None
 
 
-def only_data_decides(call: Call, real: Outcome) -> bool:
-    """Outcomes that depend on data in a way that filling the inputs with zeros or ones does not show."""
-    if real.error:
-        return _REFUSALS_OF_VALUES.search(real.error.message) is not None
-    if call.op in ("aten.masked_select.out", "aten.repeat_interleave.Tensor_out", "aten.bincount.out"):
-        return real.outputs[0].sizes == (0,) == call.kwargs["out"].sizes  # Left alone, whatever its stride.
-    if not call.op.startswith("aten.linalg_lstsq."):
+def rule_refuses_deliberately(trial: Trial) -> bool:
+    rule, error = rule_for(trial.call.op, trial.call.device), trial.fake.error
+    return rule is not None and not rule.exact_errors and error is not None and error.type in _DELIBERATE
+
+
+def out_stays_empty(trial: Trial) -> bool:
+    return not trial.real.error and trial.real.outputs[0].sizes == (0,) == trial.call.kwargs["out"].sizes
+
+
+def residuals_are_dropped(trial: Trial) -> bool:
+    if trial.real.error:
         return False
-    # A batch with a matrix of deficient rank has no residuals: even their number of dims depends on data.
-    *batch, rows, columns = call.args[0].sizes
-    by_svd = call.kwargs.get("driver") in ("gelsd", "gelss")
-    return by_svd and (bool(batch) or "residuals" in call.kwargs) and rows > columns and real.outputs[1].sizes == (0,)
+    options = trial.call.kwargs
+    *batch, rows, columns = trial.call.args[0].sizes
+    may_have_some = options.get("driver") in ("gelsd", "gelss") and rows > columns
+    return may_have_some and (bool(batch) or "residuals" in options) and trial.real.outputs[1].sizes == (0,)
 
 
-def data_outgrows_out(call: Call, real: Outcome) -> bool:
-    """Whether an out tensor that is not empty was resized to what data decided."""
-    rule = rule_for(call.op, "cpu")
+def other_data_fares_otherwise(trial: Trial) -> bool:
+    if trial.steps is None or trial.real.error is None:
+        return False
+    try:
+        return trial.steps.run(lambda: data_decides(trial.case, trial.real), real=True)
+    except StepLost:
+        return True  # With other data the kernel got past its checks.
+
+
+def data_outgrows_out(trial: Trial) -> bool:
+    rule = rule_for(trial.call.op, trial.call.device)
     if rule is None or torch.Tag.dynamic_output_shape not in find_overload(rule.base).tags:
         return False
-    return any(old.sizes not in ((0,), new.sizes) for old, new in zip(call.tensors, real.inputs_after, strict=False))
+    pairs = zip(trial.call.tensors, trial.real.inputs_after, strict=False)
+    return any(old.sizes not in ((0,), new.sizes) for old, new in pairs)
+
+
+def returns_negative_size(trial: Trial) -> bool:
+    return any(size < 0 for each in trial.real.outputs for size in getattr(each, "sizes", ()))
+
+
+def eager_depends_on_layout(trial: Trial) -> bool:
+    metas = trial.call.tensors
+    if trial.eager_values is None or any(map(overlaps_itself, metas)):  # Such a tensor does not hold the same values.
+        return False
+    plain = trial.case._replace(call=trial.call.with_tensors(resized(meta, meta.sizes) for meta in metas))
+    try:
+        return bool(value_differences([], run_graph([plain], graph_of([plain]))[0].values, trial.eager_values))
+    except Exception:
+        return False

@@ -5,14 +5,18 @@ import json
 import pytest
 import torch
 
-from fakekernels import backends
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.fault_list import OPEN, Entry
-from fakekernels.kernels.nn import padding
-from fakekernels.kernels.tensor import gather_scatter, rearranging
+from fakekernels.kernels import catalogue
 from fakekernels.layouts.symbolic import is_unbacked
-from fakekernels.rules.results import STOCK, Spec, contiguous_like, like
+from fakekernels.rules.results import Defer, contiguous_like, like
 from tests.support import planted
+
+TO_STOCK = Defer("planted")
+GATHER, PAD, FLIP, CONVOLUTION = (
+    catalogue.rule_for(f"aten.{name}.default", "cpu").function
+    for name in ("gather", "constant_pad_nd", "flip", "convolution")
+)
 
 
 def on_examples(x):
@@ -20,21 +24,21 @@ def on_examples(x):
     return x.new_empty(sizes)
 
 
-def gather_without_guards(x, dim, index, sparse_grad):
-    gather_scatter.gather(on_examples(x), dim, on_examples(index), sparse_grad)
+def gather_without_guards(on, x, dim, index, sparse_grad):
+    GATHER(on, on_examples(x), dim, on_examples(index), sparse_grad)
     return contiguous_like(index, x.dtype)
 
 
-def pad_with_a_guard(x, amounts, value):
+def pad_with_a_guard(on, x, amounts, value):
     for amount in amounts:
         is_unbacked(amount) or int(amount)
-    return padding.constant_pad(x, amounts, value)
+    return PAD(on, x, amounts, value)
 
 
-def flip_with_invented_values(x, dims):
+def flip_with_invented_values(on, x, dims):
     """As if every remainder were that of a typical size, 0."""
     sizes = [0 if is_unbacked(size) and not size.node.expr.is_Symbol else size for size in x.shape]
-    return rearranging.flip(Spec(sizes, x.stride(), x.dtype), dims)
+    return FLIP(on, x, dims)._replace(sizes=sizes)
 
 
 # The overload, its planted rule, the arguments of the check, and the kind of finding.
@@ -54,7 +58,7 @@ PLANTED = {
     ),
     "a fault in four dims": (
         "cumsum.default",
-        lambda x, dim, dtype: like(x, dtype) if x.ndim == 4 else STOCK,
+        lambda on, x, dim, dtype: like(x, dtype) if x.ndim == 4 else TO_STOCK,
         ["cumsum"],
         "stride",
     ),
@@ -80,7 +84,7 @@ def test_a_planted_regression_fails_the_check(cli, name):
 
 def test_stocks_wrong_roll_is_found_and_is_no_regression(cli, monkeypatch):
     op = "aten.roll.default"
-    with planted(op, lambda x, shifts, dims: contiguous_like(x) if x.ndim > 3 and x.numel() else STOCK):
+    with planted(op, lambda on, x, shifts, dims: contiguous_like(x) if x.ndim > 3 and x.numel() else TO_STOCK):
         status, found = findings(cli, "roll.default", "roll")
         assert status == 1
         assert any(each["kind"] == "stride" and not each["regression"] for each in found)
@@ -88,16 +92,21 @@ def test_stocks_wrong_roll_is_found_and_is_no_regression(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_conforming_to_a_wrong_fake_fails_the_compiled_check(cli):
-    with planted("aten.flip.default", lambda x, dims: contiguous_like(x)):
+    with planted("aten.flip.default", lambda on, x, dims: contiguous_like(x)):
         status, found = findings(cli, "flip.default", "flip", "--compile", "--rounds", 1, "--fail-on", "regression")
     assert (status, [(each["kind"], each["regression"]) for each in found]) == (1, [("stride", True)])
 
 
 @pytest.mark.skipif(not torch._nnpack_available(), reason="this build has no NNPACK")
-@pytest.mark.parametrize(("name", "value"), [("uses_onednn", True), ("switches", ())], ids=["the rule", "the cache"])
-def test_ignoring_the_onednn_switch_fails_the_check(cli, monkeypatch, name, value):
-    monkeypatch.setattr(backends, name, lambda: value)
-    status, found = findings(cli, "convolution.default", "own.convolutions", "--rounds", 1)
+@pytest.mark.parametrize("culprit", ["the rule", "the cache"])
+def test_ignoring_the_onednn_switch_fails_the_check(cli, monkeypatch, culprit):
+    def rule(on, *args):
+        return CONVOLUTION(on._replace(onednn=True) if culprit == "the rule" else on, *args)
+
+    if culprit == "the cache":
+        monkeypatch.setattr("fakekernels.hooks.dispatch_cache.switches", lambda: ())
+    with planted("aten.convolution.default", rule):
+        status, found = findings(cli, "convolution.default", "own.convolutions", "--rounds", 1)
     assert status == 1
     assert any(each["kind"] == "stride" and "without oneDNN" in each["variant"] for each in found)
 
@@ -111,6 +120,6 @@ def test_an_open_entry_excuses_only_its_own_kind_and_no_regression(cli, monkeypa
             return cli("check", "nn.functional.channel_shuffle", "--rounds", 2, "--jobs", 1, "--fail-on", "unlisted")[0]
 
     every_kind = "aliasing,dtype,error-type,size,stride,too-lenient,too-strict,unit-stride,values"
-    assert status(lambda *args: STOCK, every_kind) == 0
-    assert status(lambda *args: STOCK, "too-lenient") == 1
-    assert status(lambda x, groups: like(x, torch.float64), every_kind) == 1
+    assert status(lambda on, x, groups: TO_STOCK, every_kind) == 0
+    assert status(lambda on, x, groups: TO_STOCK, "too-lenient") == 1
+    assert status(lambda on, x, groups: like(x, torch.float64), every_kind) == 1

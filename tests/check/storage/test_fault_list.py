@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from fakekernels.check.drivers.sweep import Settings
-from fakekernels.check.model.findings import Tally
+from fakekernels.check.drivers.measure import measure
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
 from fakekernels.check.reporting import coverage
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.fault_list import FIXED, GRAPH_BREAK, OPEN, Entry
-from fakekernels.cli.check import measure
 from fakekernels.kernels.catalogue import rule_for
-from fakekernels.rules.results import STOCK, contiguous_like
+from fakekernels.rules.results import Defer, contiguous_like
 from tests.support import planted
 
 VERSION = fault_list.installed_version()
@@ -56,9 +56,9 @@ def test_the_ratchet_fails_both_ways():
         return measure(["nn.functional.channel_shuffle"], [Settings(rounds=2)], [False], compiled=False)[0]
 
     op = "aten.channel_shuffle.default"
-    with planted(op, lambda *args: STOCK):
+    with planted(op, lambda on, x, groups: Defer("planted")):
         wrong = check()
-    with planted(op, lambda x, groups: contiguous_like(x, torch.float64)):
+    with planted(op, lambda on, x, groups: contiguous_like(x, torch.float64)):
         worse = check()
     (entry,) = fault_list.measured(Tally(), wrong, [Entry(op, "cpu", VERSION, "", OPEN, "a reason")])
     assert (entry.status, entry.reason, "stride" in entry.kinds.split(",")) == (OPEN, "a reason", True)

@@ -9,6 +9,7 @@ import torch
 from fakekernels.check.drivers.diff import diff
 from fakekernels.check.drivers.replay import replay
 from fakekernels.check.model.calls import Call, Outcome, Raised, TensorMeta
+from fakekernels.check.reporting.counts import verdict_counts
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.recording import Build, Reader, writing
 from fakekernels.errors import UsageError
@@ -170,7 +171,7 @@ def test_reading_neither_allocates_by_sizes_nor_runs_a_real_kernel(file_of):
     )
     tally = replay(reader)
     assert ([each.op for each in tally.findings], tally.calls.total(), ran) == (["planted.spy.default"], 2, [])
-    assert reader.skipped.total() == 1
+    assert verdict_counts(tally)["calls"]["not run"] == {"a split into more than 65536 pieces": 1}
 
 
 def test_memory_does_not_grow_with_the_number_of_calls(file_of):

@@ -20,6 +20,7 @@ from fakekernels.check.inputs.samples.base import (
     sample,
     source,
 )
+from fakekernels.compat import schema_of
 from fakekernels.schemas import is_dispatched
 
 aten = torch.ops.aten
@@ -35,7 +36,7 @@ def _with_numbers(names: str, x: Tensor, other: Tensor, number: Any) -> Iterator
     """Every two-operand overload of these operators, whichever operands it takes as numbers."""
     for packet in operators(names):
         for overload in (getattr(packet, name) for name in packet.overloads()):
-            parameters = [each for each in overload._schema.arguments if not each.has_default_value()]
+            parameters = [each for each in schema_of(overload).arguments if not each.has_default_value()]
             kinds = [str(each.type) for each in parameters]
             if is_dispatched(overload) and len(kinds) == 2 and "Tensor" in kinds and set(kinds) <= {"Tensor", "number"}:
                 yield sample(

@@ -1,0 +1,76 @@
+"""The runs behind `check`, `coverage` and `list --update`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from random import Random
+
+from fakekernels import target
+from fakekernels.check.drivers.compiled import compile_gathered
+from fakekernels.check.drivers.sweep import Progress, check_gathered, gather, no_progress
+from fakekernels.check.inputs.selection import Selection
+from fakekernels.check.model.calls import dtype_name
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.text import near_names
+from fakekernels.check.reporting.coverage import Fallback, inductor_fallbacks, judge_all
+from fakekernels.check.storage import fault_list
+from fakekernels.check.storage.evidence import update_evidence
+from fakekernels.errors import UsageError
+from fakekernels.evidence import Platform
+from fakekernels.hooks.patch import enable
+from fakekernels.schemas import matches_overload
+
+
+def measure(
+    globs: Sequence[str],
+    all_settings: Sequence[Settings],
+    sides: Sequence[bool],
+    compiled: bool,
+    sample: int | None = None,
+    progress: Progress = no_progress,
+) -> list[Tally]:
+    """A tally for each side, on the same calls. A side is whether the fakes are stock's."""
+    selection, tallies = Selection.matching(globs), [Tally() for _ in sides]
+    for settings in all_settings:
+        lost = Tally()
+        gathered = gather(selection, settings, lost, progress)
+        if sample is not None:
+            ordered = sorted(gathered, key=lambda cases: cases[0].call.op)
+            gathered = Random(settings.seed).sample(ordered, min(sample, len(ordered)))
+        for tally, stock in zip(tallies, sides, strict=True):
+            tally.merge(lost)
+            check = compile_gathered if compiled else check_gathered
+            check(selection, dataclasses.replace(settings, stock=stock), gathered, tally, progress)
+    if not tallies[0].calls and not tallies[0].not_captured:
+        dtypes = " or ".join(dtype_name(each.dtype) for each in all_settings)
+        raise UsageError(f"no sample makes a {dtypes} call of {' '.join(globs)}; try another --dtype")
+    return tallies
+
+
+def measure_fallbacks(
+    settings: Settings, globs: Sequence[str] = (), progress: Progress = no_progress
+) -> tuple[list[Fallback], Tally]:
+    chosen = inductor_fallbacks()
+    if globs:
+        for glob in globs:
+            if not any(matches_overload(op, glob) for op in chosen):
+                raise UsageError(f"{glob!r} matches no Inductor fallback.{near_names(glob, chosen)}")
+        chosen = frozenset(op for op in chosen if any(matches_overload(op, glob) for glob in globs))
+    selection, tally = Selection(frozenset(), chosen), Tally()
+    check_gathered(selection, settings, gather(selection, settings, tally, progress), tally, progress)
+    return judge_all(chosen, tally, settings), tally
+
+
+def update_fault_list(globs: Sequence[str], compiled: bool, progress: Progress = no_progress) -> None:
+    """A run on fake tensors renews the evidence too."""
+    enable()
+    settings = Settings(rounds=1) if compiled else Settings()
+    stock, patched = measure(globs, [settings], [True, False], compiled, progress=progress)
+    known = fault_list.load()
+    fresh = fault_list.measured(stock, patched, known, compiled)
+    checked = {*stock.calls, *patched.calls, *patched.not_captured}
+    fault_list.save(fault_list.updated(known, fresh, checked, compiled))
+    if not compiled:
+        update_evidence(patched, Platform.of(target.current(settings.device_type)))

@@ -1,0 +1,34 @@
+"""A finding as a script and as JSON."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.reporting.repro import compile_repro_script, repro_script
+from fakekernels.check.reporting.reuse_repro import reuse_repro_script
+
+
+def repro_of(finding: Finding) -> str:
+    if finding.reuse is not None:
+        return reuse_repro_script(finding.reuse, finding.kind, patched=finding.patched)
+    if finding.compiled:
+        return compile_repro_script(finding.case, dynamic=finding.dynamic, patched=finding.patched)
+    return repro_script(finding.case, finding.kind, dynamic=finding.dynamic, patched=finding.patched)
+
+
+def as_json(finding: Finding) -> dict[str, Any]:
+    return {
+        "op": finding.op,
+        "kind": finding.kind.value,
+        "regression": finding.regression,
+        "calls": finding.calls,
+        "call": str(finding.case.call),
+        "sample": finding.case.origin,
+        "variant": finding.case.variant,
+        "trace": finding.reuse and str(finding.reuse),
+        "where": finding.difference.where,
+        "real": finding.real,
+        "fake": finding.fake,
+        "repro": repro_of(finding),
+    }

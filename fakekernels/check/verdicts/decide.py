@@ -1,0 +1,92 @@
+"""The one function that gives a call its verdict, whichever driver found the call."""
+
+from __future__ import annotations
+
+import os
+
+import torch
+
+from fakekernels.check.model.calls import Call, Outcome, TensorMeta
+from fakekernels.check.model.cases import Case
+from fakekernels.check.model.verdict import NOT_PLAIN, Difference, Exempt, Kind, Match, Mismatch, NotRun, Verdict
+from fakekernels.check.runners.fake import run_fake
+from fakekernels.check.runners.pool import StepLost, Steps
+from fakekernels.check.runners.real import RealRun, is_informative, reads_the_same
+from fakekernels.check.verdicts.compare import differences
+from fakekernels.check.verdicts.conditions import Trial
+from fakekernels.check.verdicts.exemptions import Allows, exemption_for
+from fakekernels.compat import schema_of
+from fakekernels.schemas import is_composite
+
+# The exemptions that can excuse a call, by its first difference.
+_EXCUSES = {
+    Kind.ERROR_TYPE: (Allows.ERROR_TYPE, Allows.ANY_RESULT),
+    Kind.TOO_STRICT: (Allows.ANY_RESULT, Allows.TOO_STRICT),
+}
+
+
+def verdict_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, steps: Steps | None = None) -> Verdict:
+    """Runs the fake kernel, and holds it against `real`. Values are read only if the real outputs are at hand."""
+    if isinstance(real, NotRun):
+        return real
+    if case.is_observed and (obstacle := _obstacle(case.call)):
+        return obstacle
+    guarded = steps or Steps()
+    try:
+        fake, found = guarded.run(lambda: _compare(case, real.outcome, dynamic, guarded))
+    except StepLost as lost:
+        return Mismatch((Difference(Kind.CRASH, "call", str(real.outcome), str(lost)),))
+    trial = Trial(case, real.outcome, fake, None if real.outputs is None else guarded)
+    for allows in (Allows.NO_ANSWER, *(_EXCUSES.get(found[0].kind, [Allows.ANY_RESULT]) if found else ())):
+        if exemption := exemption_for(allows, trial):
+            return Exempt(exemption.name)
+    if real.outcome.error or fake.error:
+        return Mismatch(tuple(found)) if found else Match("both refuse")
+    values, misreads = _read_values(real, fake)
+    return Mismatch((*found, *misreads), values) if found or misreads else Match(values=values)
+
+
+def forbidden(case: Case) -> NotRun | None:
+    """Asked before the checker gives a call of its own to a real kernel."""
+    exemption = exemption_for(Allows.NO_CALL, Trial(case))
+    return NotRun(exemption.name) if exemption else None
+
+
+def _obstacle(call: Call) -> NotRun | None:
+    """Why a call from outside the checker cannot be given to a fake kernel."""
+    if is_composite(call.overload):
+        return NotRun("the operator has no kernel of its own in this torch")
+    if not call.tensors and not any("Tensor" in str(each.type) for each in schema_of(call.overload).returns):
+        return NotRun("the call involves no tensor")  # The fake mode would run the real kernel.
+    return NOT_PLAIN if any(meta.layout != torch.strided for meta in call.tensors) else None
+
+
+def fake_outcome(case: Case, real: Outcome, dynamic: bool, steps: Steps) -> Outcome:
+    """An earlier kernel may have written over the interpreter's memory. That counts as a crash, and is retried."""
+    with case.switches():
+        fake = run_fake(case.call, real, dynamic=dynamic, cached=case.cached)
+    if fake.error and fake.error.type == SystemError.__name__ and steps.in_worker:
+        os.abort()
+    return fake
+
+
+def _compare(case: Case, real: Outcome, dynamic: bool, steps: Steps) -> tuple[Outcome, list[Difference]]:
+    for _ in range(2 if case.cached and not dynamic else 1):
+        fake = fake_outcome(case, real, dynamic, steps)
+        if found := differences(case.call, real, fake):
+            break
+    return fake, found
+
+
+def _read_values(real: RealRun, fake: Outcome) -> tuple[str | None, list[Difference]]:
+    """The real outputs' memory, through the fake's metadata."""
+    if real.outputs is None:
+        return None, []
+    outputs = zip(real.outputs, real.outcome.outputs, fake.outputs, strict=False)
+    telling = [(index, *row) for index, row in enumerate(outputs) if is_informative(row[0])]
+    misreads = [
+        Difference(Kind.VALUES, f"output {index}", str(actual), str(predicted))
+        for index, tensor, actual, predicted in telling
+        if isinstance(predicted, TensorMeta) and predicted != actual and not reads_the_same(tensor, predicted)
+    ]
+    return "misread" if misreads else "same" if telling else "uninformative", misreads

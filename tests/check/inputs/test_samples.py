@@ -1,0 +1,14 @@
+import pytest
+import torch
+
+from fakekernels.check.inputs.samples import OWN_SOURCES
+from fakekernels.check.inputs.sources import harvest
+from fakekernels.check.runners.pool import Steps
+
+
+@pytest.mark.parametrize("name", sorted(OWN_SOURCES))
+def test_eager_does_what_our_samples_expect(name):
+    """Among them are group norm's empty extents, which only some releases accept."""
+    result = harvest(name, "cpu", torch.float32, 0, lambda op: True, Steps())
+    assert result.tally.mishaps == []
+    assert result.cases or (name == "own.mkldnn" and not torch.backends.mkldnn.is_available())

@@ -1,0 +1,35 @@
+import torch
+
+from fakekernels import compat
+from fakekernels.check.verdicts.exemptions import EXEMPTIONS, Allows, Inputs
+from fakekernels.check.verdicts.operators import ATTENTION, covers
+from fakekernels.schemas import dotted
+from tests.support import ROOT
+
+NOT_IN_EVERY_RELEASE = {"_upsample_lanczos2d_aa_backward"}
+
+
+def test_every_named_operator_exists():
+    ops = [dotted(name) for name in compat.all_operator_names()]
+    named = {*ATTENTION, *(name for each in EXEMPTIONS for name in each.operators or ())} - NOT_IN_EVERY_RELEASE
+    if not (torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()):
+        named = {name for name in named if "::" not in name}
+    assert [name for name in sorted(named) if not any(covers([name], op) for op in ops)] == []
+
+
+def test_a_name_covers_its_own_operator_only():
+    assert covers(["convolution"], "aten.convolution.out")
+    assert not covers(["convolution"], "mine.convolution.default")
+    assert not covers(["convolution"], "aten.convolution_backward.default")
+    assert not covers(["bincount.out"], "aten.bincount.default")
+
+
+def test_names_are_distinct_and_documented():
+    names, page = [each.name for each in EXEMPTIONS], (ROOT / "docs" / "checker.md").read_text()
+    assert len(set(names)) == len(names)
+    assert [name for name in names if f"`{name}`" not in page] == []
+
+
+def test_none_excuses_the_metadata_of_a_programs_valid_call():
+    allowed = {each.allows for each in EXEMPTIONS if each.inputs is Inputs.ALL}
+    assert allowed == {Allows.NO_ANSWER, Allows.ERROR_TYPE, Allows.ANY_VALUES}
