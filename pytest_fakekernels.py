@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 _PROPERTY = "fakekernels_findings"
+_VERDICTS = "fakekernels_verdicts"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,11 +33,13 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Checker:
     def __init__(self, baseline: str | None, update: bool) -> None:
-        from fakekernels.check.baseline import load_baseline
-        from fakekernels.check.live import Memory
+        from fakekernels.check.drivers.watch import Memory
+        from fakekernels.check.model.tally import Tally
+        from fakekernels.check.storage.baseline import load_baseline
         from fakekernels.errors import UsageError
 
         self._baseline, self._update, self._clean = baseline, update, Memory()
+        self._tally = Tally()  # Only its verdicts, of all tests.
         try:
             self._known = load_baseline(baseline) if baseline and (os.path.exists(baseline) or not update) else set()
         except UsageError as error:
@@ -44,11 +47,15 @@ class _Checker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        from fakekernels.check.live import Watch
-        from fakekernels.check.report import Report
+        from fakekernels.check.drivers.watch import Watch
+        from fakekernels.check.reporting.report import Report
 
-        with Watch(clean=self._clean) as watch:
-            result = yield
+        watch = Watch(clean=self._clean)
+        try:
+            with watch:
+                result = yield
+        finally:
+            self._tally.verdicts.update(watch.tally.verdicts)
         watch.tally.drop(lambda finding: self._is_known(item, finding))
         if self._update and watch.tally.findings:
             # Under xdist this reaches the controller, which alone writes the file.
@@ -70,7 +77,22 @@ class _Checker:
         self._known |= {(op, kind) for op, kind in findings}
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        from fakekernels.check.baseline import save_baseline
+        from fakekernels.check.storage.baseline import save_baseline
 
-        if self._update and not hasattr(session.config, "workerinput"):
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput[_VERDICTS] = [[*each, count] for each, count in self._tally.verdicts.items()]
+        elif self._update:
             save_baseline(self._baseline, self._known)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        from fakekernels.check.model.tally import Counted
+
+        for *fields, count in getattr(node, "workeroutput", {}).get(_VERDICTS, ()):
+            self._tally.verdicts[Counted(*fields)] += count
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        from fakekernels.check.model.tally import CALLS
+        from fakekernels.check.reporting.counts import verdict_counts, verdict_line
+
+        terminalreporter.write_line(f"fakekernels: {verdict_line(verdict_counts(self._tally)[CALLS])}")
