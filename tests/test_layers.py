@@ -12,7 +12,7 @@ PACKAGE = ROOT / "fakekernels"
 LAYERS = [
     *("errors", "compat", "versions", "schemas", "target"),
     *("layouts", "rules", "kernels", "evidence", "dispatch", "hooks", "dry_cuda"),
-    *(f"check.{row}" for row in ("model", "inputs", "runners", "verdicts", "storage", "reporting", "drivers")),
+    *(f"check.{row}" for row in ("model", "runners", "inputs", "verdicts", "storage", "reporting", "drivers")),
     *("testing", "cli", "__main__"),
 ]
 MODULES = {

@@ -101,3 +101,14 @@ def sort(on: Target, self: Tensor, dim: int, descending: bool) -> tuple[Spec, Sp
 @kernel("sort.stable", out=Out("values_stable"))
 def sort_stable(on: Target, self: Tensor, stable: bool | None, dim: int, descending: bool) -> tuple[Spec, Spec]:
     return _sorted_into(self, dim)
+
+
+@kernel("topk", out=Out("values"))
+def topk(on: Target, self: Tensor, k: Int, dim: int, largest: bool, sorted: bool) -> tuple[Spec, Spec]:
+    dim = wrap_dim(dim, self.ndim)
+    length = self.shape[dim] if self.ndim else 1
+    require(k >= 0, lambda: f"k cannot be negative, got {k}")
+    require(k <= length, lambda: f"k cannot exceed {length}, got {k}")
+    require_dtype(self, REALS)
+    sizes = with_size(self.shape, dim, k) if self.ndim else ()
+    return new(sizes, self.dtype), new(sizes, torch.int64)
