@@ -1,0 +1,88 @@
+"""Starts Python with the stand-ins loaded. They must be in place before torch is imported."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from fakekernels.dry_cuda import build, state
+from fakekernels.errors import UsageError
+
+CAPABILITIES = ("7.5", "8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "10.3", "11.0", "12.0", "12.1")
+DEFAULT_CAPABILITY = "9.0"
+
+_SETTINGS = {
+    "CUDA_VISIBLE_DEVICES": "0",
+    # Each tensor gets a block of its own, so it starts as zeros and its reads can be told from others'.
+    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+    # Python overrides of CUDA kernels would hide the C++ ones, and bring compilers of their own.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
+    # Empty kernels and made-up timings must reach no cache that a real run reads.
+    "USE_PYTORCH_KERNEL_CACHE": "0",
+    "PYTORCH_TUNABLEOP_ENABLED": "0",
+    "TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE": "0",
+    "TORCHINDUCTOR_BUNDLED_AUTOTUNE_REMOTE_CACHE": "0",
+    "TORCH_DYNAMO_AUTOMATIC_DYNAMIC_REMOTE_PGO": "0",
+    # These go to Inductor's default folder, whichever folder it is given.
+    "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",
+}
+_CACHES = {
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+}
+# Other allocators need more of the driver than there is, and other cache managers store elsewhere.
+_DROPPED = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND")
+
+
+def environment(capability: str = DEFAULT_CAPABILITY) -> dict[str, str]:
+    """The whole environment for a Python that is to run dry. Builds the stand-ins if need be."""
+    if capability not in CAPABILITIES:
+        raise UsageError(f"there is no compute capability {capability!r}; choose from {', '.join(CAPABILITIES)}")
+    folder = build.standins()
+    caches = folder.parent / f"caches-{capability}"
+    return {
+        **{name: value for name, value in os.environ.items() if name not in _DROPPED},
+        **_SETTINGS,
+        **{name: str(caches / subfolder) for name, subfolder in _CACHES.items()},
+        **_preloading(folder / build.LOADER),
+        "TRITON_LIBCUDA_PATH": str(folder),
+        "FAKEKERNELS_DRY_CUDA": capability,
+    }
+
+
+def _preloading(loader: Path) -> dict[str, str]:
+    preloads = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    others = [each for each in preloads if os.path.basename(each) != loader.name]
+    if others != preloads and not state.is_active():  # A command that restarts itself would do so for ever.
+        raise UsageError(f"{sys.executable} did not load the dry run's libraries from {loader.parent.parent}")
+    if " " not in str(loader):
+        return {"LD_PRELOAD": ":".join([*others, str(loader)])}
+    # LD_PRELOAD cannot hold a space, but the search path can.
+    search = filter(None, [str(loader.parent), os.environ.get("LD_LIBRARY_PATH")])
+    return {"LD_PRELOAD": ":".join([*others, loader.name]), "LD_LIBRARY_PATH": ":".join(search)}
+
+
+def notice(capability: str) -> str:
+    """What every command says before it runs dry."""
+    return f"dry run of CUDA as compute capability {capability}: no kernel runs, and computed values mean nothing"
+
+
+def launch(argv: Sequence[str], capability: str = DEFAULT_CAPABILITY) -> int:
+    """Runs `python *argv` dry, and gives its exit status as a shell would: 128 + N after signal N."""
+    status = subprocess.call([sys.executable, *argv], env=environment(capability), close_fds=False)
+    return status if status >= 0 else 128 - status
+
+
+def replace_process(argv: Sequence[str], capability: str = DEFAULT_CAPABILITY) -> NoReturn:
+    """Turns this process into a dry `python *argv`, so that signals, streams and exit status need no relay."""
+    variables = environment(capability)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    os.execve(sys.executable, [sys.executable, *argv], variables)
