@@ -22,6 +22,7 @@ HEADERS = {
     "cusolver": "cusolver[DS][np].h",
     "cusparse": "cusparse.h",
     "cudnn": "cudnn*.h",
+    "cupti": "cupti_result.h",
 }
 _INSTALL = (
     "Install PyTorch's CUDA wheel with its dependencies, which needs no GPU: "

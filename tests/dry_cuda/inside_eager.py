@@ -120,6 +120,11 @@ class TestLibraries:
     def test_a_kernel_compiled_at_run_time(self):
         assert torch.special.bessel_j0(rand(3, 2).T).stride() == (1, 2)
 
+    def test_the_profiler_sees_the_host(self):
+        with torch.profiler.profile() as profile:
+            rand(3).sin()
+        assert "aten::sin" in {event.name for event in profile.events()}
+
     def test_a_graph_is_captured(self):
         graph, x = torch.cuda.CUDAGraph(), rand(3)
         with torch.cuda.graph(graph):

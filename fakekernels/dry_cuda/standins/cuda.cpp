@@ -96,7 +96,7 @@ EXPORT CUresult cuGetProcAddress(const char* name, void** function, int, cuuint6
   return give(result, *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 }
 
-// NVIDIA's own libraries, such as the profiler's, ask for the driver's private tables, and would call into them.
+// NVIDIA's own libraries ask for the driver's private tables, and would call into them.
 EXPORT CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
 
 EXPORT CUresult cuGetErrorString(CUresult error, const char** text) {
