@@ -114,12 +114,12 @@ class _Builder:
         versions.write_text(
             f"{library.soname if library.original else ''} {{ global: cu*; __cu*; nvrtc*; local: *; }};"
         )
-        linking = ["-Xlinker", f"--version-script={versions}", "-Wl,-rpath,$ORIGIN", self.output / _CORE]
+        linking = ["-Xlinker", f"--version-script={versions}", "-Wl,-rpath,$ORIGIN", str(self.output / _CORE)]
         self._compile(Path(library.soname), *_handwritten(library.name), generated, *linking)
 
     def _compile(self, target: Path, *arguments: str | Path) -> None:
         includes = [f"-I{folder}" for folder in (_SOURCES, *self._wheel.include_folders)]
-        naming = [f"-Wl,-soname,{target.name}", "-o", self.output / target]
+        naming = [f"-Wl,-soname,{target.name}", "-o", str(self.output / target)]
         _run([*self._compiler, *_FLAGS, *includes, *naming, *arguments, "-ldl"])
 
 
