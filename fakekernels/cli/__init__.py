@@ -17,11 +17,12 @@ _COMMANDS = {
     "list": "show the fake-incorrect list for the installed torch",
     "coverage": "verify the fake kernel of each Inductor fallback",
     "run": "check every call that a program makes",
+    "dry-cuda": "run a CUDA program with no GPU, for its metadata alone",
     "record": "save real kernels' outcomes to a file, and check them",
     "replay": "hold the fake kernels against a recording",
     "diff": "show what differs between two recordings",
 }
-_MODULES = {"list": "fault_list"}
+_MODULES = {"list": "fault_list", "dry-cuda": "dry_cuda"}
 
 
 def _parser() -> argparse.ArgumentParser:
