@@ -65,6 +65,7 @@ WITHOUT_EACH_NAME = """
         return methods, holder and holder.kernels or [], torch.compiler.config.cache_key_tag
 
     def program():
+        clear_cache()
         try:
             with FakeTensorMode():
                 return torch.nn.functional.logsigmoid(torch.empty(3, 4).t()).stride()
@@ -98,18 +99,21 @@ WITHOUT_EACH_NAME = """
 
     def attempt(name):
         delete(name)
-        stock, before = program(), edited()
+        run = program if name != "DispatchKey" else bool  # Without it, a fake call can abort stock torch.
+        stock, before = run(), edited()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             import fakekernels
         (warning,) = caught
         assert path(name).replace(":", ".").replace("#", ".") in str(warning.message), warning.message
-        assert not fakekernels.is_enabled() and edited() == before and program() == stock
+        assert not fakekernels.is_enabled() and edited() == before
+        assert (outcome := run()) == stock, (outcome, stock)
         with fakekernels.disabled():
             fakekernels.enable()
         assert not fakekernels.is_enabled()
         return "stock"
 
+    clear_cache = FakeTensorMode.cache_clear
     path, registry, outcomes = compat["_PATHS"].get, torch._library.simple_registry.singleton._data, dict()
     program()
     for name in [name for group in compat["GROUPS"].values() for name in group]:

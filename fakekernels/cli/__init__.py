@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from fakekernels.check.model.text import plain_text
+from fakekernels.cli.dry_cuda import run_dry_if_asked
 from fakekernels.errors import UsageError
 from fakekernels.versions import VERSION
 
@@ -42,7 +43,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        return int(arguments.execute(arguments))
+        status = run_dry_if_asked(arguments, argv)
+        return int(arguments.execute(arguments)) if status is None else status
     except UsageError as error:
         print(f"fakekernels {arguments.command}: {plain_text(str(error))}", file=sys.stderr)
         return 2

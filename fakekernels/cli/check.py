@@ -13,7 +13,7 @@ import torch
 from fakekernels import target
 from fakekernels.check.drivers.measure import measure
 from fakekernels.check.model.calls import dtype_name
-from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.settings import Settings, judge_of
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.reporting.counts import counts, verdict_counts
 from fakekernels.check.reporting.findings import as_json
@@ -73,14 +73,14 @@ def execute(arguments: argparse.Namespace) -> int:
         display.findings(tallies[-1], with_repros=not arguments.brief, listed=listed)
         dtypes = ", ".join(dtype_name(each.dtype) for each in all_settings)
         mode = f"{'symbolic' if first.dynamic else 'static'} sizes{', compiled' * arguments.compile}"
-        display.say(f"torch {torch.__version__}, {first.device}, {dtypes}, {mode}, seed {first.seed}\n")
+        display.say(f"torch {torch.__version__}, {first.label}, {dtypes}, {mode}, seed {first.seed}\n")
         display.summary(named)
         display.mishaps(tallies[-1])
         if reached:
             _show_reach(*reached, first.device)
     if arguments.update_evidence:
         platform = Platform.of(target.current(first.device_type))
-        display.renewed(update_evidence(tallies[-1], platform), platform)
+        display.renewed(update_evidence(tallies[-1], platform, judge_of(first.device_type)), platform)
     if arguments.fail_on == "unlisted":
         return not all(fault_list.excuse(each, listed) for each in tallies[-1].findings)
     return any(each.regression or arguments.fail_on == "any" for each in tallies[-1].findings)
@@ -105,6 +105,7 @@ def _as_json(
         "torch": str(torch.__version__),
         "fakes": name,
         "device": first.device,
+        "judge": judge_of(first.device_type),
         "dtypes": [dtype_name(each.dtype) for each in all_settings],
         "dynamic": first.dynamic,
         "compile": compiled,

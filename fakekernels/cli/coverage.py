@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from fakekernels.check.drivers.measure import measure_fallbacks
+from fakekernels.check.model.settings import judge_of
 from fakekernels.check.model.text import markdown_text
 from fakekernels.check.reporting import coverage
 from fakekernels.check.reporting.counts import verdict_counts
@@ -50,13 +51,13 @@ def execute(arguments: argparse.Namespace) -> int:
         fallbacks, tally = measure_fallbacks(settings, arguments.globs, display.progress)
         percent = coverage.percent_verified(fallbacks)
         verdict = (
-            f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.device} are verified."
+            f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.label} are verified."
         )
         if json_file:
             rows = [{**each._asdict(), "status": each.status.value} for each in fallbacks]
             header = {"format": "fakekernels-coverage", "version": 1, "torch": str(torch.__version__)}
             body = {"percent_verified": percent, "fallbacks": rows, "verdicts": verdict_counts(tally)}
-            json.dump(header | body, json_file, indent=1)
+            json.dump(header | {"judge": judge_of(settings.device_type)} | body, json_file, indent=1)
             print(file=json_file)
         if markdown_file:
             markdown_file.write(as_markdown(fallbacks, verdict))

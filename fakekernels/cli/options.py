@@ -12,10 +12,12 @@ import torch
 
 from fakekernels.check.model.settings import Settings, usable_cores
 from fakekernels.check.model.text import near_names
+from fakekernels.dry_cuda import DEFAULT_CAPABILITY
 from fakekernels.errors import UsageError
 from fakekernels.evidence.files import replacing
 from fakekernels.hooks.patch import disabled, is_enabled
 
+DRY_CUDA = "dry-cuda"
 DTYPE_NAMES = "float32 float64 float16 bfloat16 complex64 complex128 int64 int32 int16 int8 uint8 bool".split()  # noqa: SIM905
 
 
@@ -40,11 +42,17 @@ def add_fake_options(parser: argparse.ArgumentParser) -> None:
 
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     add_fake_options(parser)
-    parser.add_argument("--device", default="cpu", help="where the real kernels run (default: cpu)")
+    parser.add_argument("--device", default="cpu", help=f"where the real kernels run, or {DRY_CUDA} (default: cpu)")
+    add_capability_option(parser)
     parser.add_argument("--dtype", type=_dtypes, action="extend", help="one or several, with commas (default: float32)")
     parser.add_argument("--seed", type=int, default=0, help="decides the samples and their variants (default: 0)")
     parser.add_argument("--rounds", type=positive, help="tries of each layout variant and error probe an overload")
     parser.add_argument("--jobs", type=positive, default=usable_cores(), help="worker processes (default: one a core)")
+
+
+def add_capability_option(parser: argparse.ArgumentParser) -> None:
+    meaning = "the compute capability of a dry run, such as 8.0 for an A100"
+    parser.add_argument("--capability", metavar="X.Y", help=f"{meaning} (default: {DEFAULT_CAPABILITY}, an H100)")
 
 
 def add_evidence_option(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +77,8 @@ def _present_device(name: str) -> str:
     kinds = {"cuda", "mps", "xpu", name.partition(":")[0]} - {"cpu", "accelerator"}
     present = ["cpu", *(device for kind in kinds for device in _devices_of(kind))]
     if name not in present:
-        near = near_names(name, {"cpu", "cuda", "mps"} - {name})
+        near = near_names(name, {"cpu", "cuda", "mps", DRY_CUDA} - {name})
+        near = near or (f" {DRY_CUDA} needs no GPU." if name.startswith("cuda") else "")
         raise UsageError(f"device {name!r} is not present here; present: {', '.join(sorted(present))}.{near}")
     return name
 

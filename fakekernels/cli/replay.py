@@ -42,15 +42,15 @@ def execute(arguments: argparse.Namespace) -> int:
         except (ImportError, TypeError, ValueError) as error:
             raise UsageError(f"cannot import {name}: {error}") from None
     readers = [Reader(path) for path in dict.fromkeys(arguments.files)]
-    by_platform: dict[Platform, Tally] = defaultdict(Tally)
+    by_platform: dict[tuple[Platform, str], Tally] = defaultdict(Tally)
     for reader in readers:
         platform = Platform.of(reader.build.as_target())
         if arguments.update_evidence and (platform.fft, platform.linalg) != (reader.build.fft, reader.build.linalg):
             raise UsageError(f"{reader.path} was made with libraries that no rule models: {reader.build}")
-        by_platform[platform].merge(_replay(reader, arguments))
+        by_platform[platform, reader.build.judge].merge(_replay(reader, arguments))
     if arguments.update_evidence:
-        for platform, tally in by_platform.items():
-            display.renewed(update_evidence(tally, platform), platform)
+        for (platform, judge), tally in by_platform.items():
+            display.renewed(update_evidence(tally, platform, judge), platform)
     return any(tally.findings for tally in by_platform.values())
 
 

@@ -15,6 +15,8 @@ from fakekernels.cli import display, options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fake_options(parser)
+    parser.add_argument("--device", choices=[options.DRY_CUDA], help="run a CUDA program with no GPU")
+    options.add_capability_option(parser)
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="script.py [ARGS...]")
 

@@ -16,7 +16,7 @@ from fakekernels.check.runners.real import RealRun, run_real_guarded
 from fakekernels.check.runners.traces import Trace
 from fakekernels.check.verdicts.compare import trace_differences
 from fakekernels.check.verdicts.conditions import Trial
-from fakekernels.check.verdicts.decide import fake_outcome, forbidden, verdict_on
+from fakekernels.check.verdicts.decide import MADE_UP, fake_outcome, forbidden, verdict_on
 from fakekernels.check.verdicts.exemptions import Allows, exemption_for, names_allowing
 from fakekernels.hooks.patch import is_enabled
 from fakekernels.schemas import is_composite
@@ -51,7 +51,8 @@ class Trials:
             return real
         findings = self.tally.enter(case, verdict, real.outcome, self.dynamic)
         self.tally.suspects += [Suspect(finding, real.outcome) for finding in findings]
-        if self.record and verdict.reason not in _UNRECORDED and case.onednn and not is_composite(case.call.overload):
+        is_repeatable = not isinstance(verdict, NotRun) and verdict.reason not in _UNRECORDED
+        if self.record and is_repeatable and case.onednn and not is_composite(case.call.overload):
             self.tally.records[repr(case.call)] = case.call, real.outcome
         return real
 
@@ -98,6 +99,8 @@ class Trials:
             return static, NotRun(exemption.name)
         if isinstance(real := self.run_real(case), NotRun):
             return None, real
+        if real.is_made_up:
+            return None, MADE_UP
         trial = Trial(case, real.outcome, steps=self.steps)
         if exemption := exemption_for(Allows.ANY_RESULT, trial) or exemption_for(Allows.NO_TRACE, trial):
             return None, Exempt(exemption.name)

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import dry_cuda
 from fakekernels.check.model.calls import Call, Describer, Outcome, TensorMeta, device_of, leaves, map_leaves
 from fakekernels.check.model.cases import NO_VALUES, Case, Values, describe_call, is_plain, tensors_in
 from fakekernels.check.model.tally import Tally
@@ -105,18 +106,21 @@ class Watch(TorchDispatchMode):
             self.tally.count(NOT_PLAIN, str(func), device_of((args, kwargs)))
             return func(*args, **kwargs)
         key = hash((call.op, repr(map_leaves(_essence, (call.args, call.kwargs)))))
+        reads = dry_cuda.computed_reads()
         result = func(*args, **kwargs)
+        is_made_up = dry_cuda.computed_reads() > reads
         if key not in self._clean and key not in self._wrong:
             inputs = tensors_in((args, kwargs))
             with disable_current_modes(), quietly():
                 is_readable = all(map(is_plain, leaves(result)))
-                is_wrong = self._check(call, inputs, describer.outcome(inputs, result) if is_readable else None)
+                outcome = describer.outcome(inputs, result) if is_readable else None
+                is_wrong = self._check(call, inputs, outcome, is_made_up)
             (self._wrong if is_wrong else self._clean).add(key)
         return result
 
-    def _check(self, call: Call, inputs: Sequence[Tensor], real: Outcome | None) -> bool:
+    def _check(self, call: Call, inputs: Sequence[Tensor], real: Outcome | None, is_made_up: bool) -> bool:
         case = Case(call, (NO_VALUES,) * len(inputs), "", self.variant, is_observed=True)
-        run = NotRun("a result is not a plain tensor") if real is None else RealRun(real)
+        run = NotRun("a result is not a plain tensor") if real is None else RealRun(real, None, is_made_up)
         verdict = verdict_on(case, run, dynamic=self._dynamic)
         if self._record and real is not None and not isinstance(verdict, NotRun):
             self._record(call, real)

@@ -55,7 +55,7 @@ def compare_compiled(
     case = Case(
         Call(f"torch.compile({name})", tuple(metas), {}), (NO_VALUES,) * len(metas), users_line(), watch.variant
     )
-    agreed = Match() if is_determined else Exempt("random or uninitialised values")
+    agreed = Match() if is_determined else Exempt("undetermined values")
     watch.tally.count(Mismatch(tuple(found)) if found else agreed, case.call.op, case.call.device)
     for difference in found:
         watch.tally.add(Finding(case, difference, dynamic, is_enabled(), compiled=True))

@@ -7,11 +7,16 @@ from dataclasses import dataclass, field
 
 import torch
 
-from fakekernels import target
+from fakekernels import dry_cuda, evidence, target
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def judge_of(device_type: str) -> str:
+    """What stands for the real kernels of that device in this process."""
+    return evidence.DRY_RUN if device_type == "cuda" and dry_cuda.is_active() else evidence.REAL
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,8 @@ class Settings:
     @property
     def device_type(self) -> str:
         return target.device_type(torch.device(self.device))
+
+    @property
+    def label(self) -> str:
+        is_dry = judge_of(self.device_type) == evidence.DRY_RUN
+        return f"a dry run of CUDA as capability {dry_cuda.capability()}" if is_dry else self.device

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fakekernels import dry_cuda
 from fakekernels.check.model.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.cases import Case
 from fakekernels.check.runners.pool import Steps
@@ -17,6 +18,7 @@ from fakekernels.rules.dtypes import COMPLEX_HALVES
 class RealRun(NamedTuple):
     outcome: Outcome
     outputs: list[Any] | None = None  # None if only the outcome is at hand, and the kernel is not to be run again.
+    is_made_up: bool = False  # In a dry run, host code has read a value that no kernel computed.
 
 
 def run_real(case: Case, fill: int | None = None) -> RealRun:
@@ -25,12 +27,18 @@ def run_real(case: Case, fill: int | None = None) -> RealRun:
     for tensor in inputs:
         describer(tensor)
     args, kwargs = case.call.bind(inputs)
+    reads = dry_cuda.computed_reads()
     try:
-        with case.switches():
+        with case.switches(), dry_cuda.plausible_answers(_plausible_count(case)):
             result = case.call.overload(*args, **kwargs)
     except Exception as error:
-        return RealRun(Outcome.of_error(error), [])
-    return RealRun(describer.outcome(inputs, result), list(leaves(result)))
+        return RealRun(Outcome.of_error(error), [], dry_cuda.computed_reads() > reads)
+    return RealRun(describer.outcome(inputs, result), list(leaves(result)), dry_cuda.computed_reads() > reads)
+
+
+def _plausible_count(case: Case) -> int:
+    """For a size that depends on data: large enough to show its stride, if the inputs allow that."""
+    return min([2, *(size for meta in case.call.tensors[:1] for size in meta.sizes or [1])])
 
 
 def run_real_guarded(case: Case, steps: Steps) -> RealRun:

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels import target, versions
+from fakekernels import evidence, target, versions
 from fakekernels.check.model.calls import Call, Outcome
+from fakekernels.check.model.settings import judge_of
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.codec import UnknownName, decode_record, encode_record
 from fakekernels.check.storage.lines import DamagedFile
 from fakekernels.evidence.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Build(NamedTuple):
@@ -29,13 +30,16 @@ class Build(NamedTuple):
     device_name: str
     fft: str
     linalg: str
+    judge: str = evidence.REAL
 
     @classmethod
     def current(cls, device_name: str) -> Build:
         device = torch.device(device_name)
         name_of = getattr(torch.get_device_module(device), "get_device_name", lambda device: platform.machine())
         on = target.current(target.device_type(device))
-        return cls(str(torch.__version__), on.device, name_of(device), on.fft.value, on.linalg.value)
+        return cls(
+            str(torch.__version__), on.device, name_of(device), on.fft.value, on.linalg.value, judge_of(on.device)
+        )
 
     def as_target(self) -> target.Target:
         """A library that this release does not know is taken to be the one that it would use itself."""
@@ -47,7 +51,8 @@ class Build(NamedTuple):
         )
 
     def __str__(self) -> str:
-        return f"torch {self.torch} on {self.device} ({self.device_name}; {self.fft}, {self.linalg})"
+        where = self.device if self.judge == evidence.REAL else f"a {self.judge} of {self.device}"
+        return f"torch {self.torch} on {where} ({self.device_name}; {self.fft}, {self.linalg})"
 
 
 class Record(NamedTuple):
@@ -71,10 +76,18 @@ class Writer:
             self.count += 1
 
 
+def header_of(build: Build) -> str:
+    """Only a dry run needs version 2, which keeps earlier releases from taking it for a GPU's."""
+    details = build._asdict()
+    if build.judge == evidence.REAL:
+        del details["judge"]
+    return lines.header("recording", FORMAT_VERSION if "judge" in details else 1, **details)
+
+
 @contextmanager
 def writing(path: Any, build: Build) -> Iterator[Writer]:
     with replacing(path) as file:
-        file.write(lines.header("recording", FORMAT_VERSION, **build._asdict()))
+        file.write(header_of(build))
         writer = Writer(file)
         yield writer
         file.write(lines.dumps({"end": True}))
@@ -90,10 +103,13 @@ class Reader:
         self.skipped: Counter[str] = Counter()
         self._objects = lines.read(path, "recording", FORMAT_VERSION)
         self._line, header = next(self._objects)
-        details: list[Any] = [header.get(name) for name in Build._fields]
+        names = [name for name in Build._fields if name != "judge" or header["version"] > 1]
+        details: list[Any] = [header.get(name) for name in names]
         if not all(isinstance(each, str) for each in details) or not re.match(r"\d{1,4}\.\d{1,4}(\.|$)", details[0]):
-            raise DamagedFile(path, self._line, f"the header needs these as text: {', '.join(Build._fields)}")
+            raise DamagedFile(path, self._line, f"the header needs these as text: {', '.join(names)}")
         self.build = Build(*details)
+        if self.build.judge not in (evidence.REAL, evidence.DRY_RUN):
+            raise DamagedFile(path, self._line, f"the judge must be {evidence.REAL!r} or {evidence.DRY_RUN!r}")
 
     def skip(self, reason: str) -> None:
         self.skipped[reason if reason in self.skipped or len(self.skipped) < self._MOST_NAMES else "other reasons"] += 1

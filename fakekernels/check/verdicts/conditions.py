@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fakekernels import dry_cuda
 from fakekernels.check.inputs.variants import overlaps_itself, resized
 from fakekernels.check.model.calls import Call, Outcome, TensorMeta
 from fakekernels.check.model.cases import Case, reads_storage
@@ -43,6 +44,10 @@ Condition = Callable[[Trial], bool]
 
 def always(trial: Trial) -> bool:
     return True
+
+
+def runs_dry(trial: Trial) -> bool:
+    return dry_cuda.is_active()
 
 
 def arguments(holds: Callable[..., bool]) -> Condition:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 import torch
 
+from fakekernels import dry_cuda
 from fakekernels.check.model.calls import Call, Outcome, TensorMeta
 from fakekernels.check.model.cases import Case
 from fakekernels.check.model.verdict import NOT_PLAIN, Difference, Exempt, Kind, Match, Mismatch, NotRun, Verdict
@@ -23,6 +25,8 @@ _EXCUSES = {
     Kind.ERROR_TYPE: (Allows.ERROR_TYPE, Allows.ANY_RESULT),
     Kind.TOO_STRICT: (Allows.ANY_RESULT, Allows.TOO_STRICT),
 }
+MADE_UP = NotRun("host code read a value that no kernel computed")
+_DECIDED_BY_VALUES = (Kind.SIZE, Kind.TOO_STRICT, Kind.MUTATION)
 
 
 def verdict_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, steps: Steps | None = None) -> Verdict:
@@ -36,6 +40,8 @@ def verdict_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, ste
         fake, found = guarded.run(lambda: _compare(case, real.outcome, dynamic, guarded))
     except StepLost as lost:
         return Mismatch((Difference(Kind.CRASH, "call", str(real.outcome), str(lost)),))
+    if dry_cuda.is_active() and (obstacle := _beyond_dry_run(case.call, real, found)):
+        return obstacle
     trial = Trial(case, real.outcome, fake, None if real.outputs is None else guarded)
     for allows in (Allows.NO_ANSWER, *(_EXCUSES.get(found[0].kind, [Allows.ANY_RESULT]) if found else ())):
         if exemption := exemption_for(allows, trial):
@@ -61,6 +67,15 @@ def _obstacle(call: Call) -> NotRun | None:
     return NOT_PLAIN if any(meta.layout != torch.strided for meta in call.tensors) else None
 
 
+def _beyond_dry_run(call: Call, real: RealRun, found: Sequence[Difference]) -> NotRun | None:
+    """A made-up value can change whether a call is accepted, and its sizes. It cannot change their layout."""
+    if real.is_made_up and (real.outcome.error or any(each.kind in _DECIDED_BY_VALUES for each in found)):
+        return MADE_UP
+    if found and call.op.startswith("aten._cudnn_rnn.") and all(each.where == "output 3" for each in found):
+        return NotRun("cuDNN decides the size of the reserve")
+    return None
+
+
 def fake_outcome(case: Case, real: Outcome, dynamic: bool, steps: Steps) -> Outcome:
     """An earlier kernel may have written over the interpreter's memory. That counts as a crash, and is retried."""
     with case.switches():
@@ -80,7 +95,7 @@ def _compare(case: Case, real: Outcome, dynamic: bool, steps: Steps) -> tuple[Ou
 
 def _read_values(real: RealRun, fake: Outcome) -> tuple[str | None, list[Difference]]:
     """The real outputs' memory, through the fake's metadata."""
-    if real.outputs is None:
+    if real.outputs is None or dry_cuda.is_active():
         return None, []
     outputs = zip(real.outputs, real.outcome.outputs, fake.outputs, strict=False)
     telling = [(index, *row) for index, row in enumerate(outputs) if is_informative(row[0])]

@@ -120,6 +120,7 @@ EXEMPTIONS = (
     Exemption("negative size", ANY_OPERATOR, PROBES, Allows.TOO_STRICT,
         "the kernel returns a tensor with a negative size", when.returns_negative_size),
 
+    Exemption("dry run", ANY_OPERATOR, ALL, Allows.ANY_VALUES, "no kernel runs", when.runs_dry),
     Exemption("random values", ANY_OPERATOR, ALL, Allows.ANY_VALUES,
         "Inductor draws other random numbers", when.is_random),
     Exemption("uninitialised values", operators.UNINITIALISED, ALL, Allows.ANY_VALUES,

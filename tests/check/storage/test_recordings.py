@@ -125,7 +125,8 @@ def test_a_bom_crlf_and_blank_lines_change_nothing(file_of):
     ("content", "error"),
     [
         ("", ":1: not a fakekernels recording"),
-        (HEADER.replace('"version":1', '"version":2'), ":1: format version 2 is newer"),
+        (HEADER.replace('"version":1', '"version":3'), ":1: format version 3 is newer"),
+        (HEADER.replace('"version":1', '"version":2').replace('"real"', '"guess"'), ":1: the judge must be"),
         ('{"format":"fakekernels-recording","version":1}', ":1: the header needs"),
         (HEADER.encode("utf-16"), ":1: the file is UTF-16"),
         (HEADER + relu_line()[:40], ":2: invalid JSON"),
