@@ -36,7 +36,7 @@ def test_check_finds_a_fault_of_stock_that_the_rules_lack():
     assert (report["device"], report["judge"]) == ("cuda", "dry run")
     assert report["counts"]["stock"]["calls wrong"] > report["counts"]["patched"]["calls wrong"]
     assert [each for each in report["findings"] if "_fft_" in each["op"]] == []
-    assert not any("values" in label for label in report["counts"]["patched"] if label.startswith("calls"))
+    assert report["counts"]["patched"]["calls with the right values"] == 0
 
 
 @needs_cuda_wheel
