@@ -28,7 +28,7 @@ _follow("nonzero", out=Out(apart=True), source="TensorAdvancedIndexing.cpp")
 # Generated forms, whose C++ cannot resize to symbolic sizes.
 _follow("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
 _follow("_embedding_bag_dense_backward", "embedding_renorm", "_cdist_forward", "_pdist_forward", "_pdist_backward")
-_follow("_segment_reduce_backward", "mkldnn_rnn_layer", "unsafe_split_with_sizes")
+_follow("_segment_reduce_backward", "unsafe_split_with_sizes")
 _follow("_amp_foreach_non_finite_check_and_unscale")
 _follow("copy", "set", "set.source_Tensor", "lift_fresh_copy", "detach_copy", "_conj_copy", "_neg_view_copy")
 _follow("select_copy.int", "slice_copy.Tensor", "view_as_complex_copy", "view_as_real_copy", "view_copy.dtype")
