@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -75,7 +76,9 @@ def _is_dense(sizes: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 
 def _resize(mode: Any, tensor: Tensor, spec: Spec) -> Tensor:
     # set_ grows the storage like resize_, which refuses to give a symbolic tensor plain sizes.
-    with in_kernel_invocation_manager(mode), DisablePythonDispatcher(), torch.no_grad():
+    # It also asks whether sizes are 0 or 1, on which the given strides do not depend.
+    unguarded = mode.shape_env.suppress_guards() if mode.shape_env else contextlib.nullcontext()
+    with unguarded, in_kernel_invocation_manager(mode), DisablePythonDispatcher(), torch.no_grad():
         tensor.set_(tensor.untyped_storage(), tensor.storage_offset(), spec.sizes, spec.strides)
     if spec.conj:
         set_conj(tensor, True)

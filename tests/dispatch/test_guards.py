@@ -187,3 +187,18 @@ def test_export_takes_an_example_that_only_other_sizes_make_valid():
     dims = (({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}),)
     program = export(Call(draw), (ones(2), ones(3)), dynamic_shapes=dims).module()
     assert program(ones(5), ones(4)).shape == (4,)
+
+
+def test_resizing_an_out_tensor_adds_no_guard_that_stock_lacks():
+    def guards():
+        mode = FakeTensorMode(shape_env=ShapeEnv())
+        extent = mode.from_tensor(torch.empty(5)).shape[0] - 2
+        with mode, torch._dispatch.python.enable_python_dispatcher():
+            with mode.shape_env.suppress_guards():
+                x = torch.empty_strided([extent, extent], [2, 2 * extent])
+            aten.clone.out(x, memory_format=torch.contiguous_format, out=torch.empty(0))
+        return {str(each.expr) for each in mode.shape_env.guards}
+
+    with fakekernels.disabled():
+        stock = guards()
+    assert guards() <= stock
