@@ -75,7 +75,9 @@ def test_calls_that_a_program_makes_on_other_tensors_are_counted():
 
 
 def test_check_counts_and_shows_what_it_does_not_run(cli, tmp_path):
-    _, output, _ = cli("check", "fft.own.dims", "own.products", "--rounds", 4, "--jobs", 1, "--json", tmp_path / "out.json")
+    _, output, _ = cli(
+        "check", "fft.own.dims", "own.products", "--rounds", 4, "--jobs", 1, "--json", tmp_path / "out.json"
+    )
     report = json.loads((tmp_path / "out.json").read_text())
     calls = report["verdicts"]["patched"]["calls"]
     assert {"unchecked FFT dims", "encoded sizes"} <= calls["not run"].keys()
