@@ -93,6 +93,11 @@ class TestLibraries:
         assert storage == sum(each.nbytes for each in model.parameters())
         self.trains(model(rand(5, 2, 4))[0], "CudnnRnn")
 
+    def test_cudnn_refuses_an_empty_tensor(self):
+        """As the H200 of the survey did."""
+        with pytest.raises(RuntimeError, match="cuDNN error"):
+            torch.cudnn_batch_norm(rand(3, 0, 3, 4), *(rand(0) for _ in range(4)), True, 0.1, 1e-5)
+
     def test_ctc(self):
         scores = rand(6, 2, 4, requires_grad=True)
         targets = torch.ones(4, dtype=torch.int32)

@@ -1,6 +1,8 @@
 // cuDNN's version and its graph interface, which serves convolution and attention.
 #include <cudnn.h>
 
+#include <algorithm>
+
 #include "core.h"
 
 EXPORT size_t cudnnGetVersion() { return CUDNN_VERSION; }
@@ -18,6 +20,13 @@ EXPORT void cudnnGetLastErrorString(char* text, size_t room) {
 EXPORT cudnnStatus_t cudnnGetStream(cudnnHandle_t, cudaStream_t* stream) {
   *stream = nullptr;
   return CUDNN_STATUS_SUCCESS;
+}
+
+// The one refusal that needs no knowledge of the library's kernels: a tensor has elements.
+EXPORT cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t, cudnnDataType_t, int dims, const int sizes[],
+                                                const int[]) {
+  const bool is_empty = std::any_of(sizes, sizes + dims, [](int size) { return size <= 0; });
+  return is_empty ? CUDNN_STATUS_BAD_PARAM : CUDNN_STATUS_SUCCESS;
 }
 
 // Every graph has one engine, with no notes, no knobs and no workspace.
