@@ -53,6 +53,7 @@ _PATCH = {
     # Backends
     "has_mkl": "torch._C:has_mkl",
     "has_onednn": "torch._C:_has_mkldnn",
+    "has_cudnn": "torch._C:_has_cudnn",
     "is_onednn_enabled": "torch._C:_get_mkldnn_enabled",
     "is_nnpack_enabled": "torch._C:_get_nnpack_enabled",
     "is_cudnn_enabled": "torch._C:_get_cudnn_enabled",
@@ -159,6 +160,7 @@ _CHECKER = {
     "custom_op_definition": "torch._library.custom_ops:_maybe_get_opdef",
     "allow_backend_flags": "torch.backends:__allow_nonbracketed_mutation_flag",
     "dispatch_key_for_device": "torch._C:_dispatch_key_for_device",
+    "is_in_bad_fork": "torch.cuda:_is_in_bad_fork",
     "DimDynamic": f"{_SHAPES}:DimDynamic",
     "StatelessSymbolicContext": f"{_SHAPES}:StatelessSymbolicContext",
     "ConstantSource": "torch._dynamo.source:ConstantSource",

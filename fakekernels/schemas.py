@@ -13,6 +13,7 @@ from fakekernels.compat import OpOverload, schema_of
 
 # A factory's out= form takes these from the out tensor.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
+_DEVICE_KEYS = ("CPU", "CUDA")
 
 
 def dotted(qualified_name: str) -> str:
@@ -50,7 +51,9 @@ def composites() -> frozenset[str]:
 def runs_a_kernel(op: str) -> bool:
     """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
     name = qualified(op)
-    return name in _existing() and (name not in composites() or compat.has_kernel_for_key(name, "CPU"))
+    return name in _existing() and (
+        name not in composites() or any(compat.has_kernel_for_key(name, key) for key in _DEVICE_KEYS)
+    )
 
 
 @functools.cache
@@ -79,7 +82,7 @@ def is_dispatched(op: OpOverload) -> bool:
 
 def is_composite(op: OpOverload) -> bool:
     """Whether autograd breaks the operator up before any fake kernel could see it."""
-    return has_kernel(op, "CompositeImplicitAutograd") and not has_kernel(op, "CPU")
+    return has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, key) for key in _DEVICE_KEYS)
 
 
 def _signature(op: OpOverload) -> list[str]:

@@ -7,7 +7,7 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -16,6 +16,7 @@ from fakekernels import compat, versions
 Devices = frozenset[str]
 CPU: Devices = frozenset({"cpu"})
 CUDA: Devices = frozenset({"cuda"})
+Choice = TypeVar("Choice")
 
 
 class FFT(enum.Enum):
@@ -42,6 +43,14 @@ class Target(NamedTuple):
     nnpack: bool
     cudnn: bool
     has_threads: bool
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device == "cuda"
+
+    def either(self, *, cpu: Choice, cuda: Choice) -> Choice:
+        """For a rule whose kernels differ in one detail, such as the dtypes that they are built for."""
+        return cuda if self.device == "cuda" else cpu
 
 
 class _Thread(threading.local):

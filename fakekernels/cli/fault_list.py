@@ -11,7 +11,7 @@ from fakekernels.check.drivers.measure import update_fault_list
 from fakekernels.check.inputs.selection import aten_overloads
 from fakekernels.check.model.text import near_names
 from fakekernels.check.storage import fault_list
-from fakekernels.cli import display
+from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform, Row
 from fakekernels.kernels.catalogue import all_rules, rule_for
@@ -22,6 +22,10 @@ _MISPLACED = {"size", "stride", "dtype"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="aten overloads (default: all)")
+    parser.add_argument(
+        "--device", choices=("cpu", "cuda", options.DRY_CUDA), default="cpu", help="whose list (default: cpu)"
+    )
+    options.add_capability_option(parser)
     parser.add_argument("--open", action="store_true", help="only what is still wrong with the rules on")
     parser.add_argument("--summary", action="store_true", help="stock beside patched, for each measured torch version")
     parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")
@@ -38,8 +42,10 @@ def execute(arguments: argparse.Namespace) -> int:
         _list_rules(arguments.globs)
         return 0
     if arguments.update:
-        update_fault_list(arguments.globs, arguments.compile, display.progress)
-    everything = fault_list.load()
+        update_fault_list(
+            arguments.globs, arguments.compile, options.present_device(arguments.device), display.progress
+        )
+    everything = [each for each in fault_list.load() if each.device == arguments.device]
     if arguments.summary:
         _summarise(everything)
         return 0
@@ -48,13 +54,16 @@ def execute(arguments: argparse.Namespace) -> int:
         display.say(
             f"torch {fault_list.installed_version()} has not been measured; this is the list for {measured[0]}.\n"
         )
-    entries = fault_list.for_this_build(everything, measured[0])
+    entries = fault_list.for_this_build(everything, measured[0], arguments.device)
     if arguments.globs and not arguments.update:
         _matching(arguments.globs, aten_overloads(), "aten overload")
         entries = [each for each in entries if any(matches_overload(each.op, glob) for glob in arguments.globs)]
     still_open = [each for each in entries if each.status == fault_list.OPEN]
     shown = still_open if arguments.open or arguments.update else sorted(entries, key=lambda each: each.status)
-    display.table(["overload", "backend", "faults", "status", "judge", "reason"], _with_judges(shown, measured[0]))
+    display.table(
+        ["overload", "backend", "faults", "status", "judge", "reason"],
+        _with_judges(shown, measured[0], arguments.device),
+    )
     count = Counter(each.status for each in entries)
     display.say(f"\ntorch {measured[0]}: {count[fault_list.FIXED]} entries fixed, {len(still_open)} open.")
     if breaks := count[fault_list.GRAPH_BREAK]:
@@ -73,8 +82,8 @@ def _matching(globs: Sequence[str], known: Collection[str], what: str) -> set[st
     return {op for op in known if any(matches_overload(op, glob) for glob in globs or ["*"])}
 
 
-def _with_judges(entries: Sequence[fault_list.Entry], version: str) -> Iterator[list[str]]:
-    platform = Platform.of(target.current("cpu"))._replace(release=versions.minor_version(version))
+def _with_judges(entries: Sequence[fault_list.Entry], version: str, device: str) -> Iterator[list[str]]:
+    platform = Platform.of(target.current(device))._replace(release=versions.minor_version(version))
     checked = evidence.best(platform)
     for each in entries:
         if each.op in checked:
@@ -103,8 +112,8 @@ def _list_rules(globs: Sequence[str]) -> None:
 
 def _summarise(entries: Sequence[fault_list.Entry]) -> None:
     rows = []
-    for version, compiled in sorted({(each.torch, each.backend == fault_list.INDUCTOR) for each in entries}):
-        own = [each for each in entries if each.torch == version and (each.backend == fault_list.INDUCTOR) == compiled]
+    for version, compiled in sorted({(each.torch, each.is_compiled) for each in entries}):
+        own = [each for each in entries if each.torch == version and each.is_compiled == compiled]
         misplaced = [
             each for each in own if _MISPLACED & set(each.kinds.split(",")) and fault_list.is_functional(each.op)
         ]

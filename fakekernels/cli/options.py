@@ -71,7 +71,7 @@ def _devices_of(kind: str) -> list[str]:
     return [kind, *(f"{kind}:{index}" for index in range(module.device_count()))]
 
 
-def _present_device(name: str) -> str:
+def present_device(name: str) -> str:
     if name == "cpu":  # Asking CUDA would spoil it for forked workers.
         return name
     kinds = {"cuda", "mps", "xpu", name.partition(":")[0]} - {"cpu", "accelerator"}
@@ -85,7 +85,7 @@ def _present_device(name: str) -> str:
 
 def sweep_settings(arguments: argparse.Namespace, rounds: int = Settings.rounds) -> list[Settings]:
     """One for each dtype."""
-    device, stock = _present_device(arguments.device), arguments.stock or not is_enabled()
+    device, stock = present_device(arguments.device), arguments.stock or not is_enabled()
     common = Settings(
         stock, device, torch.float32, arguments.dynamic, arguments.seed, arguments.rounds or rounds, arguments.jobs
     )

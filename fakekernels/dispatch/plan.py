@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels.compat import schema_of
+from fakekernels.compat import schema_of, tree_leaves
 from fakekernels.kernels import catalogue
 from fakekernels.rules.dtypes import MODELLED
 from fakekernels.schemas import find_overload, out_names
@@ -47,15 +47,35 @@ def _default(parameter: torch.Argument) -> Any:
     return torch.int64 if type(value) is int and "ScalarType" in declared else value
 
 
-def device_and_dtypes(values: Sequence[Any]) -> tuple[torch.device, set[torch.dtype]] | None:
-    """The one device of a call on plain dense tensors, and the dtypes that it holds or names. None for any other."""
+def device_and_dtypes(plan: Plan, values: Sequence[Any]) -> tuple[torch.device, set[torch.dtype]] | None:
+    """The device of a call on plain dense tensors, and the dtypes that it holds or names. None for any other."""
     devices: list[torch.device] = []
     dtypes: set[torch.dtype] = set()
     if not _gather(values, devices, dtypes):
         return None
     if not devices:
         return _FACTORY_DEVICE, dtypes
-    return (devices[0], dtypes) if devices.count(devices[0]) == len(devices) else None
+    device = devices[0] if devices.count(devices[0]) == len(devices) else _among_devices(plan, values)
+    return None if device is None else (device, dtypes)
+
+
+def _among_devices(plan: Plan, values: Sequence[Any]) -> torch.device | None:
+    """That which the call names; or its only other than the CPU, if it reads there scalars or what its rule expects."""
+    leaves = tree_leaves(values)
+    tensors = [each for each in leaves if isinstance(each, Tensor)]
+    if named := [each for each in leaves if type(each) is torch.device]:  # A copy, or a factory that takes a model.
+        return named[0] if all(each.device.type in plan.rules for each in tensors) else None
+    others = {each.device for each in tensors if each.device.type != "cpu"}
+    if len(others) != 1:
+        return None
+    (device,) = others
+    rule = plan.rules.get(device.type)
+    if rule is None or not (rule.reads_cpu_tensors or all(x.device == device or not x.ndim for x in tensors)):
+        return None
+    # Most kernels put their results beside their first argument.
+    is_symmetric = torch.Tag.pointwise in plan.op.tags and (plan.outs or not plan.is_mutable)
+    placed = [*([] if is_symmetric else tensors[:1]), *tensors[len(tensors) - len(plan.outs) :]]
+    return device if all(each.device == device for each in placed) else None
 
 
 def _gather(values: Sequence[Any], devices: list[torch.device], dtypes: set[torch.dtype]) -> bool:

@@ -70,7 +70,7 @@ def is_ours(plan: Plan, caller: Caller, values: Sequence[Any]) -> bool:
 
 
 def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, torch.device] | Defer:
-    if (found := device_and_dtypes(values)) is None:
+    if (found := device_and_dtypes(plan, values)) is None:
         return Defer("the tensors are not dense, or not on one device")
     device, dtypes = found
     if (rule := plan.rules.get(target.device_type(device))) is None:
@@ -83,7 +83,8 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
         return Defer("a size whose example is 0 or 1 must be reasoned about as any other, as in ONNX export")
     if plan.breaks_graph[rule.device]:
         keep_out_of_cache()
-        if caller.is_compiling and not has_kernel(plan.op, "Meta"):
+        # Without a fake, stock runs the real kernel on zeros. What comes of that compiles on CUDA, but not on the CPU.
+        if caller.is_compiling and rule.device == "cpu" and not has_kernel(plan.op, "Meta"):
             raise compat.UnsupportedOperatorException(plan.op)
         if caller.is_compiling:
             return Defer("Inductor cannot compile the rule's answer")
@@ -99,8 +100,11 @@ def _refuse_or_defer(error: Exception, rule: Rule, caller: Caller, values: Seque
         return _DEPENDS_ON_DATA
     failed = getattr(error, "failed_condition", False)
     # An exported program may run on another device, and at other sizes than its example's.
-    may_run_elsewhere = hasattr(error, "is_limit_of_device") or not is_known(torch.sym_not(failed))
-    if caller.is_compiler or (may_run_elsewhere and caller.is_exporting):
+    is_limit = hasattr(error, "is_limit_of_device")
+    may_run_elsewhere = is_limit or not is_known(torch.sym_not(failed))
+    # Triton's kernels take what many of CUDA's own do not, and programs that only ever run compiled rely on that.
+    may_be_generated = is_limit and caller.is_compiling and rule.device == "cuda"
+    if caller.is_compiler or may_be_generated or (may_run_elsewhere and caller.is_exporting):
         keep_out_of_cache()
         return Defer("the refusal does not bind this caller")
     compat.guard(torch.sym_not(failed))  # The caller may catch the refusal, and trace on.

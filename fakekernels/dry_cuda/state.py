@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from fakekernels import compat
+
 _LARGEST_COUNT = 2**31 - 1  # Some counts are read as 32 bits.
 
 
@@ -30,6 +32,13 @@ def capability() -> str | None:
     """That of the pretended GPU, such as "9.0"; None outside a dry run."""
     core = _core()
     return "{}.{}".format(*divmod(core.dry_cuda_capability(), 10)) if core else None
+
+
+def allow_forks() -> bool:
+    """Torch refuses CUDA in a forked process, for the driver's sake. A dry run has none. False outside one."""
+    if is_active():
+        setattr(*compat.place_of("is_in_bad_fork"), lambda: False)
+    return is_active()
 
 
 def computed_reads() -> int:

@@ -7,6 +7,6 @@ if __name__ == "__main__":
     for_other_releases = {op: module for op, module in catalogue.read_index().items() if not runs_a_kernel(op)}
     index = for_other_releases | catalogue.index_of(catalogue.all_rules())
     with open(catalogue.INDEX_PATH, "w", encoding="utf-8", newline="\n") as file:
-        file.write("# Each overload that has a rule, and its module. Written by: python -m fakekernels.kernels\n")
+        file.write("# Each overload that has a rule, and its modules. Written by: python -m fakekernels.kernels\n")
         file.writelines(f"{op} {module}\n" for op, module in sorted(index.items()))
     print(f"{len(index)} overloads have a rule.")

@@ -10,6 +10,7 @@ import functools
 import importlib
 import os
 import pkgutil
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from fakekernels.rules import registry
@@ -22,13 +23,16 @@ _PACKAGE = "fakekernels.kernels."
 
 
 def read_index() -> dict[str, str]:
-    """Overload -> its family's module. It covers every supported torch release."""
+    """Overload -> the modules of its rules, with spaces between. It covers every supported torch release."""
     with open(INDEX_PATH, encoding="utf-8") as file:
-        return dict(line.split() for line in file if not line.startswith("#"))
+        return dict(line.rstrip().split(maxsplit=1) for line in file if not line.startswith("#"))
 
 
 def index_of(rules: Iterable[Rule]) -> dict[str, str]:
-    return {rule.op: rule.module.removeprefix(_PACKAGE) for rule in rules}
+    modules = defaultdict(set)
+    for rule in rules:
+        modules[rule.op].add(rule.module.removeprefix(_PACKAGE))
+    return {op: " ".join(sorted(own)) for op, own in modules.items()}
 
 
 @functools.cache
@@ -42,7 +46,7 @@ def ruled_overloads() -> frozenset[str]:
 
 def rules_of(op: str) -> Mapping[str, Rule]:
     """By device type."""
-    if module := _indexed().get(op):
+    for module in _indexed().get(op, "").split():
         importlib.import_module(_PACKAGE + module)
     return registry.loaded.get(op, {})
 

@@ -28,6 +28,7 @@ from fakekernels.layouts.symbolic import (
 )
 from fakekernels.rules.dtypes import HALVES
 from fakekernels.rules.results import Spec, is_expanded, spec_of
+from fakekernels.target import Target
 
 Error = type[Exception]
 Message = Callable[[], str]
@@ -52,9 +53,11 @@ def limit_of_device(refusal: Exception) -> Exception:
     return refusal
 
 
-def require_of_device(condition: bool, message: Message, error: Error = RuntimeError) -> None:
-    if not condition:
-        raise limit_of_device(error(message()))
+def require_of_device(condition: Bool, message: Message, error: Error = RuntimeError) -> None:
+    try:
+        require(condition, message, error)
+    except error as refusal:
+        raise limit_of_device(refusal) from None
 
 
 def require_ndim(x: Tensor, allowed: Collection[int], name: str = "input", error: Error = RuntimeError) -> None:
@@ -147,6 +150,12 @@ def require_indexable(sizes: Ints, index_sizes: Ints, error: Error = RuntimeErro
         require(implies(has_elements(index_sizes), is_filled), lambda: f"cannot index into sizes {list(sizes)}", error)
 
 
+def require_launchable(on: Target, sizes: Ints) -> None:
+    """For a CUDA kernel that is launched even with nothing to do, which fails."""
+    if on.is_cuda:
+        require_of_device(has_elements(sizes), lambda: f"cannot launch a kernel over sizes {list(sizes)}")
+
+
 def require_writable(x: Tensor) -> None:
     """No element of a tensor that is written to may stand for several."""
     require(not is_expanded(x), lambda: f"cannot write to an expanded tensor, with {shape(x)} and strides {x.stride()}")
@@ -205,9 +214,9 @@ def require_all_fit(values: Iterable[Any], dtype: torch.dtype) -> None:
         require_fits(value, dtype)
 
 
-def require_fill(value: Any, dtype: torch.dtype, sizes: Ints) -> None:
-    """A single half element is filled by a shortcut, which lets the value overflow to infinity."""
-    is_single = dtype in HALVES and all(hint(size) == 1 for size in sizes)
+def require_fill(on: Target, value: Any, dtype: torch.dtype, sizes: Ints) -> None:
+    """The CPU fills a single half element by a shortcut, which lets the value overflow to infinity."""
+    is_single = dtype in HALVES and not on.is_cuda and all(hint(size) == 1 for size in sizes)
     require_fits(value, torch.float64 if is_single else dtype)
 
 

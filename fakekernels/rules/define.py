@@ -56,6 +56,7 @@ class Family(NamedTuple):
         cacheable: bool = True,
         compiles: bool = True,
         dtypes: DTypes | None = None,
+        reads_cpu_tensors: bool = False,
     ) -> Callable[[Decorated], Decorated]:
         """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
 
@@ -63,7 +64,7 @@ class Family(NamedTuple):
         """
 
         def register(function: Decorated) -> Decorated:
-            facts = self.module, source or self.source, cacheable, compiles, dtypes
+            facts = self.module, source or self.source, cacheable, compiles, dtypes, reads_cpu_tensors
             for name in ops:
                 op = dotted(name if "::" in name else f"aten::{name}")
                 for form, rule in _forms(op, function, out, in_place):

@@ -31,7 +31,7 @@ _NO_DIMS = ((), ())
 def iterate(operands: Sequence[Any], dtype: torch.dtype, common: torch.dtype | None = None) -> Spec:
     """The result over tensors, specs and numbers, listed in the kernel's own order.
 
-    On CPU an operand is first copied into the `common` dtype, and the strides of that copy count.
+    Each is first copied into the `common` dtype, if there is one, and the strides of that copy count.
     """
     layouts: list[iterator.Operand] = []
     for operand in operands:
@@ -44,13 +44,18 @@ def iterate(operands: Sequence[Any], dtype: torch.dtype, common: torch.dtype | N
     return Spec(sizes, iterator.elementwise(sizes, layouts), dtype)
 
 
+def computed_in(on: Target, operands: Sequence[Any], dtype: torch.dtype) -> Spec:
+    """The CPU copies each operand into that dtype. CUDA converts as it reads, so each votes with its own strides."""
+    return iterate(operands, dtype, None if on.is_cuda else dtype)
+
+
 def promoted(on: Target, *operands: Any, built_for: DTypes = ARITHMETIC, to_float: bool = False) -> Spec:
     """The result of a kernel that computes in, and returns, its operands' common dtype."""
     common = common_dtype(on, operands)
     if to_float:
         common = at_least_float(on, common)
     require_kernel_for(common, built_for)
-    return iterate(operands, common, common)
+    return computed_in(on, operands, common)
 
 
 def uniform(*operands: Tensor, built_for: DTypes = MODELLED) -> Spec:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from fakekernels.layouts.premises import Undecided
@@ -23,6 +24,7 @@ from fakekernels.rules.results import (
     is_contiguous,
     new,
     spec_of,
+    suggested_format,
 )
 from fakekernels.schemas import is_generated
 from fakekernels.target import Target
@@ -38,6 +40,7 @@ class Out(NamedTuple):
     casts: bool = False  # Its dtype may be any that the result can be cast to.
     apart: bool = False  # It may not overlap an input at all.
     restrides: bool = False  # It is laid out anew even if its sizes fit.
+    restrides_channels_last: bool = False  # Likewise, if the result is channels-last.
     must_be_contiguous: bool = False
     sets_dtype: bool = False  # The result takes the out tensor's dtype, whatever that is.
     restrides_empty: tuple[int, ...] = ()  # Those that, having no elements, are laid out anew even if they fit.
@@ -52,6 +55,8 @@ def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), posi
     )
     require(is_allowed, lambda: f"a result of dtype {spec.dtype} cannot go into an out tensor of {target.dtype}")
     restrides = policy.restrides or (position in policy.restrides_empty and is_empty(spec.sizes))
+    if policy.restrides_channels_last and not is_empty(spec.sizes):
+        restrides = suggested_format(spec) == torch.channels_last
     fits = not restrides and all_same(target.shape, spec.sizes)
     if is_unbacked(fits) and hints(target.shape) == [0]:
         fits = False  # The usual out tensor to be resized. If data leaves it empty, its stride addresses nothing.

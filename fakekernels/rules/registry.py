@@ -23,8 +23,9 @@ class Rule(NamedTuple):
     module: str = ""  # Importing it registers the rule.
     source: str = ""  # The files of PyTorch's that hold the real kernel.
     cacheable: bool = True  # False if it resizes an argument, or depends on more than the cache's key holds.
-    compiles: bool = True  # False if Inductor fails on the operator: torch.compile must break the graph there.
+    compiles: bool = True  # False if Inductor fails on the operator, or may: torch.compile then does not use the rule.
     dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
+    reads_cpu_tensors: bool = False  # Whether the kernel of another device takes more than scalars from the CPU.
 
     @property
     def exact_errors(self) -> bool:

@@ -9,8 +9,11 @@ import pytest
 from fakekernels.kernels import catalogue
 from fakekernels.schemas import find_overload, out_names
 
-MODULES = sorted(set(catalogue.read_index().values()))
-RENAMED_IN_SOME_RELEASE = {"aten._cdist_backward.default": {"grad_output": "grad"}}
+MODULES = sorted({module for modules in catalogue.read_index().values() for module in modules.split()})
+RENAMED_IN_SOME_RELEASE = {
+    "aten._cdist_backward.default": {"grad_output": "grad"},
+    "aten._pdist_backward.default": {"grad": "grad_output"},
+}
 in_each_module = pytest.mark.parametrize("module", MODULES)
 
 

@@ -38,7 +38,7 @@ def both_ways(function, items):
         return ours, list(map(function, items))
 
 
-@pytest.mark.parametrize("device", ["cuda:0", "mps:0", "meta"])
+@pytest.mark.parametrize("device", ["xpu:0", "mps:0", "meta"])
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "symbolic"])
 def test_other_devices_get_stocks_answer(calls, device, dynamic):
     def answer(call):

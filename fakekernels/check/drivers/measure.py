@@ -11,7 +11,7 @@ from fakekernels.check.drivers.compiled import compile_gathered
 from fakekernels.check.drivers.sweep import Progress, check_gathered, gather, no_progress
 from fakekernels.check.inputs.selection import Selection
 from fakekernels.check.model.calls import dtype_name
-from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.settings import Settings, judge_of
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.text import near_names
 from fakekernels.check.reporting.coverage import Fallback, inductor_fallbacks, judge_all
@@ -63,14 +63,14 @@ def measure_fallbacks(
     return judge_all(chosen, tally, settings), tally
 
 
-def update_fault_list(globs: Sequence[str], compiled: bool, progress: Progress = no_progress) -> None:
+def update_fault_list(globs: Sequence[str], compiled: bool, device: str, progress: Progress = no_progress) -> None:
     """A run on fake tensors renews the evidence too."""
     enable()
-    settings = Settings(rounds=1) if compiled else Settings()
+    settings = Settings(device=device, rounds=1) if compiled else Settings(device=device)
     stock, patched = measure(globs, [settings], [True, False], compiled, progress=progress)
     known = fault_list.load()
-    fresh = fault_list.measured(stock, patched, known, compiled)
+    fresh = fault_list.measured(stock, patched, known, compiled, settings.device_type)
     checked = {*stock.calls, *patched.calls, *patched.not_captured}
-    fault_list.save(fault_list.updated(known, fresh, checked, compiled))
+    fault_list.save(fault_list.updated(known, fresh, checked, compiled, settings.device_type))
     if not compiled:
-        update_evidence(patched, Platform.of(target.current(settings.device_type)))
+        update_evidence(patched, Platform.of(target.current(settings.device_type)), judge_of(settings.device_type))

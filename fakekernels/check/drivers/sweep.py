@@ -38,6 +38,7 @@ from fakekernels.check.runners.real import RealRun
 from fakekernels.check.verdicts.conditions import Trial
 from fakekernels.check.verdicts.decide import forbidden
 from fakekernels.check.verdicts.exemptions import Allows, exemption_for
+from fakekernels.dry_cuda.state import allow_forks
 from fakekernels.hooks.patch import disabled, is_enabled
 from fakekernels.kernels.catalogue import all_rules, rule_for
 
@@ -54,7 +55,8 @@ def no_progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
 def in_workers(
     work: Callable[..., Any], tasks: Sequence[Any], settings: Settings, label: str, progress: Progress
 ) -> Iterable[Any]:
-    results = run_tasks(work, tasks, jobs=settings.jobs, timeout=settings.timeout, fork=settings.device == "cpu")
+    fork = allow_forks() or settings.device == "cpu"
+    results = run_tasks(work, tasks, jobs=settings.jobs, timeout=settings.timeout, fork=fork)
     return progress(results, len(tasks), label)
 
 

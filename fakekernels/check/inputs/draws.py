@@ -10,6 +10,7 @@ from typing import Any
 
 from fakekernels.check.inputs.probes import PROBES
 from fakekernels.check.inputs.variants import (
+    CPU_SCALAR,
     LAYOUTS,
     OTHER_RANK,
     OTHER_SIZES,
@@ -17,6 +18,7 @@ from fakekernels.check.inputs.variants import (
     SHRUNK_TO,
     rank_of,
     vary,
+    with_cpu_scalar,
     with_other_sizes,
     with_rank,
 )
@@ -70,6 +72,8 @@ def variants_of(cases: Sequence[Case], rounds: int, rng: Random, is_pliable: boo
     """Seeded variants of one overload's valid calls: `rounds` of each layout, of other sizes and of each probe."""
     layouts = {name: functools.partial(_in_layout, name) for name in LAYOUTS if is_pliable or name not in SHRUNK_TO}
     changes: dict[str, Any] = {**layouts, OTHER_SIZES: with_other_sizes, **PROBES} if is_pliable else layouts
+    if is_pliable and cases and cases[0].call.device != "cpu":
+        changes[CPU_SCALAR] = with_cpu_scalar
     for (name, change), case in zip([*changes.items()] * rounds, drawn(cases, rng), strict=False):
         yield case.varied(name, change(case.call, rng), is_probe=name not in LAYOUTS)
 

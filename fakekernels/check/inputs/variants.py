@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
+import torch
+
 from fakekernels.check.model.calls import Call, TensorMeta, map_leaves
 
 Relayout = Callable[[TensorMeta, Random], TensorMeta]
@@ -106,7 +108,7 @@ LAYOUTS: dict[str, Relayout] = {
     "mixed": mixed,
 }
 SHRUNK_TO = {"size-1": 1, "empty": 0}
-OTHER_RANK, OTHER_SIZES = "other rank", "other sizes"
+OTHER_RANK, OTHER_SIZES, CPU_SCALAR = "other rank", "other sizes", "CPU scalar"
 RANKS = (2, 3, 4, 5)
 WITHOUT_ONEDNN = ", without oneDNN"  # Ends the name of a variant.
 
@@ -183,6 +185,17 @@ def with_other_sizes(call: Call, rng: Random) -> Call:
     if extents := sorted({size for meta in call.tensors for size in meta.sizes}):
         call = with_size_replaced(call, rng.choice(extents), rng.choice((2, 3, 7, 16)))
     return vary(call, "mixed", rng)
+
+
+def with_cpu_scalar(call: Call, rng: Random) -> Call:
+    """An input goes to the CPU: one without dims, or any operand of an elementwise operator, which loses its own."""
+    metas, is_elementwise = call.tensors, torch.Tag.pointwise in call.overload.tags
+    movable = [at for at, is_written in enumerate(call.written()) if not is_written]
+    if len(metas) < 2 or not (movable := [at for at in movable if is_elementwise or not metas[at].sizes]):
+        return call
+    metas, at = relaid(metas, call.written(), "mixed", rng), rng.choice(movable)
+    metas[at] = resized(metas[at], ())._replace(device="cpu")
+    return call.with_tensors(metas)
 
 
 def vary(call: Call, variant: str, rng: Random) -> Call:

@@ -85,7 +85,9 @@ def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Setting
     if findings:
         status = Status.NO_FAKE if all(each.kind is Kind.MISSING for each in findings) else Status.WRONG
         kinds = ", ".join(sorted(each.kind.value for each in findings))
-        return Fallback(op, status, calls, open_reasons().get(op, kinds) if not settings.stock else kinds)
+        return Fallback(
+            op, status, calls, open_reasons(settings.device_type).get(op, kinds) if not settings.stock else kinds
+        )
     if tally.accepted[op]:
         is_ours = op in active_rules() and not settings.stock and rule_for(op, settings.device_type)
         return Fallback(op, Status.OUR_RULE if is_ours else Status.STOCK, calls)

@@ -21,7 +21,6 @@ from fakekernels.schemas import find_overload
 
 PATH = Path(__file__).parents[2] / "fake_incorrect.tsv"
 FIXED, OPEN, GRAPH_BREAK = "fixed", "open", "graph break"
-INDUCTOR = "cpu inductor"
 _FORMAT_LINE = "# fakekernels fault list, format 1. Regenerate with: fakekernels list --update\n"
 _COLUMNS = ("overload", "backend", "torch", "kinds", "status", "reason")
 
@@ -34,16 +33,23 @@ class Entry(NamedTuple):
     status: str
     reason: str = ""
 
+    @property
+    def device(self) -> str:
+        return self.backend.partition(" ")[0]
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.backend.endswith(" inductor")
+
 
 def installed_version() -> str:
     return ".".join(map(str, versions.TORCH))
 
 
-def backend_of(op: str, compiled: bool = False) -> str:
-    """The list is measured on the CPU alone."""
+def backend_of(op: str, compiled: bool = False, device: str = "cpu") -> str:
     if compiled:
-        return INDUCTOR
-    return f"cpu {target.current('cpu').fft.value}" if op.startswith("aten._fft_") else "cpu"
+        return f"{device} inductor"
+    return f"{device} {target.current(device).fft.value}" if op.startswith("aten._fft_") else device
 
 
 def load(path: Path = PATH) -> list[Entry]:
@@ -66,23 +72,29 @@ def save(entries: Iterable[Entry], path: Path = PATH) -> None:
             writer.writerow(entry._replace(torch=",".join(listed))[: None if entry.reason else -1])
 
 
-def for_this_build(entries: Iterable[Entry], version: str | None = None) -> list[Entry]:
-    version = version or installed_version()
-    return [each for each in entries if each.torch == version and each.backend in (backend_of(each.op), INDUCTOR)]
+def for_this_build(entries: Iterable[Entry], version: str | None = None, device: str = "cpu") -> list[Entry]:
+    listed = (each for each in entries if each.torch == (version or installed_version()))
+    return [each for each in listed if each.backend == backend_of(each.op, each.is_compiled, device)]
 
 
 @functools.cache
-def open_reasons() -> dict[str, str]:
+def open_reasons(device: str) -> dict[str, str]:
     """Why an overload stays wrong, on any version that it is listed for."""
-    return {each.op: each.reason for each in load() if each.status == OPEN and each.backend != INDUCTOR}
+    return {
+        each.op: each.reason
+        for each in load()
+        if each.status == OPEN and each.backend == backend_of(each.op, False, device)
+    }
 
 
-def measured(stock: Tally, patched: Tally, known: Sequence[Entry], compiled: bool = False) -> list[Entry]:
+def measured(
+    stock: Tally, patched: Tally, known: Sequence[Entry], compiled: bool = False, device: str = "cpu"
+) -> list[Entry]:
     """Entries for the installed torch. An open one has the kinds that remain, and keeps its written reason."""
     reasons = {(each.op, each.backend): each.reason for each in known if each.status == OPEN}
-    remaining, entries = _kinds_by_overload(patched), []
-    for op, kinds in {**_kinds_by_overload(stock), **remaining}.items():
-        backend = backend_of(op, compiled)
+    remaining, entries = _kinds_by_overload(patched, device), []
+    for op, kinds in {**_kinds_by_overload(stock, device), **remaining}.items():
+        backend = backend_of(op, compiled, device)
         if op in remaining:
             status: tuple[str, ...] = (OPEN, reasons.get((op, backend), ""))
         else:
@@ -91,8 +103,10 @@ def measured(stock: Tally, patched: Tally, known: Sequence[Entry], compiled: boo
     return entries
 
 
-def _kinds_by_overload(tally: Tally) -> dict[str, str]:
-    grouped = itertools.groupby(tally.findings, key=lambda finding: finding.op)
+def _kinds_by_overload(tally: Tally, device: str) -> dict[str, str]:
+    """The samples of another device make some calls on the CPU."""
+    own = (finding for finding in tally.findings if finding.case.call.device == device)
+    grouped = itertools.groupby(own, key=lambda finding: finding.op)
     return {op: ",".join(sorted({finding.kind.value for finding in findings})) for op, findings in grouped}
 
 
@@ -106,27 +120,29 @@ def is_functional(op: str) -> bool:
 
 def excuse(finding: Finding, entries: Iterable[Entry]) -> Entry | None:
     """The open entry for this very kind of fault. Nothing excuses a regression."""
-    backend = backend_of(finding.op, finding.compiled)
+    backend = backend_of(finding.op, finding.compiled, finding.case.call.device)
     own = (each for each in entries if (each.op, each.backend, each.status) == (finding.op, backend, OPEN))
     return None if finding.regression else next((each for each in own if finding.kind in each.kinds.split(",")), None)
 
 
-def updated(known: Sequence[Entry], fresh: Sequence[Entry], checked: Collection[str], compiled: bool) -> list[Entry]:
+def updated(
+    known: Sequence[Entry], fresh: Sequence[Entry], checked: Collection[str], compiled: bool, device: str
+) -> list[Entry]:
     """`known`, with the installed torch's entries for the checked overloads replaced."""
 
     def is_outdated(entry: Entry) -> bool:
-        is_same_build = entry.torch == installed_version() and entry.backend == backend_of(entry.op, compiled)
+        is_same_build = entry.torch == installed_version() and entry.backend == backend_of(entry.op, compiled, device)
         return is_same_build and entry.op in checked
 
     return [*itertools.filterfalse(is_outdated, known), *fresh]
 
 
-def ratchet_breaks(patched: Tally, known: Sequence[Entry], compiled: bool = False) -> list[str]:
+def ratchet_breaks(patched: Tally, known: Sequence[Entry], compiled: bool = False, device: str = "cpu") -> list[str]:
     """How a check with the rules on contradicts the list."""
     listed = {
         each.op: each
-        for each in for_this_build(known)
-        if each.status == OPEN and (each.backend == INDUCTOR) == compiled
+        for each in for_this_build(known, device=device)
+        if each.status == OPEN and each.is_compiled == compiled
     }
     wrong = {finding.op for finding in patched.findings}
     unexcused = (finding for finding in patched.findings if not excuse(finding, listed.values()))

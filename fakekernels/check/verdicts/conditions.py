@@ -141,12 +141,19 @@ def fake_declines(trial: Trial) -> bool:
 
 
 def has_no_rule(trial: Trial) -> bool:
-    return rule_for(trial.call.op, trial.call.device) is None
+    is_deferred = trial.fake.error is not None and trial.fake.error.type == "FakeTensorDeviceMismatchError"
+    return is_deferred or rule_for(trial.call.op, trial.call.device) is None
 
 
 def rule_refuses_deliberately(trial: Trial) -> bool:
     rule, error = rule_for(trial.call.op, trial.call.device), trial.fake.error
     return rule is not None and not rule.exact_errors and error is not None and error.type in _DELIBERATE
+
+
+def cpu_scalar_is_refused(trial: Trial) -> bool:
+    on_cpu = [meta for meta in trial.call.tensors if meta.device == "cpu"]
+    has_scalar = trial.call.device != "cpu" and bool(on_cpu) and not any(meta.sizes for meta in on_cpu)
+    return has_scalar and trial.real.error is not None
 
 
 def out_stays_empty(trial: Trial) -> bool:

@@ -79,6 +79,8 @@ EXEMPTIONS = (
 
     Exemption("encoded sizes", operators.ENCODING_SIZES, GENERATED, Allows.NO_RESHAPING,
         "one argument, such as a packed weight, encodes the sizes of another, and nothing compares them"),
+    Exemption("sizes left to cuDNN", operators.CHECKED_BY_CUDNN, GENERATED, Allows.NO_RESHAPING,
+        "only cuDNN compares the arguments, and its stand-in takes any", when.runs_dry),
 
     Exemption("write to overlapping memory", ANY_OPERATOR, GENERATED, Allows.NO_TRACE,
         "the result is undefined", when.writes_to_overlap),
@@ -112,6 +114,11 @@ EXEMPTIONS = (
     Exemption("deficient rank", ("linalg_lstsq",), GENERATED, Allows.ANY_RESULT,
         "a batch with a matrix of deficient rank has no residuals, so even their number of dims depends on data",
         when.residuals_are_dropped),
+    Exemption("CPU scalar refused", ANY_OPERATOR, GENERATED, Allows.ANY_RESULT,
+        "fakes, stock's and ours, take a CPU scalar beside the tensors of another device, but only some kernels do",
+        when.cpu_scalar_is_refused),
+    Exemption("no kernel for the device", ANY_OPERATOR, GENERATED, Allows.ANY_RESULT,
+        "fakes serve every device, but the overload has no kernel for this one", refused_with("Could not run 'aten::")),
     Exemption("data decides the refusal", ANY_OPERATOR, GENERATED, Allows.ANY_RESULT,
         "inputs of all zeros or all ones pass, or are refused in other words", when.other_data_fares_otherwise),
 

@@ -70,7 +70,12 @@ TRUSTING = (
     "_thnn_fused_gru_cell_backward", "_thnn_fused_lstm_cell_backward_impl", "batch_norm_backward_elemt",
     "batch_norm_backward_reduce", "batch_norm_elemt", "batch_norm_gather_stats", "batch_norm_gather_stats_with_counts",
     "batch_norm_stats", "cudnn_affine_grid_generator_backward", "cudnn_batch_norm", "cudnn_batch_norm_backward",
-    "cudnn_grid_sampler_backward",
+    "cudnn_grid_sampler_backward", "_conv_depthwise2d", "conv_depthwise3d",
+)
+
+CHECKED_BY_CUDNN = (
+    "_cudnn_rnn", "_cudnn_rnn_backward", "cudnn_convolution", "cudnn_convolution_add_relu", "cudnn_convolution_relu",
+    "cudnn_convolution_transpose",
 )
 
 ENCODING_SIZES = (

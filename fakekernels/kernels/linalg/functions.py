@@ -63,7 +63,7 @@ def linalg_matrix_exp(on: Target, self: Tensor) -> Spec:
     return new(self.shape, self.dtype)
 
 
-@kernel("linalg_matrix_sqrth", devices=CPU)
+@kernel("linalg_matrix_sqrth")
 def linalg_matrix_sqrth(on: Target, self: Tensor) -> Spec | AsStock:
     require_square(self)
     require_up_front(on, self, LAPACK)

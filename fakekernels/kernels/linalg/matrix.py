@@ -71,9 +71,13 @@ def product_sizes(one: Tensor, other: Tensor, ndim: int = 2) -> list[Int]:
     return [*one.shape[:-1], other.shape[-1]]
 
 
-def matrix_product(one: Tensor, other: Tensor, ndim: int = 2) -> Spec:
+def multipliable(on: Target) -> DTypes:
+    return on.either(cpu=NUMBERS, cuda=INEXACT)
+
+
+def matrix_product(on: Target, one: Tensor, other: Tensor, ndim: int = 2) -> Spec:
     sizes = product_sizes(one, other, ndim)
     require_same_dtype(one, other)
-    if one.dtype == torch.bool and not is_empty([*one.shape, *other.shape]):
-        require_kernel_for(one, NUMBERS)
+    if one.dtype not in multipliable(on) and not is_empty([*one.shape, *other.shape]):
+        require_kernel_for(one, multipliable(on))
     return new(sizes, one.dtype)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.linalg.matrix import matrix_product, product_sizes
+from fakekernels.kernels.linalg.matrix import matrix_product, multipliable, product_sizes
 from fakekernels.layouts.iterator import expanded_strides
 from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, hints, is_empty, same, surely
 from fakekernels.layouts.view import view_strides
@@ -33,20 +33,20 @@ from fakekernels.rules.dtypes import FLOATS, INEXACT, NUMBERS, REALS, Scalar, ac
 from fakekernels.rules.elementwise import ITERATES, into_dtype, promoted
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Resized, Spec, contiguous_like, new, spec_of
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "LinearAlgebra.cpp, Blas.cpp")
+kernel = Family(__name__, "LinearAlgebra.cpp, Blas.cpp", CPU | CUDA)
 
 
 @kernel("mm")
 def mm(on: Target, self: Tensor, mat2: Tensor) -> Spec:
-    return matrix_product(self, mat2)
+    return matrix_product(on, self, mat2)
 
 
 @kernel("bmm")
 def bmm(on: Target, self: Tensor, mat2: Tensor) -> Spec:
     sizes = product_sizes(self, mat2, 3)
-    return new(sizes, mat2.dtype) if is_empty([*self.shape, *mat2.shape]) else matrix_product(self, mat2, 3)
+    return new(sizes, mat2.dtype) if is_empty([*self.shape, *mat2.shape]) else matrix_product(on, self, mat2, 3)
 
 
 def _added(on: Target, x: Tensor | Spec, result: Spec, factor_sizes: Ints, beta: Scalar, alpha: Scalar) -> Spec:
@@ -62,7 +62,10 @@ def _added(on: Target, x: Tensor | Spec, result: Spec, factor_sizes: Ints, beta:
 
 @kernel("addmm")
 def addmm(on: Target, self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
-    return _added(on, self, matrix_product(mat1, mat2), [*mat1.shape, *mat2.shape], beta, alpha)
+    result, sizes = matrix_product(on, mat1, mat2), [*mat1.shape, *mat2.shape]
+    if on.is_cuda and is_empty(sizes):  # The addend is scaled by beta in its own dtype.
+        beta = 0
+    return _added(on, self, result, sizes, beta, alpha)
 
 
 @kernel("_addmm_activation")
@@ -83,7 +86,7 @@ def addmv(on: Target, self: Tensor, mat: Tensor, vec: Tensor, beta: Scalar, alph
     if beta == 0 or (not is_empty(mat.shape) if is_whole else surely(has_elements(mat.shape))):
         return _added(on, addend, result, mat.shape, beta, alpha)
     # The addend is scaled, by beta in its own dtype, into the result, which shrinks to its sizes.
-    require_fill(beta, addend.dtype, ())
+    require_fill(on, beta, addend.dtype, ())
     _added(on, addend, result, mat.shape, 0, alpha)
     return contiguous_like(self, addend.dtype)
 
@@ -125,7 +128,7 @@ def addbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scala
         and not is_empty([*batch1.shape[1:2], *batch2.shape[2:]])
     ):
         require_kernel_for(self, NUMBERS)  # From the second product on, beta is the integer 1.
-    result = new(matrix_product(batch1, batch2, 3).sizes[1:], batch1.dtype)
+    result = new(matrix_product(on, batch1, batch2, 3).sizes[1:], batch1.dtype)
     return _added(on, self, result, [*batch1.shape, *batch2.shape], beta, alpha)
 
 
@@ -150,8 +153,22 @@ def mv(on: Target, self: Tensor, vec: Tensor) -> Spec:
     require_sizes(vec, self.shape[1:], "vec")
     require_same_dtype(self, vec)
     if not is_empty(self.shape):
-        require_kernel_for(self, NUMBERS)
+        require_kernel_for(self, multipliable(on))
     return new(self.shape[:1], self.dtype)
+
+
+@kernel("dot", out=None)
+def dot(on: Target, self: Tensor, tensor: Tensor) -> Spec:
+    require_ndim(self, [1])
+    require_sizes(tensor, self.shape, "the second vector")
+    require_same_dtype(self, tensor)
+    require_kernel_for(self, multipliable(on))
+    return new((), self.dtype)._replace(conj=self.is_conj() and tensor.is_conj())
+
+
+@kernel("vdot", out=None)
+def vdot(on: Target, self: Tensor, other: Tensor) -> Spec:
+    return dot(on, self, other)._replace(conj=other.is_conj() and not self.is_conj())
 
 
 @kernel("linalg_cross", out=Out(apart=True), source="Cross.cpp")
@@ -161,9 +178,22 @@ def linalg_cross(on: Target, self: Tensor, other: Tensor, dim: int) -> Spec:
     dim = wrap_dim(dim, self.ndim)
     for each in (self, other):
         require(same(each.shape[dim], 3), lambda: f"dim {dim} needs size 3, got {shape(self)} and {shape(other)}")
+    if on.is_cuda:  # Its checks come in the other order.
+        require_same_dtype(self, other)
     require_kernel_for(self, NUMBERS)
     require_same_dtype(self, other)
     return new(broadcast(self.shape, other.shape), self.dtype)
+
+
+def _require_pairs(on: Target, factors: Sequence[Tensor], is_summed_first: Sequence[bool]) -> None:
+    """Two factors meet in a matrix product if a dim is summed there, and otherwise in an elementwise one."""
+    so_far = new([1], factors[0].dtype)
+    for factor, is_first in zip(factors[1:], (True, False), strict=True):
+        if is_first in is_summed_first:
+            require_same_dtype(so_far, factor)
+            require_kernel_for(factor, multipliable(on))
+        so_far = promoted(on, so_far, new([1], factor.dtype))
+    into_dtype(so_far, factors[0].dtype)
 
 
 @kernel("_trilinear", source="Linear.cpp")
@@ -189,8 +219,7 @@ def trilinear(
             given[dim].append(size)
     summed, sizes = wrap_dims(sumdim, ndim), [each[-1] if each else 0 for each in given]
     if given[unroll_dim] and not any(is_empty(factor.shape) for factor in factors):
-        require_same_dtype(*factors)
-        require_kernel_for(i1, NUMBERS)
+        _require_pairs(on, factors, [dim in wrap_dims(expand3, ndim) for dim in summed if dim != unroll_dim])
         for dim, each in enumerate(given):
             for size in each:
                 may_broadcast = dim != unroll_dim and 1 in hints([size, sizes[dim]] if dim in summed else [size])

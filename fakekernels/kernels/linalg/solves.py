@@ -147,7 +147,10 @@ def cholesky_solve(on: Target, self: Tensor, input2: Tensor, upper: bool) -> Spe
 
 @kernel("_cholesky_solve_helper")
 def cholesky_solve_helper(on: Target, self: Tensor, A: Tensor, upper: bool) -> Spec:
-    require_kernel_for(self, LAPACK)
+    by_triangular_solves = on.is_cuda and on.release >= versions.CUDA_CHOLESKY_SOLVE_IS_TRIANGULAR
+    require_kernel_for(A if by_triangular_solves else self, LAPACK)
+    if by_triangular_solves:
+        require_same_dtype(self, A)
     return cholesky_solve(on, self, A, upper)
 
 

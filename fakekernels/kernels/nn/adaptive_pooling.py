@@ -14,6 +14,7 @@ from fakekernels.rules.checks import (
     require,
     require_indexable,
     require_kernel_for,
+    require_launchable,
     require_length,
     require_lengths_not_negative,
     require_ndim,
@@ -23,10 +24,10 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Resized, Spec, Through, contiguous_like, new, suggested_like
-from fakekernels.target import Target
+from fakekernels.rules.results import Resized, Spec, contiguous_like, new, suggested_like
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "Adaptive*.cpp")
+kernel = Family(__name__, "Adaptive*.cpp", CPU | CUDA)
 
 
 def _adapted_sizes(on: Target, x: Tensor, sizes: Ints, ndim: int) -> Ints:
@@ -48,8 +49,32 @@ def adaptive_avg_pool2d(on: Target, self: Tensor, output_size: Ints) -> Spec:
 
 @kernel("_adaptive_avg_pool3d")
 def adaptive_avg_pool3d(on: Target, self: Tensor, output_size: Ints) -> Spec:
+    result = new(_adapted_sizes(on, self, output_size, 3), self.dtype)
+    if not (on.is_cuda and is_empty(result.sizes)):
+        require_kernel_for(self, FLOATS)
+    return result
+
+
+def _require_adapted(on: Target, grad: Tensor, x: Tensor, ndim: int) -> None:
+    require_ndim(x, (ndim + 1, ndim + 2))
+    require_gradient(grad, x, [*x.shape[:-ndim], *grad.shape[-ndim:]])
+    if not (on.is_cuda and ndim == 2 and is_empty(x.shape)):
+        require(has_elements(grad.shape[1:]), lambda: f"only the first dim of the gradient may be empty: {shape(grad)}")
+    if not is_empty(x.shape):
+        require_kernel_for(x, FLOATS)
+
+
+@kernel("_adaptive_avg_pool2d_backward")
+def adaptive_avg_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor) -> Spec:
+    _require_adapted(on, grad_output, self, 2)
+    return suggested_like(self)
+
+
+@kernel("_adaptive_avg_pool3d_backward")
+def adaptive_avg_pool3d_backward(on: Target, grad_output: Tensor, self: Tensor) -> Spec:
+    _require_adapted(on, grad_output, self, 3)
     require_kernel_for(self, FLOATS)
-    return new(_adapted_sizes(on, self, output_size, 3), self.dtype)
+    return contiguous_like(self)
 
 
 @kernel("adaptive_avg_pool2d.out")
@@ -65,12 +90,8 @@ def adaptive_avg_pool3d_out(on: Target, self: Tensor, output_size: Ints, *, out:
 @kernel("adaptive_avg_pool3d_backward.grad_input", compiles=False)
 def adaptive_avg_pool3d_backward_out(
     on: Target, grad_output: Tensor, self: Tensor, *, out: Sequence[Tensor]
-) -> Through:
-    return Through(
-        "aten._adaptive_avg_pool3d_backward.default",
-        (grad_output, self),
-        lambda gradient: into(out[0], gradient, Out(contiguous=True)),
-    )
+) -> Tensor | Resized:
+    return into(out[0], adaptive_avg_pool3d_backward(on, grad_output, self))
 
 
 @kernel("adaptive_max_pool2d")
@@ -92,6 +113,22 @@ def adaptive_max_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor, 
     return suggested_like(self)
 
 
+@kernel("adaptive_max_pool3d")
+def adaptive_max_pool3d(on: Target, self: Tensor, output_size: Ints) -> tuple[Spec, Spec]:
+    require(has_elements(self.shape[1:]), lambda: f"only the first dim of the input may be empty, got {shape(self)}")
+    sizes = _adapted_sizes(on, self, output_size, 3)
+    if not is_empty(self.shape):
+        require_kernel_for(self, FLOATS)
+    return with_indices(new(sizes, self.dtype))
+
+
+@kernel("adaptive_max_pool3d_backward")
+def adaptive_max_pool3d_backward(on: Target, grad_output: Tensor, self: Tensor, indices: Tensor) -> Spec:
+    _require_adapted(on, grad_output, self, 3)
+    require_gradient(grad_output, self, grad_output.shape, indices)
+    return contiguous_like(self)
+
+
 def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
     def pooled_sizes(x: Tensor, widths: Ints, counts: Ints) -> Ints:
         require_length(widths, [ndim], "kernel_size")
@@ -107,7 +144,8 @@ def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
         sizes = pooled_sizes(self, kernel_size, output_size)
         require_batch_of(self, ndim)
         require_lengths_not_negative(output_size)
-        widths = per_dim(kernel_size, ndim, "kernel_size", 1)
+        is_checked = not on.is_cuda or on.release >= versions.CUDA_FRACTIONAL_POOL_CHECKS_WIDTHS
+        widths = per_dim(kernel_size, ndim, "kernel_size", 1) if is_checked else kernel_size
         for size, width, count in zip(self.shape[-ndim:], widths, output_size, strict=True):
             needed = count + width - (1 if ndim == 2 else 0)
             require(needed <= size, lambda: f"{output_size} windows of {kernel_size} do not fit {shape(self)}")
@@ -123,7 +161,10 @@ def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
         on: Target, grad_output: Tensor, self: Tensor, kernel_size: Ints, output_size: Ints, indices: Tensor
     ) -> Spec:
         require_gradient(grad_output, self, pooled_sizes(self, kernel_size, output_size), indices)
-        require_indexable(self.shape, grad_output.shape)
+        if not on.is_cuda:
+            require_indexable(self.shape, grad_output.shape)
+        elif not is_empty(self.shape):
+            require_launchable(on, grad_output.shape)
         return contiguous_like(self)
 
 

@@ -13,6 +13,7 @@ from fakekernels.rules.checks import (
     require_dtype,
     require_expandable,
     require_kernel_for,
+    require_launchable,
     require_ndim,
     require_same_dtype,
     require_sizes,
@@ -21,9 +22,9 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
 from fakekernels.rules.results import Defer, Spec, Through, View, contiguous_like, like, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "transformers/attention.cpp")
+kernel = Family(__name__, "transformers/attention.cpp", CPU | CUDA)
 
 
 def _require_heads(query: Tensor, key: Tensor, value: Tensor, dropout: float, mask: Tensor | None) -> None:
@@ -39,7 +40,7 @@ def _require_heads(query: Tensor, key: Tensor, value: Tensor, dropout: float, ma
         require_expandable(mask.shape[-2:], [query.shape[2], value.shape[2]], "attn_mask")
 
 
-@kernel("_scaled_dot_product_flash_attention_for_cpu")
+@kernel("_scaled_dot_product_flash_attention_for_cpu", devices=CPU)
 def scaled_dot_product_flash_attention_for_cpu(
     on: Target,
     query: Tensor,
@@ -59,7 +60,7 @@ def _heads_inside_steps(sizes: Ints, dtype: torch.dtype) -> Spec:
     return Spec(sizes, dense.in_order(sizes, (0, 2, 1, 3)[: len(sizes)]), dtype)
 
 
-@kernel("_scaled_dot_product_flash_attention_for_cpu_backward")
+@kernel("_scaled_dot_product_flash_attention_for_cpu_backward", devices=CPU)
 def scaled_dot_product_flash_attention_for_cpu_backward(
     on: Target,
     grad_out: Tensor,
@@ -183,6 +184,11 @@ def transform_bias_rescale_qkv(on: Target, qkv: Tensor, qkv_bias: Tensor, num_he
     require_ndim(qkv, [3])
     require_kernel_for(qkv, FLOATS)
     batch, length, width = qkv.shape
+    if on.is_cuda:  # It takes the width from the bias, and drops a remainder.
+        require_ndim(qkv_bias, [1], "qkv_bias")
+        require_launchable(on, [batch, length])
+        require_same_dtype(qkv, qkv_bias)
+        width = qkv_bias.shape[0] // 3 * 3
     require(
         num_heads > 0 and width % (3 * num_heads) == 0, lambda: f"{shape(qkv)} cannot be split among {num_heads} heads"
     )

@@ -1,4 +1,4 @@
-"""Every batch norm overload."""
+"""Batch norm on the CPU."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,10 +24,10 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Resized, Spec, contiguous_like, is_contiguous, like, new
-from fakekernels.target import Target
+from fakekernels.rules.results import Defer, Resized, Spec, contiguous_like, is_contiguous, like, new, nothing
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "LossNLL.cpp")
+kernel = Family(__name__, "LossNLL.cpp", CPU | CUDA)
 
 
 def _require_class_weights(x: Tensor, weight: Tensor | None, classes: Int) -> None:
@@ -133,10 +134,10 @@ def nll_loss2d_backward(
     return result
 
 
-def _require_scores(x: Tensor, target: Tensor) -> None:
+def _require_scores(on: Target, x: Tensor, target: Tensor) -> None:
     require(x.ndim <= 2 and has_elements(x.shape[-1:]), lambda: f"needs a vector or matrix of scores, got {shape(x)}")
     if not is_empty(x.shape):
-        require_kernel_for(x, FULL_FLOATS)
+        require_kernel_for(x, on.either(cpu=FULL_FLOATS, cuda=FLOATS))
         require_dtype(target, {torch.int64}, "target")
 
 
@@ -145,7 +146,7 @@ def multi_margin_loss(
     on: Target, self: Tensor, target: Tensor, p: float, margin: float, weight: Tensor | None, reduction: int
 ) -> Spec:
     require(1 <= p < 3, lambda: f"p must be 1 or 2, got {p}")
-    _require_scores(self, target)
+    _require_scores(on, self, target)
     require_ndim(target, (0, 1), "target")
     require_numel(target, self.shape[0] if self.ndim == 2 else 1, "target")
     if weight is not None:
@@ -154,7 +155,8 @@ def multi_margin_loss(
     return reduced(new(target.shape, self.dtype), reduction)
 
 
-@kernel("multi_margin_loss_backward", source="LossMultiMargin.cpp", out=Out(must_be_contiguous=True))
+@kernel("multi_margin_loss_backward", devices=CPU, source="LossMultiMargin.cpp", out=Out(must_be_contiguous=True))
+@kernel("multi_margin_loss_backward", devices=CUDA, source="cuda/MultiMarginLoss.cu")
 def multi_margin_loss_backward(
     on: Target,
     grad_output: Tensor,
@@ -172,12 +174,14 @@ def multi_margin_loss_backward(
 
 @kernel("multilabel_margin_loss_forward", source="LossMultiLabelMargin.cpp", out=None)
 def multilabel_margin_loss_forward(on: Target, self: Tensor, target: Tensor, reduction: int) -> tuple[Spec, ...]:
-    _require_scores(self, target)
+    _require_scores(on, self, target)
     if self.ndim == 2:
         require_sizes(target, self.shape, "target")
     else:
         require_ndim(target, (0, 1), "target")
         require_numel(target, self.numel(), "target")
+    if on.is_cuda and is_empty(self.shape):  # It returns before it has sized its results.
+        return nothing(self.dtype), nothing(self.dtype)
     return reduced(new(self.shape[:-1], self.dtype), reduction), contiguous_like(target, self.dtype)
 
 
@@ -186,10 +190,23 @@ def multilabel_margin_loss_forward_out(
     on: Target, self: Tensor, target: Tensor, reduction: int, *, out: Sequence[Tensor]
 ) -> tuple[Tensor | Resized, ...]:
     loss, flags = multilabel_margin_loss_forward(on, self, target, reduction)
-    return into(out[0], loss), into(out[1], flags, Out(must_be_contiguous=True))
+    return into(out[0], loss), into(out[1], flags, Out(must_be_contiguous=not on.is_cuda))
 
 
-@kernel("multilabel_margin_loss_backward", source="LossMultiLabelMargin.cpp", out=Out(must_be_contiguous=True))
+def _multilabel_gradient_into(on: Target, grad: Tensor, x: Tensor, *others: Any) -> Spec | Defer:
+    gradient = multilabel_margin_loss_backward(on, grad, x, *others)
+    return Defer("an empty input leaves the out tensor as it is") if is_empty(x.shape) else gradient
+
+
+@kernel(
+    "multilabel_margin_loss_backward", devices=CPU, source="LossMultiLabelMargin.cpp", out=Out(must_be_contiguous=True)
+)
+@kernel(
+    "multilabel_margin_loss_backward",
+    devices=CUDA,
+    source="cuda/MultiLabelMarginCriterion.cu",
+    out=Out(rule=_multilabel_gradient_into),
+)
 def multilabel_margin_loss_backward(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, is_target: Tensor
 ) -> Spec:

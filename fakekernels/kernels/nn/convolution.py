@@ -1,4 +1,4 @@
-"""Convolution and its backward."""
+"""Convolution and its backward on the CPU, and the sizes that all devices share."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def convolved_sizes(x: Tensor, weight: Tensor, window: Window) -> Ints:
     return [x.shape[0], produced, *counts]
 
 
-def _as_image(x: Tensor | Spec) -> Spec:
+def as_image(x: Tensor | Spec) -> Spec:
     """One spatial dim is run as two, of which the first has size 1."""
     x = spec_of(x)
     if len(x.sizes) != 3:
@@ -108,14 +108,14 @@ def _as_image(x: Tensor | Spec) -> Spec:
     return Spec([batch, channels, 1, length], [*strides[:2], times(length, strides[2]), strides[2]], x.dtype)
 
 
-def _input_image(x: Tensor) -> Spec:
+def input_image(x: Tensor) -> Spec:
     """A sequence is made contiguous first, so that no permutation of it passes for channels-last."""
-    return _as_image(made_contiguous(x) if x.ndim == 3 else x)
+    return as_image(made_contiguous(x) if x.ndim == 3 else x)
 
 
 def _memory_format(on: Target, x: Tensor, weight: Tensor, window: Window) -> torch.memory_format | None:
     """Channels-last if either is, unless NNPACK serves the call. None where only stock can ask for the library."""
-    formats = {suggested_format(_input_image(x)), suggested_format(_as_image(weight))}
+    formats = {suggested_format(input_image(x)), suggested_format(as_image(weight))}
     if torch.channels_last_3d in formats:
         return None
     if torch.channels_last not in formats:
@@ -128,7 +128,7 @@ def _memory_format(on: Target, x: Tensor, weight: Tensor, window: Window) -> tor
     return torch.channels_last
 
 
-def _laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
+def laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format) -> Spec:
     if len(sizes) == 3 and memory_format == torch.channels_last:
         return Spec(sizes, dense.in_order(sizes, (0, 2, 1)), dtype)
     return formatted(sizes, dtype, memory_format)
@@ -145,7 +145,7 @@ def _format_of_group(
     x: Tensor | Spec, dim: int, groups: int, memory_format: torch.memory_format
 ) -> torch.memory_format:
     """What one group's share of a tensor suggests, once the whole has been put into `memory_format`."""
-    image = _as_image(x)
+    image = as_image(x)
     whole = made_contiguous(Spec(hints(image.sizes), hints(image.strides), x.dtype), memory_format)
     share = whole._replace(sizes=with_size(whole.sizes, dim, whole.sizes[dim] // groups))
     return suggested_format(made_contiguous(share, suggested_format(whole)))
@@ -155,17 +155,17 @@ def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_forma
     """The slow kernels run each group alone and join the results. Groups of single elements show no format."""
     groups = hint(window.groups)
     if groups > 1 and x.ndim < 5 and memory_format == torch.channels_last:
-        shares = ((_input_image(x), 1), (weight, 0))
+        shares = ((input_image(x), 1), (weight, 0))
         is_shown = memory_format in (_format_of_group(each, dim, groups, memory_format) for each, dim in shares)
         is_lost = not is_shown or math.prod(hints(sizes[1:])) == groups
         if is_lost and _backend(x, weight, window).startswith("Slow"):
             return new(sizes, x.dtype)
-    return _laid_out(sizes, x.dtype, memory_format)
+    return laid_out(sizes, x.dtype, memory_format)
 
 
-def _scaled(on: Target, x: Tensor, weight: Tensor) -> Spec:
+def scaled(on: Target, x: Tensor, weight: Tensor) -> Spec:
     """An empty batch is multiplied by one weight, and keeps that layout if its sizes stay."""
-    _, strides, dtype, *_ = promoted(on, _as_image(x), new((), weight.dtype))
+    _, strides, dtype, *_ = promoted(on, as_image(x), new((), weight.dtype))
     return Spec(x.shape, [*strides[:2], strides[3]] if x.ndim == 3 else strides, dtype)
 
 
@@ -191,7 +191,7 @@ def convolution(
         require(
             is_empty(input.shape[1:2]) or has_elements(weight.shape), lambda: f"the weight is empty: {shape(weight)}"
         )
-        return _scaled(on, input, weight) if hints(sizes) == hints(input.shape) and hint(sizes[1]) else AsStock()
+        return scaled(on, input, weight) if hints(sizes) == hints(input.shape) and hint(sizes[1]) else AsStock()
     require_same_dtype(input, weight)
     if (bias is not None and bias.dtype != input.dtype) or is_empty(sizes):  # The library chosen decides on these.
         return AsStock()
@@ -203,13 +203,13 @@ def convolution(
 def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted: bool) -> torch.memory_format:
     """In a channels-last call, two slow kernels ask the weight again. With size-1 dims it may answer otherwise."""
     channels_last = torch.channels_last
-    filters = made_contiguous(_as_image(weight), channels_last)
+    filters = made_contiguous(as_image(weight), channels_last)
     if suggested_format(filters) == channels_last:
         return channels_last
     if _backend(x, weight, window) not in ("Slow2d", "SlowTranspose2d"):
         return channels_last
     if is_wanted and not is_contiguous(new(filters.sizes, x.dtype), channels_last):
-        images = made_contiguous(_input_image(x), channels_last)
+        images = made_contiguous(input_image(x), channels_last)
         require_of_device(
             suggested_format(images) != channels_last, lambda: f"the weight's strides {weight.stride()} are ambiguous"
         )
@@ -246,5 +246,5 @@ def convolution_backward(
     if memory_format == torch.channels_last:
         weight_format = _weight_gradient_format(input, weight, window, output_mask[1])
     grad_input = _joined(input.shape, input, weight, window, memory_format)
-    grad_weight = _laid_out(weight.shape, input.dtype, weight_format)
+    grad_weight = laid_out(weight.shape, input.dtype, weight_format)
     return masked((grad_input, grad_weight, new(sizes[1:2], input.dtype)), output_mask)

@@ -19,11 +19,11 @@ from fakekernels.rules.checks import (
     require_sizes,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, INDICES, common_dtype
-from fakekernels.rules.results import Defer, Spec, converted, is_contiguous, new
-from fakekernels.target import Target
+from fakekernels.rules.dtypes import FLOATS, INDICES, INEXACT, common_dtype
+from fakekernels.rules.results import Defer, Spec, converted, is_contiguous, like, new, nothing
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "EmbeddingBag.cpp")
+kernel = Family(__name__, "EmbeddingBag.cpp", CPU | CUDA)
 
 _SUM = 0
 _MAX = 2
@@ -35,7 +35,8 @@ def embedding(
 ) -> Spec:
     require_ndim(weight, [2], "weight")
     require_dtype(indices, INDICES, "indices")
-    require_indexable(weight.shape[:1], indices.shape)
+    if not on.is_cuda:
+        require_indexable(weight.shape[:1], indices.shape)
     return new([*indices.shape, weight.shape[1]], weight.dtype)
 
 
@@ -46,8 +47,21 @@ def embedding_dense_backward(
     require_dtype(indices, INDICES, "indices")
     require_min_ndim(grad_output, 1, "the gradient", IndexError)
     require_lengths_not_negative([num_weights])
+    if on.is_cuda and grad_output.dtype not in FLOATS and not is_empty(grad_output.shape):
+        require_kernel_for(grad_output, FLOATS)
     require_numel(grad_output, times(indices.numel(), grad_output.shape[-1]), "the gradient")
     return new([num_weights, grad_output.shape[-1]], grad_output.dtype)
+
+
+@kernel("embedding_renorm", source="Embedding.cpp")
+def embedding_renorm(on: Target, self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Spec:
+    require_ndim(self, [2], "weight")
+    require_dtype(indices, INDICES, "indices")
+    if not is_empty(indices.shape):
+        require_kernel_for(self, on.either(cpu=INEXACT, cuda=FLOATS))
+    if not on.is_cuda:
+        require_indexable(self.shape[:1], indices.shape, IndexError)
+    return like(self)
 
 
 def _register_bag(op: str, *, for_backward: bool) -> None:
@@ -70,18 +84,23 @@ def _register_bag(op: str, *, for_backward: bool) -> None:
         require_dtype(weight, FLOATS, "weight")
         index_dtype = common_dtype(on, (indices, offsets))
         require_dtype(index_dtype, INDICES, "indices")
-        if per_sample_weights is not None:
-            require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
-            require_same_dtype(weight, per_sample_weights)
-            require_sizes(per_sample_weights, [indices.numel()], "per_sample_weights")
+        require_same_dtype(weight, per_sample_weights)
         count = offsets.shape[0] - int(include_last_offset)
         require(count >= 0, lambda: "include_last_offset needs at least one offset")
+        result = new([count, weight.shape[1]], weight.dtype)
+        if on.is_cuda:
+            if per_sample_weights is not None:
+                require_min_ndim(per_sample_weights, 1, "per_sample_weights", IndexError)
+            winners = result._replace(dtype=index_dtype) if mode == _MAX else nothing(index_dtype)
+            return result, new(indices.shape[:1], index_dtype), new(offsets.shape, index_dtype), winners
+        if per_sample_weights is not None:
+            require(mode == _SUM, lambda: "per_sample_weights need mode 'sum'")
+            require_sizes(per_sample_weights, [indices.numel()], "per_sample_weights")
         has_unit_steps = equals(weight.stride(1), 1) and (
             per_sample_weights is None or equals(per_sample_weights.stride(0), 1)
         )
         is_fast = mode == _SUM and weight.dtype != torch.float64 and has_unit_steps and padding_idx < 0
         sizes = new([count if for_backward or mode != _SUM else offsets.shape[0]], index_dtype)
-        result = new([count, weight.shape[1]], weight.dtype)
         winners = result._replace(dtype=index_dtype) if mode == _MAX else sizes
         return result, new([0 if is_fast else indices.numel()], index_dtype), sizes, winners
 
@@ -140,5 +159,6 @@ def embedding_bag_per_sample_weights_backward(
     require_kernel_for(grad, FLOATS)
     require_same_dtype(grad, weight)
     promoted_indices = converted(indices, common_dtype(on, (indices, offsets)))
-    _require_flat(promoted_indices, *([] if is_empty(offset2bag.shape) else [offset2bag]))
+    if not on.is_cuda:
+        _require_flat(promoted_indices, *([] if is_empty(offset2bag.shape) else [offset2bag]))
     return new(indices.shape, grad.dtype)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.layouts.symbolic import Ints, has_elements, hint, surely
+from fakekernels.layouts.iterator import expanded_strides
+from fakekernels.layouts.symbolic import Ints, hint
 from fakekernels.rules.checks import (
     broadcast,
     require,
@@ -18,7 +19,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, INEXACT, NUMBERS, REALS
+from fakekernels.rules.dtypes import FLOATS, INEXACT, NUMBERS, REALS, DTypes
 from fakekernels.rules.elementwise import (
     ITERATES,
     ITERATES_UNCAST,
@@ -30,9 +31,9 @@ from fakekernels.rules.elementwise import (
 )
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Resized, Spec, contiguous_like, like, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "Loss.cpp")
+kernel = Family(__name__, "Loss.cpp", CPU | CUDA)
 
 NONE = 0
 _REDUCTIONS = (NONE, 1, 2)
@@ -69,25 +70,25 @@ def huber_loss(on: Target, self: Tensor, target: Tensor, reduction: int, delta: 
     return _reduced_if_known(loss, reduction)
 
 
-def _gradient(on: Target, grad: Tensor, x: Tensor, target: Tensor) -> Spec:
-    return promoted(on, x, target, grad, built_for=REALS)
+def _gradient(on: Target, grad: Tensor, x: Tensor, target: Tensor, on_cuda: DTypes = FLOATS) -> Spec:
+    return promoted(on, x, target, grad, built_for=on.either(cpu=REALS, cuda=on_cuda))
 
 
-def _allocated_gradient(on: Target, grad: Tensor, x: Tensor, target: Tensor) -> Spec:
-    return written_over(contiguous_like(x), into_dtype(_gradient(on, grad, x, target), x.dtype))
+def _allocated_gradient(on: Target, grad: Tensor, x: Tensor, target: Tensor, on_cuda: DTypes = FLOATS) -> Spec:
+    return written_over(contiguous_like(x), into_dtype(_gradient(on, grad, x, target, on_cuda), x.dtype))
 
 
 def _smooth_l1_loss_backward_into(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float
 ) -> Spec:
-    return _gradient(on, grad_output, self, target)
+    return _gradient(on, grad_output, self, target, REALS)
 
 
 @kernel("smooth_l1_loss_backward", out=ITERATES._replace(rule=_smooth_l1_loss_backward_into))
 def smooth_l1_loss_backward(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, beta: float
 ) -> Spec:
-    return _allocated_gradient(on, grad_output, self, target)
+    return _allocated_gradient(on, grad_output, self, target, REALS)
 
 
 def _mse_loss_backward_into(on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int) -> Spec:
@@ -186,8 +187,11 @@ def binary_cross_entropy_backward_out(
     reduction: int,
     *,
     out: Sequence[Tensor],
-) -> Tensor:
+) -> Tensor | Resized:
     binary_cross_entropy_backward(on, grad_output, self, target, weight, reduction)
+    if on.is_cuda:
+        spread = Spec(self.shape, expanded_strides(grad_output.shape, grad_output.stride(), self.shape), self.dtype)
+        return into(out[0], iterate([spread, self, target], self.dtype))
     return _through_squeezed_view(out[0], self, weight)
 
 
@@ -206,12 +210,3 @@ def binary_cross_entropy_with_logits(
             require_expandable(factor.shape, target.shape, "a factor")
             into_dtype(promoted(on, loss, factor), loss.dtype)
     return _reduced_if_known(loss, reduction)
-
-
-@kernel("_cdist_backward", source="Distance.cpp")
-def cdist_backward(on: Target, grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Spec:
-    batch = broadcast(x1.shape[:-2], x2.shape[:-2])
-    if not surely(has_elements([*batch, *x1.shape[-2:], x2.shape[-2]])):
-        return like(x1)
-    require_kernel_for(x1, FULL_FLOATS)
-    return new([*batch, *x1.shape[-2:]], x1.dtype)

@@ -1,19 +1,33 @@
-"""Layer, group and weight norm, and `renorm`."""
+"""Layer, RMS, group and weight norm, and `renorm`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.batch_norm import Maybe, parameter_dtype
-from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, is_empty, times, with_size
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    all_same,
+    has_elements,
+    hint,
+    hints,
+    is_empty,
+    product,
+    times,
+    with_size,
+)
+from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
     require_dtype,
     require_kernel_for,
+    require_launchable,
     require_min_ndim,
     require_numel,
     require_of_device,
@@ -23,20 +37,20 @@ from fakekernels.rules.checks import (
     wrap_dim,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, INEXACT, accumulator
+from fakekernels.rules.dtypes import FLOATS, INEXACT, INTS, accumulator
 from fakekernels.rules.results import (
     Spec,
     contiguous_like,
+    formatted,
     is_contiguous,
     made_contiguous,
     masked,
     new,
     suggested_format,
-    suggested_like,
 )
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "layer_norm.cpp")
+kernel = Family(__name__, "layer_norm.cpp", CPU | CUDA)
 
 
 def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> Ints:
@@ -49,12 +63,20 @@ def _leading_sizes(x: Tensor, normalized: Ints, weight: Maybe, bias: Maybe) -> I
     return x.shape[:count]
 
 
+def _cuda_statistic_dtype(x: Tensor, leading: Ints, *parameters: Maybe) -> torch.dtype:
+    if not is_empty(leading):
+        require_kernel_for(x, FLOATS)
+        require_same_dtype(x, *parameters)
+    return torch.int64 if x.dtype in INTS else accumulator(x.dtype)
+
+
 @kernel("native_layer_norm")
 def native_layer_norm(
     on: Target, input: Tensor, normalized_shape: Ints, weight: Maybe, bias: Maybe, eps: float
 ) -> tuple[Spec, ...]:
     leading = _leading_sizes(input, normalized_shape, weight, bias)
-    statistic = new([*leading, *[1] * len(normalized_shape)], parameter_dtype(input, weight, bias))
+    dtype = _cuda_statistic_dtype(input, leading, weight, bias) if on.is_cuda else parameter_dtype(input, weight, bias)
+    statistic = new([*leading, *[1] * len(normalized_shape)], dtype)
     return contiguous_like(input), statistic, statistic
 
 
@@ -70,10 +92,17 @@ def native_layer_norm_backward(
     bias: Maybe,
     output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
-    _leading_sizes(input, normalized_shape, weight, bias)
+    leading = _leading_sizes(input, normalized_shape, weight, bias)
     if not is_empty(input.shape):
         require_same_dtype(input, grad_out)
-        parameter_dtype(input, mean, rstd, weight, bias if output_mask[2] else None)
+        parameters = weight, bias if output_mask[2] else None
+        if on.is_cuda:
+            require_numel(grad_out, input.numel(), "the gradient")
+            for statistic in (mean, rstd):
+                require_numel(statistic, product(leading), "a statistic")
+            require_same_dtype(new((), _cuda_statistic_dtype(input, leading, *parameters)), mean, rstd)
+        else:
+            parameter_dtype(input, mean, rstd, *parameters)
     sources = [each if is_wanted else None for each, is_wanted in zip((input, weight, bias), output_mask, strict=True)]
     is_given = sum(each is not None for each in sources) == sum(output_mask)
     require(is_given, lambda: "cannot give the gradient of a weight or bias that is None")
@@ -92,6 +121,11 @@ def _require_groups(on: Target, x: Tensor, weight: Maybe, batch: Int, channels: 
         require_numel(weight, channels, "weight")
 
 
+def _group_format(on: Target, x: Tensor) -> torch.memory_format:
+    is_kept = not on.is_cuda or on.release >= versions.CUDA_GROUP_NORM_KEEPS_CHANNELS_LAST
+    return suggested_format(x) if is_kept else torch.contiguous_format
+
+
 @kernel("native_group_norm", source="group_norm.cpp")
 def native_group_norm(
     on: Target, input: Tensor, weight: Maybe, bias: Maybe, N: Int, C: Int, HxW: Int, group: int, eps: float
@@ -103,13 +137,20 @@ def native_group_norm(
     if on.release >= versions.GROUP_NORM_REFUSES_EMPTY_EXTENTS:
         require((C > 0) & (HxW > 0), lambda: f"needs channels and a spatial extent, got {shape(input)}")
     if on.release < versions.GROUP_NORM_TAKES_ANY_LAYOUT:
-        require_of_device(
-            is_contiguous(input, suggested_format(input)), lambda: f"needs a dense input, got strides {input.stride()}"
-        )
+        is_usable = is_contiguous(input, _group_format(on, input))
+        require_of_device(is_usable, lambda: f"needs a dense input, got strides {input.stride()}")
+    if on.is_cuda and not _skips_checks(on, N):
+        require_same_dtype(input, weight, bias)
     first = next((each for each in (weight, bias) if each is not None), input)
     is_unchecked = _skips_checks(on, N) and first.dtype == input.dtype
     statistic = new([N, group], input.dtype if is_unchecked else parameter_dtype(input, weight, bias))
-    return suggested_like(input), statistic, statistic
+    return formatted(input.shape, input.dtype, _group_format(on, input)), statistic, statistic
+
+
+def _require_viewable(*tensors: Tensor, sizes: Ints) -> None:
+    for x in tensors:
+        is_viewable = view_strides(hints(x.shape), hints(x.stride()), hints(sizes)) is not None
+        require_of_device(is_viewable, lambda: f"the input and its gradient must be viewable as {list(sizes)}")
 
 
 @kernel("native_group_norm_backward", source="group_norm.cpp")
@@ -132,13 +173,22 @@ def native_group_norm_backward(
     for statistic in (mean, rstd):
         require_numel(statistic, times(N, group), "a statistic")
     dtype = parameter_dtype(input, mean, rstd, weight)
+    if on.is_cuda and not is_empty(input.shape):
+        require_same_dtype(input, mean)
+        if output_mask[0] and hint(HxW) > 1 and on.release < versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
+            _require_viewable(
+                grad_out,
+                input,
+                sizes=[N * group, C // group, HxW] if weight is not None else [N * group, C // group * HxW],
+            )
+    gradient = formatted(input.shape, input.dtype, _group_format(on, input))
     if on.release >= versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
         per_channel = new([C], dtype)
-        gradient = suggested_like(input) if is_empty(input.shape) else made_contiguous(input, suggested_format(input))
+        gradient = gradient if is_empty(input.shape) else made_contiguous(input, _group_format(on, input))
         return masked((gradient, per_channel, per_channel), output_mask)
     require(weight is not None or not any(output_mask[1:]), lambda: "cannot give the gradient of a weight that is None")
     per_channel = new([C] if weight is None else weight.shape, dtype)
-    return masked((suggested_like(input), per_channel, per_channel), output_mask)
+    return masked((gradient, per_channel, per_channel), output_mask)
 
 
 @kernel("_weight_norm_interface", source="WeightNorm.cpp")
@@ -147,6 +197,7 @@ def weight_norm_interface(on: Target, v: Tensor, g: Tensor, dim: int) -> tuple[S
     require(dim in (0, v.ndim - 1), lambda: f"dim must be the first or the last, got {dim}")
     require_kernel_for(v, FLOATS)
     require_same_dtype(v, g)
+    require_launchable(on, [v.shape[dim]])
     return contiguous_like(v), Spec(g.shape, g.stride(), accumulator(g.dtype))
 
 
@@ -157,6 +208,8 @@ def weight_norm_interface_backward(
     require(all(map(is_contiguous, (saved_v, saved_g, saved_norms))), lambda: "the saved tensors must be contiguous")
     weight_norm_interface(on, saved_v, saved_g, dim)
     require_same_dtype(saved_v, grad_w)
+    if on.is_cuda:
+        require_min_ndim(grad_w, 1, "grad_w", IndexError)
     require_dtype(saved_norms, {accumulator(saved_g.dtype)}, "saved_norms")
     return contiguous_like(saved_v), contiguous_like(saved_g)
 
@@ -175,3 +228,24 @@ def renorm(on: Target, self: Tensor, p: float, dim: int, maxnorm: float) -> Spec
             has_elements(with_size(self.shape, dim, 1)), lambda: f"the empty slices of {shape(self)} have no maximum"
         )
     return contiguous_like(self)
+
+
+@kernel("_fused_rms_norm", devices=CUDA, source="cuda/layer_norm_kernel.cu")
+def fused_rms_norm(
+    on: Target, input: Tensor, normalized_shape: Ints, weight: Maybe, eps: float | None
+) -> tuple[Spec, ...]:
+    return native_layer_norm(on, input, normalized_shape, weight, None, eps or 0.0)[:2]
+
+
+@kernel("_fused_rms_norm_backward", devices=CUDA, source="cuda/layer_norm_kernel.cu")
+def fused_rms_norm_backward(
+    on: Target,
+    grad_out: Tensor,
+    input: Tensor,
+    normalized_shape: Ints,
+    rstd: Tensor,
+    weight: Maybe,
+    output_mask: Sequence[bool],
+) -> tuple[Spec | None, ...]:
+    mask = [*output_mask, False]
+    return native_layer_norm_backward(on, grad_out, input, normalized_shape, rstd, rstd, weight, None, mask)[:2]

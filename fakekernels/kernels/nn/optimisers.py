@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from fakekernels.compat import schema_of
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import hints
+from fakekernels.rules.checks import require_of_device
 from fakekernels.rules.define import Family
-from fakekernels.rules.results import Spec, like
+from fakekernels.rules.results import Spec, like, spec_of
 from fakekernels.schemas import dotted, find_overload
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "FusedAdam.cpp")
+kernel = Family(__name__, "FusedAdam.cpp", CPU | CUDA)
 
 Tensors = Sequence[Tensor]
 Copies = tuple[list[Spec], ...] | None
@@ -22,6 +25,24 @@ def _copies(op: str, *lists: Tensors) -> Copies:
     """Of as many leading lists as the schema returns, which differs even among the overloads of one operator."""
     count = len(schema_of(find_overload(dotted(f"aten::{op}"))).returns)
     return tuple([like(each) for each in tensors] for tensors in lists[:count]) if count else None
+
+
+def _require_lockstep(on: Target, op: str, *lists: Tensors) -> None:
+    """CUDA's kernels walk a parameter and its state as flat memory. The functional forms first copy them."""
+    if not on.is_cuda:
+        return
+    laid_out = spec_of if op.partition(".")[0].endswith("_") else like
+    for tensors in zip(*filter(None, lists), strict=False):
+        first, *others = map(laid_out, tensors)
+        is_alike = all(_addressing(each) == _addressing(first) for each in others)
+        require_of_device(
+            is_alike and dense.is_dense(first.sizes, first.strides),
+            lambda: "a parameter, its gradient and its state must be dense, with the same sizes and strides",
+        )
+
+
+def _addressing(x: Spec) -> list[tuple[int, int]]:
+    return [(size, 0 if size == 1 else stride) for size, stride in zip(hints(x.sizes), hints(x.strides), strict=True)]
 
 
 def _register_adam(op: str, *, compiles: bool = True) -> None:
@@ -44,6 +65,7 @@ def _register_adam(op: str, *, compiles: bool = True) -> None:
         grad_scale: Tensor | None,
         found_inf: Tensor | None,
     ) -> Copies:
+        _require_lockstep(on, op, self, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs if amsgrad else ())
         return _copies(op, self, grads, exp_avgs, exp_avg_sqs, max_exp_avg_sqs, state_steps)
 
 
@@ -73,6 +95,7 @@ def _register_adagrad(op: str, *, compiles: bool = True) -> None:
         grad_scale: Tensor | None,
         found_inf: Tensor | None,
     ) -> Copies:
+        _require_lockstep(on, op, self, grads, state_sums)
         return _copies(op, self, grads, state_sums, state_steps)
 
 
@@ -99,6 +122,7 @@ def _register_sgd(op: str, *, compiles: bool = True) -> None:
         grad_scale: Tensor | None,
         found_inf: Tensor | None,
     ) -> Copies:
+        _require_lockstep(on, op, self, grads, momentum_buffer_list)
         return _copies(op, self, grads, momentum_buffer_list)
 
 

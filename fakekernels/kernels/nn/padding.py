@@ -23,10 +23,10 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import INEXACT, NUMBERS
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Defer, Resized, Spec, like, new, suggested_like
-from fakekernels.target import Target
+from fakekernels.rules.results import Defer, Resized, Spec, contiguous_like, like, new, suggested_like
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "ReflectionPad.cpp, ReplicationPadding.cpp")
+kernel = Family(__name__, "ReflectionPad.cpp, ReplicationPadding.cpp", CPU | CUDA)
 
 
 def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
@@ -51,7 +51,7 @@ def constant_pad_nd(on: Target, self: Tensor, pad: Ints, value: complex) -> Spec
     is_usual = any(type(amount) is not int for amount in pad) and fits(value, self.dtype) and _is_plainly_laid_out(self)
     if not is_usual and not any(surely(amount > 0) for amount in pad):
         return like(Spec(cropped, self.stride(), self.dtype))
-    require_fill(value, self.dtype, result.sizes)
+    require_fill(on, value, self.dtype, result.sizes)
     return result
 
 
@@ -73,24 +73,26 @@ def _edge_padded(on: Target, x: Tensor, padding: Ints, ndim: int, reflects: bool
 
 
 def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
-    def layout(x: Tensor, sizes: Ints) -> Spec:
-        return new(sizes, x.dtype) if ndim == 1 else suggested_like(x, sizes)
+    def layout(on: Target, x: Tensor, sizes: Ints) -> Spec:
+        return new(sizes, x.dtype) if ndim == 1 or on.is_cuda else suggested_like(x, sizes)
 
     @kernel(op, out=None)
     def forward(on: Target, self: Tensor, padding: Ints) -> Spec:
         sizes = _edge_padded(on, self, padding, ndim, reflects)
-        if not (reflects and ndim == 3 and is_empty(self.shape)):
+        if not ((on.is_cuda or (reflects and ndim == 3)) and is_empty(self.shape)):
             require_kernel_for(self, NUMBERS)
-        return layout(self, sizes)
+        return layout(on, self, sizes)
 
     @kernel(f"{op}.out")
     def forward_out(on: Target, self: Tensor, padding: Ints, *, out: Sequence[Tensor]) -> Tensor | Resized:
-        keeps_strides = ndim == 1 or (reflects and self.ndim == 3)
+        keeps_strides = on.is_cuda or ndim == 1 or (reflects and self.ndim == 3)
         return into(out[0], forward(on, self, padding), Out(restrides=not keeps_strides))
 
     @kernel(backward_op, out=None)
     def backward(on: Target, grad_output: Tensor, self: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
+        if on.is_cuda and reflects and ndim == 2 and is_empty(self.shape):
+            return contiguous_like(self)
         require_ndim(self, (ndim + 1, ndim + 2))
         if not reflects and ndim >= (2 if on.release >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
             require_batch_of(self, ndim)
@@ -98,13 +100,13 @@ def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
         require_same_dtype(self, grad_output)
         if (reflects and ndim == 2) or not is_empty(self.shape):
             require_kernel_for(self, INEXACT)
-        return layout(self, self.shape)
+        return layout(on, self, self.shape)
 
     @kernel(f"{backward_op}.grad_input")
     def backward_out(
         on: Target, grad_output: Tensor, self: Tensor, padding: Ints, *, out: Sequence[Tensor]
     ) -> Tensor | Resized:
-        keeps_strides = ndim == 1 or (is_empty(self.shape) and ndim == 3 and reflects)
+        keeps_strides = on.is_cuda or ndim == 1 or (is_empty(self.shape) and ndim == 3 and reflects)
         return into(out[0], backward(on, grad_output, self, padding), Out(restrides=not keeps_strides))
 
 

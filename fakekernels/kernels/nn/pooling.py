@@ -1,4 +1,4 @@
-"""Pooling with a fixed window, and unpooling."""
+"""Max pooling with a fixed window."""
 
 from __future__ import annotations
 
@@ -14,20 +14,26 @@ from fakekernels.rules.checks import (
     require,
     require_dtype,
     require_kernel_for,
-    require_length,
-    require_lengths_not_negative,
     require_of_device,
     require_same_dtype,
     require_sizes,
-    shape,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, REALS
+from fakekernels.rules.dtypes import FLOATS, REALS, DTypes
 from fakekernels.rules.forms import Out, into, into_each
-from fakekernels.rules.results import Resized, Spec, is_contiguous, new, suggested_format, suggested_like
-from fakekernels.target import Target
+from fakekernels.rules.results import (
+    Resized,
+    Spec,
+    contiguous_like,
+    formatted,
+    is_contiguous,
+    new,
+    suggested_format,
+    suggested_like,
+)
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "DilatedMaxPool*.cpp, Pool.h")
+kernel = Family(__name__, "DilatedMaxPool*.cpp, Pool.h", CPU | CUDA)
 
 
 def _window(ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints) -> tuple[Ints, Ints, Ints]:
@@ -39,7 +45,7 @@ def _window(ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints)
     return spans, per_dim(steps or widths, ndim, "stride", 1), padding
 
 
-def _pooled_sizes(x: Tensor, ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints, ceil: bool) -> Ints:
+def pooled_sizes(x: Tensor, ndim: int, widths: Ints, steps: Ints, padding: Ints, dilation: Ints, ceil: bool) -> Ints:
     require_batch_of(x, ndim)
     spans, steps, padding = _window(ndim, widths, steps, padding, dilation)
     counts = [window_count(*each, ceil) for each in zip(x.shape[-ndim:], spans, steps, padding, strict=True)]
@@ -52,12 +58,19 @@ def _has_channels_innermost(x: Tensor) -> bool:
     return x.ndim == 4 and not is_contiguous(x) and dense.is_channels_last([1, *x.shape], [1, *x.stride()])
 
 
-def _pooled_like(x: Tensor, sizes: Ints, ndim: int) -> Spec:
+def _pooled_like(on: Target, x: Tensor, sizes: Ints, ndim: int) -> Spec:
     if ndim == 3 and _has_channels_innermost(x):
         return Spec(sizes, dense.in_order(sizes, (1, 2, 3, 0), zero_counts=True), x.dtype)
     is_misread = ndim == 3 and suggested_format(x) == torch.channels_last
+    if is_misread and on.is_cuda:
+        return new(sizes, x.dtype)
     require_of_device(not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {x.stride()}")
     return suggested_like(x, sizes)
+
+
+def require_poolable(on: Target, x: Tensor, on_cpu: DTypes) -> None:
+    if not (on.is_cuda and is_empty(x.shape)):
+        require_kernel_for(x, on.either(cpu=on_cpu, cuda=FLOATS))
 
 
 def with_indices(values: Spec) -> tuple[Spec, Spec]:
@@ -76,18 +89,18 @@ def require_gradient(grad: Tensor, x: Tensor, sizes: Ints, indices: Tensor | Non
 def max_pool2d_with_indices(
     on: Target, self: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> tuple[Spec, Spec]:
-    require_kernel_for(self, REALS)
-    sizes = _pooled_sizes(self, 2, kernel_size, stride, padding, dilation, ceil_mode)
-    return with_indices(_pooled_like(self, sizes, 2))
+    require_poolable(on, self, REALS)
+    sizes = pooled_sizes(self, 2, kernel_size, stride, padding, dilation, ceil_mode)
+    return with_indices(_pooled_like(on, self, sizes, 2))
 
 
 @kernel("max_pool3d_with_indices", out=None)
 def max_pool3d_with_indices(
     on: Target, self: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> tuple[Spec, Spec]:
-    require_kernel_for(self, REALS)
-    sizes = _pooled_sizes(self, 3, kernel_size, stride, padding, dilation, ceil_mode)
-    return with_indices(_pooled_like(self, sizes, 3))
+    require_poolable(on, self, REALS)
+    sizes = pooled_sizes(self, 3, kernel_size, stride, padding, dilation, ceil_mode)
+    return with_indices(_pooled_like(on, self, sizes, 3))
 
 
 @kernel("max_pool3d_with_indices.out")
@@ -102,7 +115,8 @@ def max_pool3d_with_indices_out(
     *,
     out: Sequence[Tensor],
 ) -> tuple[Tensor | Resized, ...]:
-    policy = Out(restrides=self.ndim == 5 or _has_channels_innermost(self))
+    is_formatted = suggested_format(self) == torch.channels_last_3d if on.is_cuda else self.ndim == 5
+    policy = Out(restrides=is_formatted or _has_channels_innermost(self))
     return into_each(out, max_pool3d_with_indices(on, self, kernel_size, stride, padding, dilation, ceil_mode), policy)
 
 
@@ -119,12 +133,13 @@ def max_pool2d_with_indices_backward(
     indices: Tensor,
 ) -> Spec:
     require_kernel_for(self, FLOATS)
-    sizes = _pooled_sizes(self, 2, kernel_size, stride, padding, dilation, ceil_mode)
+    sizes = pooled_sizes(self, 2, kernel_size, stride, padding, dilation, ceil_mode)
     require_gradient(grad_output, self, sizes, indices)
     return suggested_like(self)
 
 
-@kernel("max_pool3d_with_indices_backward", out=Out(restrides=True))
+@kernel("max_pool3d_with_indices_backward", devices=CPU, out=Out(restrides=True))
+@kernel("max_pool3d_with_indices_backward", devices=CUDA, out=None)
 def max_pool3d_with_indices_backward(
     on: Target,
     grad_output: Tensor,
@@ -142,79 +157,35 @@ def max_pool3d_with_indices_backward(
     require_kernel_for(self, FLOATS)
     require_batch_of(grad_output, 3, "the gradient")
     require_gradient(grad_output, self, [*self.shape[:-3], *grad_output.shape[-3:]], indices)
+    if on.is_cuda and _has_channels_innermost(self):  # It keeps the batch dim that it gave the volume.
+        return formatted([1, *self.shape], self.dtype, torch.channels_last_3d)
+    if on.is_cuda:
+        return suggested_like(self) if self.ndim == 5 else contiguous_like(self)
     is_misread = suggested_format(self) == torch.channels_last and not _has_channels_innermost(self)
     require_of_device(
         not is_misread, lambda: f"an unbatched volume cannot be channels-last, got strides {self.stride()}"
     )
     if _has_channels_innermost(grad_output):
-        return _pooled_like(grad_output, self.shape, 3)
-    _pooled_like(grad_output, grad_output.shape, 3)
+        return _pooled_like(on, grad_output, self.shape, 3)
+    _pooled_like(on, grad_output, grad_output.shape, 3)
     return suggested_like(self)
 
 
-@kernel("avg_pool2d", source="AveragePool2d.cpp, Pool.h")
-def avg_pool2d(
+@kernel("max_pool3d_with_indices_backward.grad_input", devices=CUDA)
+def max_pool3d_with_indices_backward_out(
     on: Target,
+    grad_output: Tensor,
     self: Tensor,
     kernel_size: Ints,
     stride: Ints,
     padding: Ints,
+    dilation: Ints,
     ceil_mode: bool,
-    count_include_pad: bool,
-    divisor_override: int | None,
-) -> Spec:
-    require(divisor_override != 0, lambda: "divisor_override cannot be 0")
-    sizes = _pooled_sizes(self, 2, kernel_size, stride, padding, [1], ceil_mode)
-    require_kernel_for(self, FLOATS | {torch.int64})
-    return suggested_like(self, sizes)
-
-
-@kernel("avg_pool3d", source="AveragePool3d.cpp, Pool.h")
-def avg_pool3d(
-    on: Target,
-    self: Tensor,
-    kernel_size: Ints,
-    stride: Ints,
-    padding: Ints,
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor_override: int | None,
-) -> Spec:
-    require(divisor_override != 0, lambda: "divisor_override cannot be 0")
-    sizes = _pooled_sizes(self, 3, kernel_size, stride, padding, [1], ceil_mode)
-    require_kernel_for(self, FULL_FLOATS | {torch.int64})
-    for size, width in zip(self.shape[-3:], per_dim(kernel_size, 3, "kernel_size", 1), strict=True):
-        require(size >= width, lambda: f"a window of {list(kernel_size)} is larger than {shape(self)}")
-    return new(sizes, self.dtype)
-
-
-def _unpooled_sizes(x: Tensor, indices: Tensor, sizes: Ints, ndim: int) -> Ints:
-    require_dtype(indices, {torch.int64}, "indices")
-    require_length(sizes, [ndim], "output_size")
-    require_batch_of(x, ndim)
-    require_sizes(indices, x.shape, "indices")
-    require_lengths_not_negative(sizes)
-    result = [*x.shape[:-ndim], *sizes]
-    if not is_empty(result):
-        require_kernel_for(x, FLOATS)
-    return result
-
-
-@kernel("max_unpool2d", source="MaxUnpooling.cpp", out=None)
-def max_unpool2d(on: Target, self: Tensor, indices: Tensor, output_size: Ints) -> Spec:
-    return suggested_like(self, _unpooled_sizes(self, indices, output_size, 2))
-
-
-@kernel("max_unpool2d.out", source="MaxUnpooling.cpp")
-def max_unpool2d_out(
-    on: Target, self: Tensor, indices: Tensor, output_size: Ints, *, out: Sequence[Tensor]
+    indices: Tensor,
+    *,
+    out: Sequence[Tensor],
 ) -> Tensor | Resized:
-    return into(out[0], max_unpool2d(on, self, indices, output_size), Out(restrides=self.ndim == 4))
-
-
-@kernel("max_unpool3d", source="MaxUnpooling.cpp", out=Out(must_be_contiguous=True))
-def max_unpool3d(on: Target, self: Tensor, indices: Tensor, output_size: Ints, stride: Ints, padding: Ints) -> Spec:
-    require_length(stride, [3], "stride")
-    require_length(padding, [3], "padding")
-    per_dim(stride, 3, "stride", 1)
-    return new(_unpooled_sizes(self, indices, output_size, 3), self.dtype)
+    window = kernel_size, stride, padding, dilation, ceil_mode
+    result = max_pool3d_with_indices_backward(on, grad_output, self, *window, indices)
+    is_formatted = suggested_format(self) == torch.channels_last_3d or _has_channels_innermost(self)
+    return into(out[0], result, Out(restrides=is_formatted))

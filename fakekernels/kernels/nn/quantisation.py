@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.layouts.symbolic import Int, has_elements, is_empty
+from fakekernels.layouts.symbolic import Int, has_elements, is_empty, with_size
 from fakekernels.rules.checks import (
     require,
     require_dtype,
@@ -21,9 +21,9 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS
 from fakekernels.rules.forms import Out, into, into_each
 from fakekernels.rules.results import Resized, Spec, WithEffects, like, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "FakeQuantPerTensorAffine.cpp, FakeQuantPerChannelAffine.cpp")
+kernel = Family(__name__, "FakeQuantPerTensorAffine.cpp, FakeQuantPerChannelAffine.cpp", CPU | CUDA)
 
 
 def _rounded(x: Tensor, least: int, most: int) -> tuple[Spec, Spec]:
@@ -42,6 +42,15 @@ def fake_quantize_per_tensor_affine_cachemask(
     return _rounded(self, quant_min, quant_max)
 
 
+def _require_cuda_parameters(on: Target, scale: Tensor, zero_point: Tensor, *switches: Tensor) -> None:
+    """The CPU reads them as numbers, and CUDA as memory."""
+    if on.is_cuda:
+        require_dtype(scale, {torch.float32}, "scale")
+        require_dtype(zero_point, {torch.int32}, "zero_point")
+        for switch in switches:
+            require_dtype(switch, {torch.int64}, "a switch")
+
+
 @kernel("_fake_quantize_per_tensor_affine_cachemask_tensor_qparams")
 def fake_quantize_per_tensor_affine_cachemask_tensor_qparams(
     on: Target,
@@ -54,6 +63,7 @@ def fake_quantize_per_tensor_affine_cachemask_tensor_qparams(
 ) -> tuple[Spec, Spec]:
     for each in (scale, zero_point, fake_quant_enabled):
         require_numel(each, 1, "a per-tensor parameter")
+    _require_cuda_parameters(on, scale, zero_point, fake_quant_enabled)
     return _rounded(self, quant_min, quant_max)
 
 
@@ -155,12 +165,23 @@ def _observed_channels(x: Tensor, low: Tensor, axis: int, per_row: bool) -> Int 
 
 
 def _observed(
-    x: Tensor, switches: Sequence[Tensor], statistics: Sequence[Tensor], least: int, most: int, axis: int, per_row: bool
+    on: Target,
+    x: Tensor,
+    switches: Sequence[Tensor],
+    statistics: Sequence[Tensor],
+    least: int,
+    most: int,
+    axis: int,
+    per_row: bool,
 ) -> tuple[Spec, Spec] | WithEffects:
     for switch in switches:
         require_numel(switch, 1, "a switch")
     for each in statistics[:2]:
-        require_dtype(each, FLOATS, "running_min and running_max")
+        require_dtype(each, on.either(cpu=FLOATS, cuda=frozenset({x.dtype})), "running_min and running_max")
+    _require_cuda_parameters(on, statistics[2], statistics[3])
+    if on.is_cuda:  # It looks for the extremes even with the observer off.
+        observed = with_size(x.shape, axis, 1) if per_row and 0 <= axis < x.ndim else x.shape
+        require(has_elements(observed), lambda: f"an input of {shape(x)} has no extremes")
     channels, result = _observed_channels(x, statistics[0], axis, per_row), _rounded(x, least, most)
     if channels is None:
         return result
@@ -191,7 +212,9 @@ def fused_moving_avg_obs_fq_helper(
     symmetric_quant: bool,
 ) -> tuple[Spec, Spec] | WithEffects:
     statistics = running_min, running_max, scale, zero_point
-    return _observed(self, (observer_on, fake_quant_on), statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
+    return _observed(
+        on, self, (observer_on, fake_quant_on), statistics, quant_min, quant_max, ch_axis, per_row_fake_quant
+    )
 
 
 @kernel("_fused_moving_avg_obs_fq_helper_functional", source="fused_obs_fake_quant.cpp")
@@ -212,7 +235,7 @@ def fused_moving_avg_obs_fq_helper_functional(
     symmetric_quant: bool,
 ) -> tuple[Spec, ...]:
     switches, statistics = (observer_on, fake_quant_on), (running_min, running_max, scale, zero_point)
-    result = _observed(self, switches, statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
+    result = _observed(on, self, switches, statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
     return _with_copies(result, statistics)
 
 
@@ -237,5 +260,5 @@ def fused_moving_avg_obs_fq_helper_out(
 ) -> tuple[Tensor | Resized, ...]:
     """It updates copies of the statistics, so it never resizes them."""
     switches, statistics = (observer_on, fake_quant_on), (running_min, running_max, scale, zero_point)
-    result = _observed(self, switches, statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
+    result = _observed(on, self, switches, statistics, quant_min, quant_max, ch_axis, per_row_fake_quant)
     return into_each(out, _with_copies(result, statistics)[:2], Out(contiguous=True))

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of, require_windows, window_count, window_span
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_empty, product, same, surely
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_empty, product, same, surely, swapped
+from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
     require_kernel_for,
@@ -23,22 +24,24 @@ from fakekernels.rules.checks import (
     shape,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import BOOL, FLOATS, INEXACT
+from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import (
+    Defer,
     Resized,
     Spec,
     View,
     alias_of,
     contiguous_like,
+    is_contiguous,
     like,
     new,
     suggested_format,
     suggested_like,
 )
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "PixelShuffle.cpp, ChanelShuffle.cpp")
+kernel = Family(__name__, "PixelShuffle.cpp, ChanelShuffle.cpp", CPU | CUDA)
 
 _BICUBIC = 2
 
@@ -48,7 +51,19 @@ def channel_shuffle(on: Target, self: Tensor, groups: Int) -> Spec | View:
     require_min_ndim(self, 3)
     require(groups > 0, lambda: f"needs at least one group, got {groups}")
     require(self.shape[1] % groups == 0, lambda: f"the channels of {shape(self)} cannot be split into {groups} groups")
-    return alias_of(self) if is_empty(self.shape) else suggested_like(self)
+    if is_empty(self.shape):
+        return alias_of(self)
+    return _shuffled_through_views(self, groups) if on.is_cuda else suggested_like(self)
+
+
+def _shuffled_through_views(x: Tensor, groups: Int) -> Spec | View:
+    sizes = [x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:])]
+    strides = view_strides(x.shape, x.stride(), sizes)
+    require_of_device(strides is not None, lambda: f"cannot view the images as vectors, with strides {x.stride()}")
+    moved = Spec(swapped(sizes, 1, 2), swapped(strides or (), 1, 2), x.dtype)
+    if not is_contiguous(moved):
+        return contiguous_like(x)
+    return View(x, x.shape, view_strides(moved.sizes, moved.strides, x.shape) or (), x.storage_offset())
 
 
 def _require_factor(x: Tensor, factor: int) -> None:
@@ -62,7 +77,7 @@ def pixel_shuffle(on: Target, self: Tensor, upscale_factor: int) -> Spec:
     _require_factor(self, factor)
     *batch, channels, height, width = self.shape
     require(channels % factor**2 == 0, lambda: f"the channels of {shape(self)} are no multiple of {factor} squared")
-    return _as_images(self, [*batch, channels // factor**2, height * factor, width * factor])
+    return _as_images(on, self, [*batch, channels // factor**2, height * factor, width * factor])
 
 
 @kernel("pixel_unshuffle")
@@ -71,12 +86,14 @@ def pixel_unshuffle(on: Target, self: Tensor, downscale_factor: int) -> Spec:
     _require_factor(self, factor)
     *batch, channels, height, width = self.shape
     require((height % factor == 0) & (width % factor == 0), lambda: f"{shape(self)} are no multiple of {factor}")
-    if not surely(has_elements(self.shape)):
+    if not on.is_cuda and not surely(has_elements(self.shape)):
         return like(self)
-    return _as_images(self, [*batch, channels * factor**2, height // factor, width // factor])
+    return _as_images(on, self, [*batch, channels * factor**2, height // factor, width // factor])
 
 
-def _as_images(x: Tensor, sizes: Ints) -> Spec:
+def _as_images(on: Target, x: Tensor, sizes: Ints) -> Spec:
+    if on.is_cuda:
+        return new(sizes, x.dtype)
     is_supported = suggested_format(x) != torch.channels_last_3d
     require_of_device(is_supported, lambda: f"the input cannot be channels_last_3d, got strides {x.stride()}")
     return suggested_like(x, sizes)
@@ -121,12 +138,37 @@ _register_grid_sampler("grid_sampler_2d", "grid_sampler_2d_backward", ndim=2)
 _register_grid_sampler("grid_sampler_3d", "grid_sampler_3d_backward", ndim=3)
 
 
+@kernel("cudnn_grid_sampler", devices=CUDA, source="cudnn/GridSampler.cpp", compiles=False)
+def cudnn_grid_sampler(on: Target, self: Tensor, grid: Tensor) -> Spec:
+    require_ndim(self, [4])
+    require_ndim(grid, [4], "grid")
+    require_sizes(grid, [self.shape[0], *grid.shape[1:3], 2], "grid")
+    require_kernel_for(self, FULL_FLOATS | {torch.float16})
+    require_same_dtype(self, grid)
+    require(has_elements([*self.shape, *grid.shape]), lambda: f"cannot sample {shape(self)} at {shape(grid)}")
+    return new([*self.shape[:2], *grid.shape[1:3]], self.dtype)
+
+
+@kernel("cudnn_grid_sampler_backward", devices=CUDA, source="cudnn/GridSampler.cpp", compiles=False)
+def cudnn_grid_sampler_backward(on: Target, self: Tensor, grid: Tensor, grad_output: Tensor) -> tuple[Spec, Spec]:
+    cudnn_grid_sampler(on, self, grid)
+    require_ndim(grad_output, [4], "the gradient")
+    require_same_dtype(self, grad_output)
+    return contiguous_like(self), contiguous_like(grid)
+
+
 def _require_window(*options: Ints) -> None:
     for values, name, least in zip(
         options, ("kernel_size", "dilation", "padding", "stride"), (1, 1, 0, 1), strict=True
     ):
         require_length(values, [2], name)
         per_dim(values, 2, name, least)
+
+
+def _into_image(on: Target, target: Tensor, result: Spec, is_single: bool) -> Tensor | Resized | Defer:
+    if is_single and on.is_cuda:
+        return Defer("the kernel gives its out tensor a batch dim and returns a view without it, which no fake can")
+    return into(target, result, Out(restrides=is_single))
 
 
 @kernel("col2im", source="Col2Im.cpp", out=None)
@@ -157,10 +199,9 @@ def col2im_out(
     stride: Ints,
     *,
     out: Sequence[Tensor],
-) -> Tensor | Resized:
-    """A single image is given a batch dim, and loses it again."""
+) -> Tensor | Resized | Defer:
     result = col2im(on, self, output_size, kernel_size, dilation, padding, stride)
-    return into(out[0], result, Out(restrides=self.ndim == 2))
+    return _into_image(on, out[0], result, self.ndim == 2)
 
 
 @kernel("im2col", source="Im2Col.cpp", out=None)
@@ -176,5 +217,6 @@ def im2col(on: Target, self: Tensor, kernel_size: Ints, dilation: Ints, padding:
 @kernel("im2col.out", source="Im2Col.cpp")
 def im2col_out(
     on: Target, self: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints, *, out: Sequence[Tensor]
-) -> Tensor | Resized:
-    return into(out[0], im2col(on, self, kernel_size, dilation, padding, stride), Out(restrides=self.ndim == 3))
+) -> Tensor | Resized | Defer:
+    result = im2col(on, self, kernel_size, dilation, padding, stride)
+    return _into_image(on, out[0], result, self.ndim == 3)

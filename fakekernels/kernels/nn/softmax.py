@@ -5,11 +5,13 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from fakekernels.layouts.symbolic import is_empty
+from fakekernels.layouts.symbolic import is_empty, surely
 from fakekernels.rules.checks import (
+    broadcast,
     require_choice,
     require_dtype,
     require_kernel_for,
+    require_launchable,
     require_of_device,
     require_same_dtype,
     require_sizes,
@@ -17,16 +19,20 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS
-from fakekernels.rules.results import Defer, Spec, contiguous_like, like, made_contiguous, new
-from fakekernels.target import Target
+from fakekernels.rules.results import Defer, Spec, contiguous_like, is_contiguous, like, made_contiguous, new
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "SoftMax.cpp")
+kernel = Family(__name__, "SoftMax.cpp", CPU | CUDA)
+
+_WARP_ELEMENTS, _WARP_BYTES = 1024, 4096
 
 
 @kernel("_softmax", "_log_softmax")
 def softmax(on: Target, self: Tensor, dim: int, half_to_float: bool) -> Spec:
     wrap_dim(dim, self.ndim)
-    require_of_device(not half_to_float, lambda: "half_to_float is not supported on CPU")
+    if half_to_float:
+        require_of_device(on.is_cuda and self.dtype == torch.float16, lambda: "half_to_float needs float16 on CUDA")
+        return contiguous_like(self, torch.float32)
     if self.dtype not in FLOATS and not is_empty(self.shape):
         require_kernel_for(self, FLOATS)
     return contiguous_like(self)
@@ -37,7 +43,13 @@ def log_softmax_backward_data(
     on: Target, grad_output: Tensor, output: Tensor, dim: int, input_dtype: torch.dtype
 ) -> Spec | Defer:
     if input_dtype == torch.float16 and grad_output.dtype == torch.float32 and output.dtype == torch.float32:
-        return Defer("the backward of half_to_float is not modelled")
+        if not on.is_cuda:
+            return Defer("the backward of half_to_float is not modelled")
+        return softmax(on, grad_output, dim, False)._replace(dtype=input_dtype)
+    if on.is_cuda:
+        require_dtype(input_dtype, {grad_output.dtype}, "input_dtype")
+        if not is_empty(grad_output.shape):
+            wrap_dim(dim, output.ndim)
     if not is_empty(output.shape):
         require_same_dtype(grad_output, output)
     return softmax(on, grad_output, dim, False)
@@ -51,6 +63,12 @@ def softmax_backward_data(
     return log_softmax_backward_data(on, grad_output, output, dim, input_dtype)
 
 
+def _fits_a_warp(x: Tensor, dim: int | None) -> bool:
+    """Otherwise CUDA fills the masked scores and takes a plain softmax."""
+    length = x.shape[-1] if x.ndim else 1
+    return dim in (None, max(x.ndim, 1) - 1) and surely(length <= min(_WARP_ELEMENTS, _WARP_BYTES // x.itemsize))
+
+
 @kernel("_masked_softmax")
 def masked_softmax(on: Target, self: Tensor, mask: Tensor, dim: int | None, mask_type: int | None) -> Spec:
     require_dtype(mask, BOOL, "mask")
@@ -59,11 +77,20 @@ def masked_softmax(on: Target, self: Tensor, mask: Tensor, dim: int | None, mask
         require_sizes(mask, self.shape, "mask")
     wrap_dim(dim or 0, self.ndim)
     require_kernel_for(self, FLOATS)
+    if on.is_cuda and not (_fits_a_warp(self, dim) and is_contiguous(mask) and (mask.ndim == self.ndim or mask_type)):
+        return new(self.shape or [1], self.dtype)
+    require_launchable(on, self.shape[:-1])
     return like(self)
 
 
 @kernel("_masked_softmax_backward")
 def masked_softmax_backward(on: Target, grad_output: Tensor, output: Tensor, mask: Tensor, dim: int | None) -> Spec:
+    if on.is_cuda and is_empty(grad_output.shape):
+        return like(grad_output)
     masked_softmax(on, grad_output, mask, dim, 2)
     require_same_dtype(grad_output, output)
+    if on.is_cuda and grad_output.ndim:
+        broadcast(grad_output.shape, output.shape)
+        wrap_dim(dim or 0, output.ndim)
+        return like(grad_output) if _fits_a_warp(output, dim) else contiguous_like(grad_output)
     return like(made_contiguous(grad_output) if grad_output.ndim else new([1], grad_output.dtype))

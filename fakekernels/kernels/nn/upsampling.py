@@ -6,14 +6,21 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.layouts.symbolic import Ints, has_elements, hint
-from fakekernels.rules.checks import require, require_kernel_for, require_length, require_sizes, shape
+from fakekernels.layouts.symbolic import Ints, has_elements, hint, hints
+from fakekernels.rules.checks import (
+    require,
+    require_kernel_for,
+    require_launchable,
+    require_length,
+    require_sizes,
+    shape,
+)
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, DTypes
 from fakekernels.rules.results import Spec, formatted, new, suggested_format, suggested_like
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "UpSample*.cpp")
+kernel = Family(__name__, "UpSample*.cpp", CPU | CUDA)
 
 _FLOATS_AND_BYTES = FLOATS | {torch.uint8}
 
@@ -33,22 +40,38 @@ def _format_of_bytes(on: Target, x: Tensor) -> torch.memory_format:
     return suggested_format(Spec(x.shape, [x.shape[2] * x.stride(2), *x.stride()[1:]], x.dtype))
 
 
-def _result_sizes(x: Tensor, new_sizes: Ints, ndim: int, built_for: DTypes) -> Ints:
+def _result_sizes(x: Tensor, new_sizes: Ints, ndim: int, built_for: DTypes, *, copies: bool = False) -> Ints:
+    """A kernel that `copies` an input which has the new sizes already takes any dtype there."""
     sizes = _upsampled_sizes(x.shape, new_sizes, ndim)
     require(has_elements(x.shape[1:]), lambda: f"needs at least one channel, got {shape(x)}")
-    require_kernel_for(x, built_for)
+    if not (copies and x.dtype not in built_for and hints(sizes) == hints(x.shape)):
+        require_kernel_for(x, built_for)
     return sizes
 
 
-def _interpolated_images(on: Target, x: Tensor, new_sizes: Ints, floats: DTypes) -> Spec:
-    sizes = _result_sizes(x, new_sizes, 2, floats | {torch.uint8})
+def _interpolated_images(on: Target, x: Tensor, new_sizes: Ints, floats: DTypes, copies: bool) -> Spec:
+    sizes = _result_sizes(x, new_sizes, 2, on.either(cpu=floats | {torch.uint8}, cuda=FLOATS), copies=copies)
     return formatted(sizes, x.dtype, _format_of_bytes(on, x)) if x.dtype == torch.uint8 else suggested_like(x, sizes)
 
 
-def _gradient(grad: Tensor, new_sizes: Ints, sizes: Ints, ndim: int, built_for: DTypes, *, keeps_format: bool) -> Spec:
+def _gradient(
+    grad: Tensor,
+    new_sizes: Ints,
+    sizes: Ints,
+    ndim: int,
+    built_for: DTypes,
+    *,
+    keeps_format: bool,
+    copies: bool = False,
+) -> Spec:
     require_sizes(grad, _upsampled_sizes(sizes, new_sizes, ndim), "the gradient")
-    require_kernel_for(grad, built_for)
+    if not (copies and grad.dtype not in built_for and hints(sizes) == hints(grad.shape)):
+        require_kernel_for(grad, built_for)
     return suggested_like(grad, sizes) if keeps_format else new(sizes, grad.dtype)
+
+
+def _nearest_gradients(on: Target) -> DTypes:
+    return on.either(cpu=FLOATS, cuda=_FLOATS_AND_BYTES)
 
 
 @kernel("upsample_nearest1d", "_upsample_nearest_exact1d")
@@ -60,7 +83,7 @@ def upsample_nearest1d(on: Target, self: Tensor, output_size: Ints, scales: floa
 def upsample_nearest1d_backward(
     on: Target, grad_output: Tensor, output_size: Ints, input_size: Ints, scales: float | None
 ) -> Spec:
-    return _gradient(grad_output, output_size, input_size, 1, FLOATS, keeps_format=False)
+    return _gradient(grad_output, output_size, input_size, 1, _nearest_gradients(on), keeps_format=False)
 
 
 @kernel("upsample_linear1d")
@@ -79,14 +102,16 @@ def upsample_linear1d_backward(
 def upsample_nearest2d(
     on: Target, self: Tensor, output_size: Ints, scales_h: float | None, scales_w: float | None
 ) -> Spec:
-    return suggested_like(self, _result_sizes(self, output_size, 2, _FLOATS_AND_BYTES))
+    return suggested_like(self, _result_sizes(self, output_size, 2, _FLOATS_AND_BYTES, copies=on.is_cuda))
 
 
 @kernel("upsample_nearest2d_backward", "_upsample_nearest_exact2d_backward")
 def upsample_nearest2d_backward(
     on: Target, grad_output: Tensor, output_size: Ints, input_size: Ints, scales_h: float | None, scales_w: float | None
 ) -> Spec:
-    return _gradient(grad_output, output_size, input_size, 2, FLOATS, keeps_format=True)
+    return _gradient(
+        grad_output, output_size, input_size, 2, _nearest_gradients(on), keeps_format=True, copies=on.is_cuda
+    )
 
 
 def _register_interpolation(op: str, backward_op: str, floats: DTypes, *, gradient_keeps_format: bool) -> None:
@@ -94,7 +119,9 @@ def _register_interpolation(op: str, backward_op: str, floats: DTypes, *, gradie
     def forward(
         on: Target, self: Tensor, output_size: Ints, align_corners: bool, scales_h: float | None, scales_w: float | None
     ) -> Spec:
-        return _interpolated_images(on, self, output_size, floats)
+        if op.endswith("_aa"):
+            require_launchable(on, self.shape)
+        return _interpolated_images(on, self, output_size, floats, on.is_cuda and op == "upsample_bilinear2d")
 
     @kernel(backward_op)
     def backward(
@@ -106,7 +133,18 @@ def _register_interpolation(op: str, backward_op: str, floats: DTypes, *, gradie
         scales_h: float | None,
         scales_w: float | None,
     ) -> Spec:
-        return _gradient(grad_output, output_size, input_size, 2, floats, keeps_format=gradient_keeps_format)
+        if op.endswith("_aa") and hints(output_size) != hints(input_size[2:]):
+            require_launchable(on, grad_output.shape)
+        built_for = on.either(cpu=floats, cuda=FLOATS)
+        return _gradient(
+            grad_output,
+            output_size,
+            input_size,
+            2,
+            built_for,
+            keeps_format=gradient_keeps_format,
+            copies=on.is_cuda and op == "upsample_bilinear2d",
+        )
 
 
 for _op, _backward_op, _floats, _keeps_format in (
@@ -136,7 +174,7 @@ def upsample_nearest3d_backward(
     scales_h: float | None,
     scales_w: float | None,
 ) -> Spec:
-    return _gradient(grad_output, output_size, input_size, 3, FLOATS, keeps_format=False)
+    return _gradient(grad_output, output_size, input_size, 3, _nearest_gradients(on), keeps_format=False)
 
 
 @kernel("upsample_trilinear3d")

@@ -12,15 +12,15 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import COMPLEX, FLOATS, HALVES, INEXACT, REALS, Scalar, accumulator
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, into_dtype, promoted, uniform, written_over
 from fakekernels.rules.results import Defer, Spec, is_contiguous, like
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "Activation.cpp")
+kernel = Family(__name__, "Activation.cpp", CPU | CUDA)
 
 
 @kernel("gelu_backward", out=ITERATES)
 def gelu_backward(on: Target, grad_output: Tensor, self: Tensor, approximate: str) -> Spec | Defer:
     require_approximation(approximate)
-    is_plain = approximate == "none" and self.dtype == torch.float32 and on.onednn
+    is_plain = approximate == "none" and self.dtype == torch.float32 and on.onednn and not on.is_cuda
     if is_plain and hint(self.numel()) > 1 and is_contiguous(self):
         require_sizes(grad_output, self.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
         require_dtype(grad_output, HALVES | {torch.float32}, "the gradient")
@@ -94,7 +94,7 @@ def hardsigmoid_backward(on: Target, grad_output: Tensor, self: Tensor) -> Spec:
 
 @kernel("silu_backward", out=ITERATES)
 def silu_backward(on: Target, grad_output: Tensor, self: Tensor) -> Spec:
-    return promoted(on, grad_output, self, built_for=INEXACT)
+    return promoted(on, grad_output, self, built_for=on.either(cpu=INEXACT, cuda=FLOATS))
 
 
 @kernel("sigmoid_backward", "tanh_backward", out=ITERATES, source="BinaryOps.cpp")
@@ -114,7 +114,7 @@ def mish_backward(on: Target, grad_output: Tensor, self: Tensor) -> Spec:
 
 
 def _log_sigmoid_backward_out(on: Target, grad_output: Tensor, self: Tensor, buffer: Tensor) -> Spec:
-    return uniform(self, buffer, grad_output, built_for=FLOATS)
+    return uniform(self, *on.either(cpu=[buffer], cuda=[]), grad_output, built_for=FLOATS)
 
 
 @kernel("log_sigmoid_backward", out=ITERATES_UNCAST._replace(rule=_log_sigmoid_backward_out))

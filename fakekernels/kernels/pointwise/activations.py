@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.pointwise.comparisons import clamp
+from fakekernels.layouts.symbolic import is_empty
 from fakekernels.rules.checks import (
     require,
     require_all_fit,
@@ -21,10 +22,10 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, INTS, REALS, Scalar, accumulator
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, uniform, written_over
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Resized, Spec, contiguous_like, like
-from fakekernels.target import Target
+from fakekernels.rules.results import Resized, Spec, contiguous_like, like, nothing
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "Activation.cpp")
+kernel = Family(__name__, "Activation.cpp", CPU | CUDA)
 
 
 @kernel("relu")
@@ -107,11 +108,13 @@ def hardtanh(on: Target, self: Tensor, min_val: Scalar, max_val: Scalar) -> Spec
 @kernel("log_sigmoid_forward", out=None)
 def log_sigmoid_forward(on: Target, self: Tensor) -> tuple[Spec, Spec]:
     require_kernel_for(self, FLOATS)
-    return contiguous_like(self), contiguous_like(self)
+    return (like(self), nothing(self.dtype)) if on.is_cuda else (contiguous_like(self), contiguous_like(self))
 
 
 @kernel("log_sigmoid_forward.output")
 def log_sigmoid_forward_out(on: Target, self: Tensor, *, out: Sequence[Tensor]) -> tuple[Tensor | Resized, ...]:
+    if on.is_cuda:
+        return into(out[0], uniform(self, built_for=FLOATS)), out[1]
     result, buffer = log_sigmoid_forward(on, self)
     return into(out[0], result), into(out[1], buffer, Out(restrides=True))
 
@@ -121,12 +124,15 @@ def prelu_kernel(on: Target, self: Tensor, weight: Tensor) -> Spec:
     return written_over(like(self), uniform(self, weight, built_for=FLOATS))
 
 
-def _randomly_leaky(x: Tensor, noise: Tensor, training: bool) -> Spec:
-    require_sizes(noise, x.shape, "noise")
-    require_kernel_for(x, FULL_FLOATS | {torch.bfloat16} if training else FLOATS)
+def _randomly_leaky(on: Target, x: Tensor, noise: Tensor, training: bool) -> Spec:
+    if not on.is_cuda:
+        require_sizes(noise, x.shape, "noise")
+    elif is_empty(x.shape):
+        return contiguous_like(x)
+    require_kernel_for(x, FULL_FLOATS | {torch.bfloat16} if training and not on.is_cuda else FLOATS)
     if training:
         require_same_dtype(x, noise)
-    return contiguous_like(x) if training else iterate([x], x.dtype)
+    return contiguous_like(x) if training or on.is_cuda else iterate([x], x.dtype)
 
 
 @kernel("rrelu_with_noise", out=None)
@@ -139,7 +145,7 @@ def rrelu_with_noise(
     training: bool,
     generator: torch.Generator | None,
 ) -> Spec:
-    _randomly_leaky(self, noise, training)
+    _randomly_leaky(on, self, noise, training)
     return contiguous_like(self)
 
 
@@ -155,8 +161,9 @@ def rrelu_with_noise_out(
     *,
     out: Sequence[Tensor],
 ) -> Tensor | Resized:
-    result = _randomly_leaky(self, noise, training)
-    return out[0] if training and on.release < versions.RRELU_RESIZES_OUT else into(out[0], result)
+    result = _randomly_leaky(on, self, noise, training)
+    is_resized = on.is_cuda or not training or on.release >= versions.RRELU_RESIZES_OUT
+    return into(out[0], result) if is_resized else out[0]
 
 
 @kernel("rrelu_with_noise_functional")
@@ -169,5 +176,5 @@ def rrelu_with_noise_functional(
     training: bool,
     generator: torch.Generator | None,
 ) -> tuple[Spec, Spec]:
-    _randomly_leaky(self, noise, training)
+    _randomly_leaky(on, self, noise, training)
     return like(self), like(noise)

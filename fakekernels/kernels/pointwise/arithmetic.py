@@ -36,12 +36,20 @@ from fakekernels.rules.dtypes import (
     complex_form,
     dtype_of_number,
 )
-from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, promoted, uniform, written_over
+from fakekernels.rules.elementwise import (
+    ITERATES,
+    ITERATES_UNCAST,
+    computed_in,
+    iterate,
+    promoted,
+    uniform,
+    written_over,
+)
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec, contiguous_like, like, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "BinaryOps.cpp")
+kernel = Family(__name__, "BinaryOps.cpp", CPU | CUDA)
 
 
 def _is_integer(number: Scalar) -> bool:
@@ -63,7 +71,7 @@ def add(on: Target, self: Tensor | Scalar, other: Tensor | Scalar, alpha: Scalar
     return _scaled_sum(on, self, other, alpha)
 
 
-@kernel("_add_relu.Tensor", "_add_relu.Scalar", out=ITERATES)
+@kernel("_add_relu.Tensor", "_add_relu.Scalar", devices=CPU, out=ITERATES)
 def add_relu(on: Target, self: Tensor, other: Tensor | Scalar, alpha: Scalar) -> Spec:
     require_dtype(self, INDICES | FULL_FLOATS | {torch.int8, torch.int16})
     result = promoted(on, self, other, built_for=FULL_FLOATS | INTS - {torch.uint8})
@@ -87,7 +95,7 @@ def rsub(on: Target, self: Tensor, other: Tensor | Scalar, alpha: Scalar) -> Spe
 @kernel("fmod.Tensor", "fmod.Scalar", "remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor", out=ITERATES)
 def floor_divide(on: Target, self: Tensor | Scalar, other: Tensor | Scalar) -> Spec:
     result = promoted(on, self, other, built_for=REALS)
-    if type(other) in (int, bool) and result.dtype in INTS and not is_empty(result.sizes):
+    if type(other) in (int, bool) and result.dtype in INTS and not on.is_cuda and not is_empty(result.sizes):
         require_of_device(bool(other), lambda: "ZeroDivisionError")
     return result
 
@@ -118,7 +126,7 @@ def pow_tensor_scalar(on: Target, self: Tensor, exponent: Scalar) -> Spec:
         require_kernel_for(dtype, COMPLEX_HALVES if exponent == 1 else COMPLEX_HALF if exponent == 0 else NUMBERS)
     if dtype in INTS or dtype in HALVES:
         require_fits(exponent, dtype, "exponent")
-    return iterate([self], dtype, dtype)
+    return computed_in(on, [self], dtype)
 
 
 @kernel("pow.Scalar", out=Out(casts=True), source="Pow.cpp")
@@ -178,7 +186,7 @@ def _shifts_bits(x: Tensor, exponent: Tensor) -> bool:
 
 def _ldexp_out(on: Target, self: Tensor, other: Tensor) -> Spec:
     if _shifts_bits(self, other):
-        require_kernel_for(other, INTS)
+        require_kernel_for(other, on.either(cpu=INTS, cuda=INTS | BOOL))
         return iterate([self, other], self.dtype)
     if self.dtype == torch.float32 or self.dtype not in INEXACT:
         return promoted(on, self, pow_scalar(on, 2.0, other))

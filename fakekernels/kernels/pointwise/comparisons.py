@@ -10,11 +10,11 @@ from torch import Tensor
 from fakekernels.rules.checks import require, require_all_fit, require_dtype, require_kernel_for
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, INEXACT, REALS, Scalar, common_dtype, real_part
-from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, promoted
+from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, computed_in, iterate, promoted
 from fakekernels.rules.results import Spec, converted, like, spec_of
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorCompare.cpp")
+kernel = Family(__name__, "TensorCompare.cpp", CPU | CUDA)
 
 
 def _clamped(on: Target, x: Tensor, *limits: Scalar) -> Spec:
@@ -24,7 +24,7 @@ def _clamped(on: Target, x: Tensor, *limits: Scalar) -> Spec:
     require_kernel_for(dtype, REALS)
     if not any(limit != limit for limit in given if type(limit) is float):  # A NaN limit fills the result instead.
         require_all_fit(given, dtype)
-    return iterate([x], dtype, dtype)
+    return computed_in(on, [x], dtype)
 
 
 @kernel("clamp", out=ITERATES_UNCAST)

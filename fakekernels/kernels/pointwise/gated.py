@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.pointwise.arithmetic import sub
-from fakekernels.layouts.symbolic import Int, all_same, with_size
+from fakekernels.layouts.symbolic import Int, all_same, is_empty, with_size
 from fakekernels.rules.checks import (
     require,
     require_expandable,
     require_kernel_for,
     require_min_ndim,
     require_same_dtype,
+    require_sizes,
     shape,
     wrap_dim,
 )
@@ -22,9 +23,9 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, common_dtype
 from fakekernels.rules.elementwise import ITERATES, promoted
 from fakekernels.rules.results import Spec, contiguous_like, formatted, like, spec_of, suggested_format
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "GatedLinearUnit.cpp")
+kernel = Family(__name__, "GatedLinearUnit.cpp", CPU | CUDA)
 
 
 def _half(x: Tensor, dim: int) -> Spec:
@@ -41,16 +42,20 @@ def glu(on: Target, self: Tensor, dim: int) -> Spec:
 
 @kernel("glu_backward")
 def glu_backward(on: Target, grad_output: Tensor, self: Tensor, dim: int) -> Spec:
-    require_kernel_for(self, FLOATS)
+    if not (on.is_cuda and is_empty(self.shape)):
+        require_kernel_for(self, FLOATS)
     require_same_dtype(self, grad_output)
-    require_expandable(grad_output.shape, _half(self, dim).sizes, "the gradient")
+    if on.is_cuda:
+        require_sizes(grad_output, _half(self, dim).sizes, "the gradient")
+    else:
+        require_expandable(grad_output.shape, _half(self, dim).sizes, "the gradient")
     return contiguous_like(self)
 
 
 @kernel("glu_jvp")
 def glu_jvp(on: Target, glu: Tensor, x: Tensor, dx: Tensor, dim: int) -> Spec:
     require_same_dtype(glu, x, dx)
-    require_kernel_for(x, FULL_FLOATS)
+    require_kernel_for(x, on.either(cpu=FULL_FLOATS, cuda=FLOATS))
     return like(glu)
 
 

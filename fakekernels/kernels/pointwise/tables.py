@@ -28,9 +28,9 @@ from fakekernels.rules.dtypes import (
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, promoted
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Devices, Target
 
-kernel = Family(__name__, "UnaryOps.cpp, BinaryOps.cpp")
+kernel = Family(__name__, "UnaryOps.cpp, BinaryOps.cpp", CPU | CUDA)
 
 _TENSOR_OR_SCALAR = ("Tensor", "Scalar")
 _EITHER_SCALAR = ("default", "self_scalar", "other_scalar")
@@ -64,8 +64,9 @@ def _binary(
     to_float: bool = False,
     result: torch.dtype | None = None,
     out: Out = ITERATES,
+    devices: Devices | None = None,
 ) -> None:
-    @kernel(*_each_overload(ops, overloads), out=out, source="BinaryOps.cpp")
+    @kernel(*_each_overload(ops, overloads), devices=devices, out=out, source="BinaryOps.cpp")
     def binary(on: Target, self: Tensor | Scalar, other: Tensor | Scalar) -> Spec:
         spec = promoted(on, self, other, built_for=built_for, to_float=to_float)
         return spec if result is None else Spec(spec.sizes, spec.strides, result)
@@ -115,7 +116,9 @@ _binary(FLOATS, "xlogy", overloads=["Scalar_Self"], to_float=True, out=ITERATES.
 _binary(FLOATS, "xlogy", overloads=["Scalar_Other"], to_float=True, out=ITERATES._replace(name="OutScalar_Other"))
 _binary(FLOATS, "special_xlog1py", overloads=_EITHER_SCALAR, to_float=True)
 _binary(FULL_FLOATS, "special_zeta", overloads=_EITHER_SCALAR, to_float=True)
-_binary(FLOATS, "hypot", "igamma", "igammac", "logaddexp2", "nextafter")
+_binary(FLOATS, "hypot", "logaddexp2", "nextafter")
+_binary(FLOATS, "igamma", "igammac", devices=CPU)
+_binary(FULL_FLOATS, "igamma", "igammac", devices=CUDA)
 _binary(INEXACT, "logaddexp")
 _binary(_ORDERED, "fmax", "fmin", "maximum", "minimum")
 _binary(INTS, "gcd", "lcm")

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.rules.checks import require, require_dtype, require_kernel_for
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import BOOL, FLOATS, INEXACT, NUMBERS, REALS, at_least_float, real_part
+from fakekernels.rules.dtypes import BOOL, FLOATS, HALVES, INEXACT, MODELLED, NUMBERS, REALS, at_least_float, real_part
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, promoted
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Resized, Spec, contiguous_like, like
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "UnaryOps.cpp")
+kernel = Family(__name__, "UnaryOps.cpp", CPU | CUDA)
 
 
 def _abs_out(on: Target, self: Tensor) -> Spec:
@@ -24,12 +25,14 @@ def _abs_out(on: Target, self: Tensor) -> Spec:
 
 @kernel("abs", out=ITERATES._replace(rule=_abs_out), in_place=False)
 def abs_(on: Target, self: Tensor) -> Spec:
-    require_kernel_for(self, NUMBERS)
+    require_kernel_for(self, on.either(cpu=NUMBERS, cuda=MODELLED))
     return like(self, real_part(self.dtype)) if self.is_complex() else iterate([self], self.dtype)
 
 
 @kernel("angle", out=ITERATES)
 def angle(on: Target, self: Tensor) -> Spec:
+    if on.is_cuda and on.release < versions.CUDA_ANGLE_TAKES_HALVES:
+        require_kernel_for(self, MODELLED - HALVES)
     return contiguous_like(self, real_part(self.dtype)) if self.is_complex() else promoted(on, self, to_float=True)
 
 

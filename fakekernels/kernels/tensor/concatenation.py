@@ -14,9 +14,9 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import common_dtype
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Defer, Spec, Through, formatted, nothing, spec_of, suggested_format
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorShape.cpp")
+kernel = Family(__name__, "TensorShape.cpp", CPU | CUDA)
 
 
 @kernel("cat", out=None)
@@ -67,5 +67,7 @@ def cat_out(on: Target, tensors: Sequence[Tensor], dim: int, *, out: Sequence[Te
 
 @kernel("_stack.out")
 def stack_out(on: Target, tensors: Sequence[Tensor], dim: int, *, out: Sequence[Tensor]) -> Through:
+    if on.is_cuda:  # There it adds no dim.
+        return cat_out(on, tensors, dim, out=out)
     policy = Out(casts=True, contiguous=True)
     return Through("aten.stack.default", (tensors, dim), lambda result: into(out[0], result, policy))

@@ -34,9 +34,9 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import NUMBERS, Scalar, at_least_float, common_dtype, dtype_of_number
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Defer, Resized, Spec, like, new, suggested_format
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorFactories.cpp, RangeFactories.cpp, Fill.cpp")
+kernel = Family(__name__, "TensorFactories.cpp, RangeFactories.cpp, Fill.cpp", CPU | CUDA)
 
 
 @kernel("clone")
@@ -84,7 +84,7 @@ def full_like(
     pin_memory: Pin,
     memory_format: Format,
 ) -> Spec | Defer:
-    require_fill(fill_value, dtype or self.dtype, self.shape)
+    require_fill(on, fill_value, dtype or self.dtype, self.shape)
     return like_unless_pinned(self, dtype, pin_memory, memory_format)
 
 
@@ -93,7 +93,7 @@ def fill(on: Target, self: Tensor, value: Any) -> Spec:
     if isinstance(value, Tensor):
         require_ndim(value, [0], "value")
     else:
-        require_fill(value, self.dtype, self.shape)
+        require_fill(on, value, self.dtype, self.shape)
     return like(self)
 
 
@@ -102,8 +102,8 @@ def zero(on: Target, self: Tensor) -> Spec:
     return like(self)
 
 
-def _filled(sizes: Ints, value: Scalar, dtype: torch.dtype) -> Spec:
-    require_fill(value, dtype, sizes)
+def _filled(on: Target, sizes: Ints, value: Scalar, dtype: torch.dtype) -> Spec:
+    require_fill(on, value, dtype, sizes)
     return sized(sizes, dtype)
 
 
@@ -111,12 +111,12 @@ def _filled(sizes: Ints, value: Scalar, dtype: torch.dtype) -> Spec:
 def full(
     on: Target, size: Ints, fill_value: Scalar, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
 ) -> Spec | Defer:
-    return unless_pinned(_filled(size, fill_value, dtype or dtype_of_number(on, fill_value)), pin_memory)
+    return unless_pinned(_filled(on, size, fill_value, dtype or dtype_of_number(on, fill_value)), pin_memory)
 
 
 @kernel("full.out")
 def full_out(on: Target, size: Ints, fill_value: Scalar, *, out: Sequence[Tensor]) -> Tensor | Resized:
-    return into(out[0], _filled(size, fill_value, out[0].dtype))
+    return into(out[0], _filled(on, size, fill_value, out[0].dtype))
 
 
 @kernel("new_full", out=None)
@@ -149,7 +149,7 @@ def new_empty_out(
 
 @kernel("scalar_tensor", out=None)
 def scalar_tensor(on: Target, s: Scalar, dtype: DType, layout: Layout, device: Device, pin_memory: Pin) -> Defer:
-    require_fill(s, dtype or on.default_dtype, ())
+    require_fill(on, s, dtype or on.default_dtype, ())
     return Defer("the fake mode keeps the value, as a constant")
 
 
@@ -159,7 +159,7 @@ def _spaced(on: Target, start: Scalar, end: Scalar, steps: int, dtype: DType) ->
     dtype = dtype or natural
     require(dtype.is_complex or not natural.is_complex, lambda: f"complex ends cannot go into {dtype}")
     if steps == 1:
-        require_fill(start, dtype, ())
+        require_fill(on, start, dtype, ())
     elif steps:
         require_kernel_for(dtype, NUMBERS)
         require_all_fit((start, end), dtype)

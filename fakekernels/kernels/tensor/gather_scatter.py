@@ -26,9 +26,9 @@ from fakekernels.rules.dtypes import BOOL, INDICES, MODELLED, NUMBERS, REALS
 from fakekernels.rules.elementwise import iterate
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec, contiguous_like, like
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "ScatterGatherChecks.h, TensorAdvancedIndexing.cpp")
+kernel = Family(__name__, "ScatterGatherChecks.h, TensorAdvancedIndexing.cpp", CPU | CUDA)
 
 
 def _require_within(index: Tensor, x: Tensor, name: str, skipped: int | None = None) -> None:
@@ -74,19 +74,21 @@ def scatter_value(on: Target, self: Tensor, dim: int, index: Tensor, value: Any)
     return _scattered(self, dim, index, value)
 
 
-def _combined(x: Tensor, dim: int, index: Tensor, source: Any, reduce: str) -> Spec:
+def _combined(on: Target, x: Tensor, dim: int, index: Tensor, source: Any, reduce: str) -> Spec:
     require_choice(reduce, ("add", "multiply"), "reduce")
+    if on.is_cuda and reduce == "multiply" and not is_empty(index.shape):
+        require_kernel_for(x, REALS)
     return _scattered(x, dim, index, source)
 
 
 @kernel("scatter.reduce", out=Out(apart=True))
 def scatter_src_reduce(on: Target, self: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str) -> Spec:
-    return _combined(self, dim, index, src, reduce)
+    return _combined(on, self, dim, index, src, reduce)
 
 
 @kernel("scatter.value_reduce", out=Out(apart=True))
 def scatter_value_reduce(on: Target, self: Tensor, dim: int, index: Tensor, value: Any, reduce: str) -> Spec:
-    return _combined(self, dim, index, value, reduce)
+    return _combined(on, self, dim, index, value, reduce)
 
 
 @kernel("scatter_reduce.two", out=Out(apart=True))
@@ -95,7 +97,8 @@ def scatter_reduce(
 ) -> Spec:
     require_choice(reduce, ("sum", "prod", "mean", "amax", "amin", "max", "min"), "reduce")
     if not is_empty(index.shape):
-        require_kernel_for(self, {"sum": MODELLED, "prod": MODELLED, "mean": NUMBERS}.get(reduce, REALS | BOOL))
+        on_cpu = {"prod": MODELLED, "mean": NUMBERS}.get(reduce, REALS | BOOL)
+        require_kernel_for(self, MODELLED if reduce == "sum" else on.either(cpu=on_cpu, cuda=REALS))
     return _scattered(self, dim, index, src)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fakekernels.layouts.symbolic import Int, Ints, is_empty, same
@@ -21,9 +22,9 @@ from fakekernels.rules.checks import (
     require_sizes,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, NUMBERS
+from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, HALVES, INTS, NUMBERS, REALS
 from fakekernels.rules.results import Spec, new
-from fakekernels.target import Target
+from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "Histogram.cpp")
 
@@ -67,6 +68,14 @@ def _bin_count(x: Tensor, edges: Tensor) -> Int:
 def histc(on: Target, self: Tensor, bins: int, min: Any, max: Any) -> Spec:
     require_kernel_for(self, FLOATS)
     require_all_fit((min, max), self.dtype)
+    _require_points(self, [bins], None if min == max else (min, max), None, None)
+    return new([bins], self.dtype)
+
+
+@kernel("histc", devices=CUDA, source="cuda/SummaryOps.cu")
+def histc_cuda(on: Target, self: Tensor, bins: int, min: Any, max: Any) -> Spec:
+    require_kernel_for(self, REALS - HALVES)
+    require_all_fit((min, max), torch.int64 if self.dtype in INTS else self.dtype)
     _require_points(self, [bins], None if min == max else (min, max), None, None)
     return new([bins], self.dtype)
 

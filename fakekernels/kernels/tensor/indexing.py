@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, any_unbacked, hint, is_empty, is_identical, with_size
+from fakekernels.layouts.symbolic import Int, any_unbacked, hint, hints, is_empty, is_identical, with_size
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     broadcast,
@@ -33,10 +33,22 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, HALVES, INDICES, MODELLED, NUMBERS, REALS, DTypes, common_dtype
 from fakekernels.rules.elementwise import iterate
 from fakekernels.rules.forms import Out
-from fakekernels.rules.results import AfterStock, AsStock, Spec, Through, contiguous_like, converted, like, new, spec_of
-from fakekernels.target import Target
+from fakekernels.rules.results import (
+    AfterStock,
+    AsStock,
+    Defer,
+    Spec,
+    Through,
+    contiguous_like,
+    converted,
+    like,
+    made_contiguous,
+    new,
+    spec_of,
+)
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorAdvancedIndexing.cpp")
+kernel = Family(__name__, "TensorAdvancedIndexing.cpp", CPU | CUDA)
 
 _Indices = Sequence[Tensor | None]
 _MASKS = frozenset({torch.bool, torch.uint8})
@@ -54,7 +66,7 @@ class _Selection(NamedTuple):
         return [*(x.shape[dim] for dim in self.before), *self.sizes, *(x.shape[dim] for dim in self.after)]
 
 
-def _select(x: Tensor, indices: _Indices, mask_count: Int) -> _Selection:
+def _select(x: Tensor, indices: _Indices, mask_count: Int, *, checks_range: bool = True) -> _Selection:
     """A mask stands for one index for each of its dims, all of length `mask_count`."""
     by_dim: list[Spec | None] = []
     for index in indices:
@@ -70,7 +82,7 @@ def _select(x: Tensor, indices: _Indices, mask_count: Int) -> _Selection:
     given = [index for index in by_dim if index is not None]
     require(bool(given), lambda: "needs at least one index")
     sizes = broadcast(*(index.sizes for index in given), error=IndexError)
-    if not is_identical(mask_count, 1):
+    if checks_range and not is_identical(mask_count, 1):
         require_indexable([x.shape[dim] for dim in indexed], sizes, IndexError)
     others = [dim for dim in range(x.ndim) if dim not in indexed]
     split = indexed[0] if indexed[-1] - indexed[0] == len(indexed) - 1 else 0  # Scattered dims move to the front.
@@ -81,7 +93,7 @@ def _has_mask(indices: _Indices) -> bool:
     return any(index is not None and index.dtype in _MASKS for index in indices)
 
 
-@kernel("index.Tensor", out=Out(apart=True))
+@kernel("index.Tensor", out=Out(apart=True), reads_cpu_tensors=True)
 def index(on: Target, self: Tensor, indices: _Indices) -> Spec | Through | AsStock | AfterStock:
     if _has_mask(indices):
         if any(each is not None and each.dtype == torch.uint8 for each in indices):  # Stock takes only bool masks.
@@ -91,14 +103,14 @@ def index(on: Target, self: Tensor, indices: _Indices) -> Spec | Through | AsSto
         counted = -1 - len(selection.after)
         if not is_empty(self.shape):
             return AsStock()
-        return AfterStock(lambda stock: _indexed(self, _select(self, indices, stock.shape[counted])))
-    return _indexed(self, _select(self, indices, 0))
+        return AfterStock(lambda stock: _indexed(on, self, _select(self, indices, stock.shape[counted])))
+    return _indexed(on, self, _select(self, indices, 0))
 
 
-def _indexed(x: Tensor, selection: _Selection) -> Spec:
+def _indexed(on: Target, x: Tensor, selection: _Selection) -> Spec:
     before, given, middle, after = selection
     strides = [*(x.stride(dim) for dim in before), *[0] * len(middle), *(x.stride(dim) for dim in after)]
-    operands = [Spec(selection.result_sizes(x), strides, x.dtype)]
+    operands = []
     padded = [*[1] * len(before), *middle, *[1] * len(after)]
     for each in given:
         expanded = converted(Spec(middle, expanded_strides(each.sizes, each.strides, middle), each.dtype), torch.int64)
@@ -106,17 +118,22 @@ def _indexed(x: Tensor, selection: _Selection) -> Spec:
         operands.append(
             Spec(padded, reshaped or [*[0] * len(before), *expanded.strides, *[0] * len(after)], torch.int64)
         )
-    return iterate(operands, x.dtype)
+    if on.is_cuda and any(hints(each.strides) != hints(operands[0].strides) for each in operands[1:]):
+        operands = list(map(made_contiguous, operands))  # Its kernel steps through all indices alike.
+    return iterate([Spec(selection.result_sizes(x), strides, x.dtype), *operands], x.dtype)
 
 
-@kernel("index_put", "_index_put_impl", "_unsafe_index_put")
+@kernel("index_put", "_index_put_impl", "_unsafe_index_put", reads_cpu_tensors=True)
 def index_put(
     on: Target, self: Tensor, indices: _Indices, values: Tensor, accumulate: bool, unsafe: bool = False
-) -> Spec:
+) -> Spec | Defer:
+    if values.ndim and values.device != self.device:
+        return Defer("the values lie on another device")
     given = [each for each in indices if each is not None]
     masks = [each for each in given if each.dtype in _MASKS]
     if not masks or any(is_empty(each.shape) for each in masks):
-        require_expandable(values.shape, _select(self, indices, 0).result_sizes(self), "values")
+        selection = _select(self, indices, 0, checks_range=not (on.is_cuda and accumulate))
+        require_expandable(values.shape, selection.result_sizes(self), "values")
     elif len(given) == 1 and given[0].ndim == 0:
         # It gives no index for the kernel to follow, so only the shortcut through masked_fill works.
         require_min_ndim(self, len(indices), error=IndexError)
@@ -129,6 +146,9 @@ def index_put(
         if values.ndim >= -counted and is_identical(sizes[counted], 1):  # Data decides how many the mask selects.
             sizes[counted] = values.shape[counted]
         require_expandable(values.shape, sizes, "values")
+    is_mixed = on.is_cuda and accumulate and values.dtype != self.dtype
+    if is_mixed and (masks or any(is_empty(each.shape) for each in given)):
+        return Defer("the kernel compares the dtypes only if anything is selected")
     require_same_dtype(self, values)
     return like(self)
 
@@ -180,27 +200,29 @@ def size_along(x: Tensor, dim: int) -> Int:
 @kernel("index_select", out=Out(apart=True))
 def index_select(on: Target, self: Tensor, dim: int, index: Tensor) -> Spec:
     dim = wrap_dim(dim, self.ndim)
-    _require_index_vector(index)
+    is_unread = on.is_cuda and is_empty([*index.shape, *with_size(self.shape, dim, 1)])
+    _require_index_vector(index, MODELLED if is_unread else INDICES)
     if self.ndim == 0:
         require_numel(index, 1, "an index into a scalar", IndexError)
         return new((), self.dtype)
-    require_indexable([self.shape[dim]], index.shape)
+    if not on.is_cuda:
+        require_indexable([self.shape[dim]], index.shape)
     return new(with_size(self.shape, dim, index.numel()), self.dtype)
 
 
-def _require_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, allowed: DTypes = INDICES) -> None:
+def _require_slices(on: Target, x: Tensor, dim: int, index: Tensor, source: Tensor, allowed: DTypes = INDICES) -> None:
     dim = wrap_dim(dim, x.ndim)
     _require_index_vector(index, allowed)
     require_same_dtype(x, source)
     require_sizes(source, with_size(x.shape, dim, index.numel()) if x.ndim else (), "source")
     require_numel(index, size_along(source, dim), "index", IndexError)
-    if x.ndim == 1:
+    if x.ndim == 1 and not on.is_cuda:
         require_indexable(x.shape, index.shape)
 
 
 @kernel("index_add", out=Out(apart=True))
 def index_add(on: Target, self: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any) -> Spec:
-    _require_slices(self, dim, index, source)
+    _require_slices(on, self, dim, index, source)
     require_fits(alpha, self.dtype, "alpha")
     return contiguous_like(self)
 
@@ -210,7 +232,11 @@ def index_reduce(
     on: Target, self: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool
 ) -> Spec:
     require_choice(reduce, ("prod", "mean", "amax", "amin"), "reduce")
-    _require_slices(self, dim, index, source)
+    _require_slices(on, self, dim, index, source)
+    if on.is_cuda:
+        if not include_self or not is_empty(source.shape):
+            require_kernel_for(self, REALS)
+        return contiguous_like(self)
     require_indexable([size_along(self, dim)], index.shape)
     if (
         reduce == "prod"
@@ -233,7 +259,7 @@ def index_reduce(
 @kernel("index_copy", out=Out(apart=True))
 def index_copy(on: Target, self: Tensor, dim: int, index: Tensor, source: Tensor) -> Spec:
     if self.ndim and source.ndim:
-        _require_slices(self, dim, index, source, frozenset({torch.int64}))
+        _require_slices(on, self, dim, index, source, frozenset({torch.int64}))
         return contiguous_like(self)
     _require_index_vector(index, frozenset({torch.int64}))
     require(self.ndim + source.ndim <= 1, lambda: f"slices of {shape(source)} do not fit {shape(self)}")

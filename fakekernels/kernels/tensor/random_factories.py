@@ -12,9 +12,9 @@ from fakekernels.rules.checks import require_dtype, require_kernel_for
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, INEXACT, REALS
 from fakekernels.rules.results import Defer, Spec
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorFactories.cpp")
+kernel = Family(__name__, "TensorFactories.cpp", CPU | CUDA)
 
 
 def require_normal(sizes: Ints, dtype: torch.dtype) -> None:

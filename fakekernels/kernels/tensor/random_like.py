@@ -9,14 +9,14 @@ from fakekernels.kernels.tensor.options import Device, DType, Format, Layout, Pi
 from fakekernels.kernels.tensor.random_factories import require_normal
 from fakekernels.kernels.tensor.sampling import require_random_range
 from fakekernels.layouts.symbolic import Int
-from fakekernels.rules.checks import require_kernel_for, require_ndim
+from fakekernels.rules.checks import require, require_kernel_for
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, INEXACT, REALS
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Defer, Spec
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorFactories.cpp")
+kernel = Family(__name__, "TensorFactories.cpp", CPU | CUDA)
 
 
 def _rand_like_out(on: Target, self: Tensor, memory_format: Format) -> Spec:
@@ -76,7 +76,7 @@ def _integers(
 ) -> Spec | Defer:
     require_kernel_for(dtype or x.dtype, REALS | BOOL)
     if isinstance(high, Tensor):
-        require_ndim(high, [0], "high")
+        require(high.ndim == 0 and high.device.type == "cpu", lambda: "high must be a scalar on the CPU")
     else:
         require_random_range(low, high, dtype or x.dtype)
     return like_unless_pinned(x, dtype, pin_memory, memory_format)
@@ -92,7 +92,7 @@ def _randint_like_out(on: Target, self: Tensor, high: Int | Tensor, memory_forma
     return _integers_out(self, 0, high, memory_format)
 
 
-@kernel("randint_like", "randint_like.Tensor", out=Out(rule=_randint_like_out, sets_dtype=True))
+@kernel("randint_like", "randint_like.Tensor", out=Out(rule=_randint_like_out, sets_dtype=True), reads_cpu_tensors=True)
 def randint_like(
     on: Target,
     self: Tensor,

@@ -22,9 +22,9 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, REALS
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import Spec, contiguous_like, formatted, like, new, spec_of, suggested_format
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorTransformations.cpp, TriangularOps.cpp, Sorting.cpp")
+kernel = Family(__name__, "TensorTransformations.cpp, TriangularOps.cpp, Sorting.cpp", CPU | CUDA)
 
 
 @kernel("flip")
@@ -39,8 +39,12 @@ def roll(on: Target, self: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
     if not dims:
         return contiguous_like(self)
     if is_empty(self.shape):
-        return like(self)
+        return contiguous_like(self) if on.is_cuda else like(self)
     require_min_ndim(self, 1, error=IndexError)
+    if on.is_cuda:
+        for dim in dims:
+            wrap_dim(dim, self.ndim)
+        return contiguous_like(self)
     result = spec_of(self)
     for shift, dim in zip(shifts, dims, strict=True):
         result = formatted(self.shape, self.dtype, _format_of_pieces(result, shift, wrap_dim(dim, self.ndim)))

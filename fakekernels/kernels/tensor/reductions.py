@@ -11,31 +11,27 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.linalg.matrix import require_up_front
-from fakekernels.layouts.symbolic import Int, has_elements, is_empty, with_size
+from fakekernels.layouts.symbolic import Int, has_elements, hints, is_empty
 from fakekernels.rules.checks import (
     require,
     require_apart,
-    require_choice,
     require_dtype,
     require_kernel_for,
-    require_lengths_not_negative,
-    require_same_dtype,
-    require_sizes,
-    require_writable,
+    require_of_device,
     shape,
-    wrap_dim,
     wrap_dims,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import BOOL, FLOATS, INDICES, INEXACT, NUMBERS, REALS, common_dtype, real_part
+from fakekernels.rules.dtypes import BOOL, INEXACT, MODELLED, REALS, at_least_float, common_dtype, real_part
 from fakekernels.rules.forms import Out, into_each
-from fakekernels.rules.results import Spec, contiguous_like, new
-from fakekernels.target import Target
+from fakekernels.rules.results import Resized, Spec, new
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "ReduceOps.cpp, TensorCompare.cpp, Sorting.cpp")
+kernel = Family(__name__, "ReduceOps.cpp, TensorCompare.cpp, Sorting.cpp", CPU | CUDA)
 
 _Dims = Sequence[int] | None
 _MAX_DIMS = 64
+_MAX_CUDA_DIMS = 25
 _SETS_DTYPE = Out(sets_dtype=True)
 
 
@@ -49,18 +45,18 @@ def _reduced_sizes(x: Tensor, dims: _Dims, keep: bool, needs_elements: bool = Fa
     return [1 if dim in chosen else size for dim, size in enumerate(x.shape) if keep or dim not in chosen]
 
 
-def _summed_dtype(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
+def summed_dtype(x: Tensor, dtype: torch.dtype | None) -> torch.dtype:
     return dtype or (x.dtype if x.dtype in INEXACT else torch.int64)
 
 
 @kernel("sum.dim_IntList", out=_SETS_DTYPE._replace(name="IntList_out"))
 def sum_dim(on: Target, self: Tensor, dim: _Dims, keepdim: bool, dtype: torch.dtype | None) -> Spec:
-    return new(_reduced_sizes(self, dim, keepdim), _summed_dtype(self, dtype))
+    return new(_reduced_sizes(self, dim, keepdim), summed_dtype(self, dtype))
 
 
 @kernel("nansum", out=_SETS_DTYPE)
 def nansum(on: Target, self: Tensor, dim: _Dims, keepdim: bool, dtype: torch.dtype | None) -> Spec:
-    require_dtype(self, REALS | BOOL)
+    require_dtype(self, on.either(cpu=REALS | BOOL, cuda=MODELLED))
     return sum_dim(on, self, dim, keepdim, dtype)
 
 
@@ -113,6 +109,13 @@ def linalg_vector_norm(
     return result
 
 
+@kernel("logsumexp", out=None)
+def logsumexp(on: Target, self: Tensor, dim: Sequence[int], keepdim: bool) -> Spec:
+    is_squeezed = bool(dim) or keepdim or not self.ndim or is_empty(self.shape)
+    require(is_squeezed, lambda: "an empty list of dims needs keepdim")
+    return new(_reduced_sizes(self, dim, keepdim), at_least_float(on, self.dtype))
+
+
 @kernel("any.dim", "all.dim", out=_SETS_DTYPE._replace(name="out"))
 def any_dim(on: Target, self: Tensor, dim: int, keepdim: bool) -> Spec:
     return new(_reduced_sizes(self, [dim], keepdim), torch.uint8 if self.dtype == torch.uint8 else torch.bool)
@@ -136,9 +139,16 @@ def amax(on: Target, self: Tensor, dim: _Dims = None, keepdim: bool = False) -> 
 kernel("max", "min", out=Out("unary_out"), source="ReduceAllOps.cpp")(amax)
 
 
+@kernel("argmax", "argmin")
+def argmax(on: Target, self: Tensor, dim: int | None, keepdim: bool) -> Spec:
+    require_kernel_for(self, REALS)
+    return new(_reduced_sizes(self, None if dim is None else [dim], keepdim, needs_elements=True), torch.int64)
+
+
 @kernel("aminmax", "_aminmax", "_aminmax.dim", out=None)
 def aminmax(on: Target, self: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Spec, Spec]:
-    require_kernel_for(self, REALS | BOOL)
+    if not on.is_cuda:
+        require_kernel_for(self, REALS | BOOL)
     result = amax(on, self, None if dim is None else [dim], keepdim)
     return result, result
 
@@ -146,102 +156,67 @@ def aminmax(on: Target, self: Tensor, dim: int | None = None, keepdim: bool = Fa
 kernel("_aminmax", "_aminmax.dim", functional=False)(aminmax)
 
 
+def _into_pair(
+    on: Target, x: Tensor, out: Sequence[Tensor], results: Sequence[Spec], takes_empty: bool = False
+) -> tuple[Any, ...]:
+    """CUDA writes both at the same offsets."""
+    written = into_each(out, results)
+    if on.is_cuda and x.ndim and (takes_empty or not is_empty(x.shape)):
+        one, other = (hints(each.spec.strides if isinstance(each, Resized) else each.stride()) for each in written)
+        require_of_device(one == other, lambda: f"the out tensors need the same strides, got {one} and {other}")
+    return written
+
+
 @kernel("aminmax.out")
 def aminmax_out(on: Target, self: Tensor, dim: int | None, keepdim: bool, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
     if on.release >= versions.AMINMAX_REFUSES_OVERLAP:
         require_apart(*out)
-    return into_each(out, aminmax(on, self, dim, keepdim))
+    return _into_pair(on, self, out, aminmax(on, self, dim, keepdim), takes_empty=True)
 
 
-@kernel("max.dim", out=Out("dim_max"))
-@kernel("min.dim", out=Out("dim_min"))
+@kernel("max.dim", "min.dim", out=None)
 def max_dim(on: Target, self: Tensor, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
     values = amax(on, self, [dim], keepdim)
     return values, values._replace(dtype=torch.int64)
 
 
-def _ranked(x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
+@kernel("max.dim_max", "min.dim_min")
+def max_dim_out(on: Target, self: Tensor, dim: int, keepdim: bool, *, out: Sequence[Tensor]) -> tuple[Any, ...]:
+    return _into_pair(on, self, out, max_dim(on, self, dim, keepdim))
+
+
+def _ranked(on: Target, x: Tensor, dim: int, keep: bool) -> tuple[Spec, Spec]:
     values = new(_reduced_sizes(x, [dim], keep, needs_elements=True), x.dtype)
     if x.ndim and not is_empty(x.shape):
         require_kernel_for(x, REALS)
+        is_indexable = not on.is_cuda or x.ndim <= _MAX_CUDA_DIMS
+        require_of_device(is_indexable, lambda: f"cannot rank more than {_MAX_CUDA_DIMS} dims, got {x.ndim}")
     return values, values._replace(dtype=torch.int64)
 
 
 @kernel("mode", out=Out("values"))
 def mode(on: Target, self: Tensor, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
-    return max_dim(on, self, dim, keepdim) if self.ndim else _ranked(self, dim, keepdim)
+    return max_dim(on, self, dim, keepdim) if self.ndim else _ranked(on, self, dim, keepdim)
 
 
 @kernel("median.dim", "nanmedian.dim", out=Out("dim_values"))
 def median(on: Target, self: Tensor, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
     if self.ndim == 0:
         require_kernel_for(self, REALS)
-    return _ranked(self, dim, keepdim)
+    is_indexable = not on.is_cuda or self.ndim < _MAX_CUDA_DIMS or is_empty(self.shape)
+    require_of_device(is_indexable, lambda: f"cannot rank {_MAX_CUDA_DIMS} dims or more, got {self.ndim}")
+    return _ranked(on, self, dim, keepdim)
+
+
+@kernel("median", "nanmedian")
+def median_of_all(on: Target, self: Tensor) -> Spec:
+    if not is_empty(self.shape):
+        require_kernel_for(self, on.either(cpu=REALS, cuda=REALS | BOOL))
+    return new((), self.dtype)
 
 
 @kernel("kthvalue", out=Out("values", apart=True))
 def kthvalue(on: Target, self: Tensor, k: Int, dim: int, keepdim: bool) -> tuple[Spec, Spec]:
-    results, length = _ranked(self, dim, keepdim), self.shape[dim] if self.ndim else 1
+    results, length = _ranked(on, self, dim, keepdim), self.shape[dim] if self.ndim else 1
     require((k >= 1) & (k <= length), lambda: f"k must lie in [1, {length}], got {k}")
     return results
-
-
-@kernel("cumsum", "cumprod", out=None, in_place=False)
-def cumsum(on: Target, self: Tensor, dim: int, dtype: torch.dtype | None) -> Spec:
-    wrap_dim(dim, self.ndim)
-    if self.ndim and not is_empty(self.shape):
-        require_kernel_for(_summed_dtype(self, dtype), NUMBERS)
-    return contiguous_like(self, _summed_dtype(self, dtype))
-
-
-@kernel("cumsum_", "cumprod_")
-def cumsum_in_place(on: Target, self: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
-    wrap_dim(dim, self.ndim)
-    require(dtype in (None, self.dtype), lambda: f"cannot accumulate as {dtype} within a tensor of {self.dtype}")
-    if self.ndim and not is_empty(self.shape):
-        require_kernel_for(self, NUMBERS)
-        require_writable(self)
-    return self
-
-
-@kernel("_logcumsumexp")
-def logcumsumexp(on: Target, self: Tensor, dim: int) -> Spec:
-    wrap_dim(dim, self.ndim)
-    if self.ndim and not is_empty(self.shape):
-        require_kernel_for(self, INEXACT)
-    return contiguous_like(self)
-
-
-@kernel("_cummax_helper", "_cummin_helper", compiles=False)
-def cummax_helper(on: Target, self: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
-    require_kernel_for(self, REALS | BOOL)
-    require_same_dtype(self, values)
-    require_dtype(indices, {torch.int64}, "indices")
-
-
-@kernel("segment_reduce", source="SegmentReduce.cpp")
-def segment_reduce(
-    on: Target,
-    data: Tensor,
-    reduce: str,
-    lengths: Tensor | None,
-    indices: Tensor | None,
-    offsets: Tensor | None,
-    axis: int,
-    unsafe: bool,
-    initial: Any,
-) -> Spec:
-    require_choice(reduce, ("max", "min", "amax", "amin", "mean", "sum", "prod"), "reduce")
-    require(indices is None and (lengths is not None or offsets is not None), lambda: "needs lengths or offsets")
-    bounds: Any = lengths if offsets is None else offsets
-    require(
-        1 <= bounds.ndim <= data.ndim and wrap_dim(axis, data.ndim) == bounds.ndim - 1,
-        lambda: f"axis {axis} must be the last of {shape(bounds)}",
-    )
-    require(unsafe or offsets is not None or has_elements(bounds.shape), lambda: "lengths cannot be empty")
-    require_sizes(bounds, [*data.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
-    require_kernel_for(data, FLOATS)
-    require_kernel_for(bounds, INDICES)
-    count = bounds.shape[-1] - int(offsets is not None)
-    require_lengths_not_negative([count])
-    return new(with_size(data.shape, bounds.ndim - 1, count), data.dtype)

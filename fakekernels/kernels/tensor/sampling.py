@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Generator, Tensor
 
-from fakekernels.layouts.symbolic import Int, is_empty
+from fakekernels.layouts.symbolic import Int, hint, is_empty
 from fakekernels.rules import elementwise
 from fakekernels.rules.checks import (
     broadcast,
@@ -19,12 +19,12 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT, REALS, DTypes
-from fakekernels.rules.elementwise import promoted, written_over
+from fakekernels.rules.elementwise import iterate, promoted, written_over
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Resized, Spec, contiguous_like, like, new
-from fakekernels.target import Target
+from fakekernels.rules.results import Resized, Spec, contiguous_like, like, new, suggested_like
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "Distributions.cpp, DistributionTemplates.h, Dropout.cpp")
+kernel = Family(__name__, "Distributions.cpp, DistributionTemplates.h, Dropout.cpp", CPU | CUDA)
 
 _FILLS = Out(iterates=True)
 _MAX_CATEGORIES = 2**24  # The last integer up to which float32 has no gaps.
@@ -160,32 +160,34 @@ def poisson(on: Target, self: Tensor, generator: Generator | None) -> Spec:
     return contiguous_like(self)
 
 
-def _drawn_for_each(x: Tensor, *others: Tensor) -> Spec:
-    result = elementwise.uniform(x, *others, built_for=FULL_FLOATS)
+def _drawn_for_each(on: Target, x: Tensor, *others: Tensor) -> Spec:
+    result = elementwise.uniform(x, *others, built_for=on.either(cpu=FULL_FLOATS, cuda=FLOATS))
     return written_over(contiguous_like(x), result)
 
 
 @kernel("_standard_gamma", "_sample_dirichlet")
 def standard_gamma(on: Target, self: Tensor, generator: Generator | None) -> Spec:
-    return _drawn_for_each(self)
+    return _drawn_for_each(on, self)
 
 
 @kernel("binomial")
 def binomial(on: Target, count: Tensor, prob: Tensor, generator: Generator | None) -> Spec:
-    return _drawn_for_each(count, prob)
+    return _drawn_for_each(on, count, prob)
 
 
 @kernel("_standard_gamma_grad")
 def standard_gamma_grad(on: Target, self: Tensor, output: Tensor) -> Spec:
-    return _drawn_for_each(self, output)
+    return _drawn_for_each(on, self, output)
 
 
 @kernel("_dirichlet_grad")
 def dirichlet_grad(on: Target, x: Tensor, alpha: Tensor, total: Tensor) -> Spec:
-    return _drawn_for_each(x, alpha, total)
+    require_kernel_for(x, FULL_FLOATS)
+    return _drawn_for_each(on, x, alpha, total)
 
 
-@kernel("multinomial", out=Out(apart=True))
+@kernel("multinomial", devices=CPU, out=Out(apart=True))
+@kernel("multinomial", devices=CUDA, out=None)
 def multinomial(on: Target, self: Tensor, num_samples: Int, replacement: bool, generator: Generator | None) -> Spec:
     require_ndim(self, (1, 2))
     require_dtype(self, FLOATS)
@@ -199,7 +201,16 @@ def multinomial(on: Target, self: Tensor, num_samples: Int, replacement: bool, g
     return new([*self.shape[:-1], num_samples], torch.int64)
 
 
-@kernel("native_dropout")
+@kernel("multinomial.out", devices=CUDA)
+def multinomial_out(
+    on: Target, self: Tensor, num_samples: Int, replacement: bool, generator: Generator | None, *, out: Sequence[Tensor]
+) -> Tensor | Resized:
+    """With replacement, a vector is drawn as the row of a matrix."""
+    result = multinomial(on, self, num_samples, replacement, generator)
+    return into(out[0], result, Out(restrides=self.ndim == 1 and replacement and hint(num_samples) > 1))
+
+
+@kernel("native_dropout", devices=CPU)
 def native_dropout(on: Target, input: Tensor, p: float, train: bool | None) -> tuple[Tensor | Spec, Spec]:
     if is_empty(input.shape):
         return input, like(input)
@@ -211,6 +222,20 @@ def native_dropout(on: Target, input: Tensor, p: float, train: bool | None) -> t
     return promoted(on, input, mask), mask
 
 
-@kernel("native_dropout_backward")
+@kernel("native_dropout", devices=CUDA, source="cuda/Dropout.cu")
+def native_dropout_cuda(on: Target, input: Tensor, p: float, train: bool | None) -> tuple[Spec, Spec]:
+    if input.dtype not in FLOATS and train is not False and p != 1 and not is_empty(input.shape):
+        require_kernel_for(input, FLOATS)
+    return like(input), like(input, torch.bool)
+
+
+@kernel("native_dropout_backward", devices=CPU)
 def native_dropout_backward(on: Target, grad_output: Tensor, mask: Tensor, scale: float) -> Spec:
     return promoted(on, promoted(on, grad_output, mask), scale)
+
+
+@kernel("native_dropout_backward", devices=CUDA, source="cuda/Dropout.cu")
+def native_dropout_backward_cuda(on: Target, grad_output: Tensor, mask: Tensor, scale: float) -> Spec:
+    require_dtype(mask, BOOL, "mask")
+    require_kernel_for(grad_output, FLOATS)
+    return written_over(suggested_like(grad_output), iterate([grad_output, mask], grad_output.dtype))

@@ -7,15 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels.layouts.symbolic import any_unbacked, hint, hints, is_empty
+from fakekernels.layouts.symbolic import all_same, any_unbacked, hint, hints, is_empty
 from fakekernels.layouts.view import view_strides
-from fakekernels.rules.checks import require, require_dtype, require_kernel_for, require_ndim
+from fakekernels.rules.checks import (
+    require,
+    require_choice,
+    require_dtype,
+    require_kernel_for,
+    require_min_ndim,
+    require_ndim,
+    require_sizes,
+    shape,
+)
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import REALS, common_dtype
 from fakekernels.rules.results import Spec, contiguous_like, converted, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorCompare.cpp, Bucketization.cpp")
+kernel = Family(__name__, "TensorCompare.cpp, Bucketization.cpp", CPU | CUDA)
 
 _FEWEST_TO_SORT = 10
 
@@ -49,4 +58,28 @@ def bucketize(on: Target, self: Any, boundaries: Tensor, out_int32: bool, right:
     sizes = self.shape if isinstance(self, Tensor) else ()
     if not is_empty(sizes):
         require_kernel_for(common_dtype(on, (self, boundaries)), REALS)
+    return new(sizes, torch.int32 if out_int32 else torch.int64)
+
+
+@kernel("searchsorted.Tensor", "searchsorted.Scalar")
+def searchsorted(
+    on: Target,
+    sorted_sequence: Tensor,
+    self: Any,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    sorter: Tensor | None,
+) -> Spec:
+    require_choice(side, (None, "right") if right else (None, "left", "right"), "side")
+    require_min_ndim(sorted_sequence, 1, "sorted_sequence")
+    sizes = self.shape if isinstance(self, Tensor) else ()
+    if sorted_sequence.ndim > 1:
+        fits = all_same(sizes[:-1], sorted_sequence.shape[:-1])
+        require(fits, lambda: f"values of sizes {list(sizes)} do not fit sequences of {shape(sorted_sequence)}")
+    if sorter is not None:
+        require_sizes(sorter, sorted_sequence.shape, "sorter")
+        require_dtype(sorter, {torch.int64}, "sorter")
+    if not is_empty(sizes):
+        require_kernel_for(common_dtype(on, (self, sorted_sequence)), REALS)
     return new(sizes, torch.int32 if out_int32 else torch.int64)

@@ -38,9 +38,9 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.results import AsStock, Defer, Spec, Through, View, is_expanded, like, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorShape.cpp")
+kernel = Family(__name__, "TensorShape.cpp", CPU | CUDA)
 
 
 def _copy_of_storage(x: Tensor) -> Spec | AsStock:

@@ -14,7 +14,9 @@ from fakekernels.layouts.symbolic import (
     Int,
     all_same,
     any_unbacked,
+    equals,
     has_elements,
+    hints,
     implies,
     is_empty,
     product,
@@ -34,15 +36,29 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import ARITHMETIC, BOOL, INDICES, INTS, REALS
-from fakekernels.rules.forms import Out
-from fakekernels.rules.results import AfterStock, AsStock, Spec, Through, contiguous_like, new, nothing, unbacked_size
-from fakekernels.target import Target
+from fakekernels.rules.forms import Out, into
+from fakekernels.rules.results import (
+    AfterStock,
+    AsStock,
+    Defer,
+    Resized,
+    Spec,
+    Through,
+    contiguous_like,
+    matrices,
+    new,
+    nothing,
+    unbacked_size,
+)
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "Unique.cpp, SummaryOps.cpp, Repeat.cpp")
+kernel = Family(__name__, "Unique.cpp, SummaryOps.cpp, Repeat.cpp", CPU | CUDA)
+
+_BOOLS = Defer("CUDA has a kernel for bools, which differs in the results that were not asked for")
 
 
-def _unique_slices(op: str, x: Tensor, dim: int) -> tuple[Spec, ...]:
-    """The slices are stacked and then moved back to `dim`. Inverse and counts are given even if not asked for."""
+def _unique_slices(on: Target, op: str, x: Tensor, dim: int, with_inverse: bool, with_counts: bool) -> tuple[Spec, ...]:
+    """The CPU stacks the slices and moves them back to `dim`. It gives inverse and counts even if not asked for."""
     require_min_ndim(x, 1, error=IndexError)
     dim = wrap_dim(dim, x.ndim)
     others = [each for each in range(x.ndim) if each != dim]
@@ -52,27 +68,32 @@ def _unique_slices(op: str, x: Tensor, dim: int) -> tuple[Spec, ...]:
         return contiguous_like(x), nothing(torch.int64), nothing(torch.int64)
     count = unbacked_size(op, most=x.shape[dim])
     sizes = with_size(x.shape, dim, count)
-    slices = Spec(sizes, dense.in_order(sizes, [dim, *others]), x.dtype)
-    return slices, new([x.shape[dim]], torch.int64), new([count], torch.int64)
+    inverse, counts, absent = new([x.shape[dim]], torch.int64), new([count], torch.int64), nothing(torch.int64)
+    if on.is_cuda:
+        return new(sizes, x.dtype), inverse if with_inverse else absent, counts if with_counts else absent
+    return Spec(sizes, dense.in_order(sizes, [dim, *others]), x.dtype), inverse, counts
 
 
 @kernel("unique_dim")
 def unique_dim(
     on: Target, self: Tensor, dim: int, sorted: bool, return_inverse: bool, return_counts: bool
 ) -> tuple[Spec, ...]:
-    return _unique_slices("aten.unique_dim.default", self, dim)
+    return _unique_slices(on, "aten.unique_dim.default", self, dim, return_inverse, return_counts)
 
 
 @kernel("unique_dim_consecutive")
 def unique_dim_consecutive(
     on: Target, self: Tensor, dim: int, return_inverse: bool, return_counts: bool
 ) -> tuple[Spec, ...]:
-    return _unique_slices("aten.unique_dim.default", self, dim)
+    return _unique_slices(on, "aten.unique_dim.default", self, dim, return_inverse, return_counts)
 
 
-def _unique_values(x: Tensor, with_inverse: bool, with_counts: bool) -> AfterStock:
+def _unique_values(on: Target, x: Tensor, with_inverse: bool, with_counts: bool) -> AfterStock | Defer:
     """Stock gives the count, since it remembers the one that it gave for the same tensor."""
     require_kernel_for(x, REALS | BOOL)
+    if on.is_cuda and x.dtype == torch.bool and not (with_inverse and with_counts):
+        return _BOOLS
+    with_inverse = with_inverse or (on.is_cuda and is_empty(x.shape))
 
     def correct(stock: Sequence[Tensor]) -> tuple[Any, ...]:
         values, absent = stock[0], nothing(torch.int64)
@@ -85,22 +106,51 @@ def _unique_values(x: Tensor, with_inverse: bool, with_counts: bool) -> AfterSto
 @kernel("unique_consecutive")
 def unique_consecutive(
     on: Target, self: Tensor, return_inverse: bool, return_counts: bool, dim: int | None
-) -> tuple[Spec, ...] | AfterStock | Through:
+) -> tuple[Spec, ...] | AfterStock | Through | Defer:
     if dim is None:
-        return _unique_values(self, return_inverse, return_counts)
-    if dim == 0 and self.ndim == 1:
+        return _unique_values(on, self, return_inverse, return_counts)
+    if dim == 0 and self.ndim == 1 and not on.is_cuda:
         return Through("aten.unique_consecutive.default", (self, return_inverse, return_counts))
-    return _unique_slices("aten.unique_consecutive.default", self, dim)
+    return _unique_slices(on, "aten.unique_consecutive.default", self, dim, return_inverse, return_counts)
 
 
 @kernel("_unique2")
-def unique2(on: Target, self: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> AfterStock:
-    return _unique_values(self, return_inverse, return_counts)
+def unique2(on: Target, self: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> AfterStock | Defer:
+    return _unique_values(on, self, return_inverse, return_counts)
 
 
 @kernel("_unique")
-def unique(on: Target, self: Tensor, sorted: bool, return_inverse: bool) -> Through:
-    return Through("aten._unique2.default", (self, sorted, return_inverse), lambda results: results[:2])
+def unique(on: Target, self: Tensor, sorted: bool, return_inverse: bool) -> Through | Defer:
+    is_bool = on.is_cuda and self.dtype == torch.bool
+    if is_bool and not return_inverse:
+        return _BOOLS
+    return Through("aten._unique2.default", (self, sorted, return_inverse, is_bool), lambda results: results[:2])
+
+
+@kernel("nonzero", devices=CUDA, source="cuda/Nonzero.cu", out=None)
+def nonzero(on: Target, self: Tensor) -> Spec | AsStock:
+    """Stock's count is remembered for the tensor, and its layout is right unless there are no elements."""
+    return Spec([0, self.ndim], (1, 1), torch.int64) if is_empty(self.shape) else AsStock()
+
+
+@kernel("nonzero_static", devices=CUDA, source="cuda/Nonzero.cu", out=None)
+def nonzero_static(on: Target, self: Tensor, size: Int, fill_value: int) -> Spec | AsStock:
+    return Spec([size, self.ndim], (1, 1), torch.int64) if is_empty([size]) else AsStock()
+
+
+@kernel("nonzero.out", devices=CUDA, source="cuda/Nonzero.cu")
+def nonzero_out(on: Target, self: Tensor, *, out: Sequence[Tensor]) -> Through:
+    """The kernel writes the transpose. An out tensor that it can use for that becomes a view of it."""
+
+    def finish(result: Tensor) -> Tensor | Resized:
+        written = into(out[0], result)
+        if hints(out[0].shape[1:]) != [self.ndim] or not dense.is_column_major(out[0].shape, out[0].stride()):
+            return written
+        is_square = equals(out[0].shape[0], self.ndim)
+        transposed = matrices(result.shape, result.dtype)
+        return Resized(out[0], transposed._replace(strides=out[0].stride()[::-1]) if is_square else transposed)
+
+    return Through("aten.nonzero.default", (self,), finish)
 
 
 @kernel("masked_select", out=Out(apart=True), dtypes=ARITHMETIC, source="TensorAdvancedIndexing.cpp")
@@ -134,5 +184,5 @@ def repeat_interleave(on: Target, repeats: Tensor, output_size: Int | None) -> S
         return contiguous_like(repeats)
     if output_size is not None:  # Without repeats, eager ignores it.
         require(implies(output_size != 0, has_elements(repeats.shape)), lambda: f"no repeats add up to {output_size}")
-    require_kernel_for(repeats, INTS if on.release >= versions.REPEATS_MAY_BE_NARROW else INDICES)
+    require_kernel_for(repeats, INTS if on.release >= versions.REPEATS_MAY_BE_NARROW and not on.is_cuda else INDICES)
     return AsStock()

@@ -43,9 +43,9 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.results import Defer, Spec, View, alias_of, new
-from fakekernels.target import Target
+from fakekernels.target import CPU, CUDA, Target
 
-kernel = Family(__name__, "TensorShape.cpp")
+kernel = Family(__name__, "TensorShape.cpp", CPU | CUDA)
 
 _UNBACKED = Defer("sizes or positions that depend on data")
 

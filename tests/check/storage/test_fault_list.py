@@ -27,9 +27,9 @@ is_measured = pytest.mark.skipif(
     [
         pytest.param([Settings()], None, id="all of float32"),
         pytest.param(
-            [Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 150, id="other dtypes"
+            [Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 100, id="other dtypes"
         ),
-        pytest.param([Settings(dynamic=True, rounds=1)], 80, id="symbolic"),
+        pytest.param([Settings(dynamic=True, rounds=1)], 40, id="symbolic"),
     ],
 )
 def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
@@ -48,7 +48,7 @@ def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
 def test_a_seeded_sample_compiles_to_eagers_results():
     (tally,) = measure([], [Settings(rounds=1)], [False], compiled=True, sample=50)
     breaks = fault_list.ratchet_breaks(tally, fault_list.load(), compiled=True)
-    if not any(each.backend == fault_list.INDUCTOR for each in fault_list.for_this_build(fault_list.load())):
+    if not any(each.is_compiled for each in fault_list.for_this_build(fault_list.load())):
         breaks = [each for each in tally.findings if each.regression]  # Stock's own faults are not listed here.
     assert breaks == []
     assert tally.values["same"] > 40

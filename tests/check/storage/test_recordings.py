@@ -72,7 +72,7 @@ def test_one_command_records_and_checks(cli, tmp_path, device):
     recorded = cli("record", "fft.rfft", "--device", device, "--rounds", 1, "-o", tmp_path / "new.jsonl")
     replayed = cli("replay", tmp_path / "new.jsonl")
     for status, output, _ in (recorded, replayed):
-        assert status == 0 or device == "cuda"  # There, the other operators that rfft calls have stock's fakes.
+        assert status == 0
         assert "aten._fft_" not in output
     assert "aten._fft_r2c" in (tmp_path / "new.jsonl").read_text()
     assert f"torch {torch.__version__} on {device}" in replayed[1]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fakekernels.schemas import has_kernel
+
 
 class Sample(NamedTuple):
     function: Callable[..., Any]
@@ -44,6 +46,9 @@ class Maker:
             sizes, dtype=dtype, device=self.device, low=low, high=high, requires_grad=grad and differentiable
         )
 
+    def has_kernel(self, op: Any) -> bool:
+        return has_kernel(op, torch.device(self.device).type.upper())
+
     def indices(self, bound: int, *sizes: int) -> torch.Tensor:
         return torch.randint(bound, sizes, device=self.device)
 
@@ -59,13 +64,13 @@ Generator = Callable[[Maker], Iterator[Sample]]
 
 
 def source(
-    name: str, dtypes: tuple[torch.dtype, ...] | None = None, *, cpu_only: bool = False
+    name: str, dtypes: tuple[torch.dtype, ...] | None = None, *, only_on: str | None = None
 ) -> Callable[[Generator], Generator]:
     """Register a generator of samples under a name that globs can match, like an OpInfo's."""
 
     def register(generate: Generator) -> Generator:
         def samples(device: str, dtype: torch.dtype) -> Iterator[Sample]:
-            if (dtypes is None or dtype in dtypes) and (device == "cpu" or not cpu_only):
+            if (dtypes is None or dtype in dtypes) and only_on in (None, torch.device(device).type):
                 # What eager is expected to do is stated for float32; in other dtypes it may lack a kernel.
                 for each in generate(Maker(device, dtype)):
                     yield each if dtype == torch.float32 else each._replace(refused=None)

@@ -36,11 +36,7 @@ def optimisers(make: Maker) -> Iterator[Sample]:
     yield sample(aten._amp_update_scale_.default, scalar(), make(dtype=torch.int32), scalar(), 2.0, 0.5, 10)
 
 
-@source("own.products", FLOAT_DTYPES, cpu_only=True)
-def products(make: Maker) -> Iterator[Sample]:
-    for use_gelu in (True, False):
-        yield sample(aten._addmm_activation.default, make(5), make(3, 4), make(4, 5), use_gelu=use_gelu)
-    yield sample(aten._compute_linear_combination.default, make(3, 4, 2), make(5, 3))
+def _packed_for_cpu(make: Maker) -> Iterator[Sample]:
     yield sample(aten._int_mm.default, make(3, 8, dtype=torch.int8), make(8, 5, dtype=torch.int8))
     yield sample(aten._weight_int8pack_mm.default, make(3, 32), make(8, 32, dtype=torch.int8), make(8))
     codes = make(16, 32, dtype=torch.int32)
@@ -52,14 +48,25 @@ def products(make: Maker) -> Iterator[Sample]:
     yield sample(
         aten._dyn_quant_matmul_4bit.default, make(3, 32), aten._dyn_quant_pack_4bit_weight(*nibbles), 32, 32, 8
     )
+
+
+@source("own.products", FLOAT_DTYPES)
+def products(make: Maker) -> Iterator[Sample]:
+    for use_gelu in (True, False):
+        yield sample(aten._addmm_activation.default, make(5), make(3, 4), make(4, 5), use_gelu=use_gelu)
+    yield sample(aten._compute_linear_combination.default, make(3, 4, 2), make(5, 3))
+    if make.device == "cpu":
+        yield from _packed_for_cpu(make)
     yield sample(aten._grouped_mm.default, make(2, 8, 16), make(2, 16, 8))
+    for one, other in (((8, 16), (2, 16, 8)), ((2, 8, 16), (16, 8)), ((8, 16), (16, 8))):
+        yield sample(aten._grouped_mm.default, make(*one), make(*other), make.exactly([8, 8], torch.int32))
     yield sample(aten._trilinear.default, make(2, 3), make(4, 3, 5), make(2, 5), [1, 3], [0], [1, 2], [2, 3])
-    yield sample(aten._efficientzerotensor.default, [2, 3], dtype=make.dtype)
-    yield sample(aten._linalg_check_errors.default, torch.zeros(2, dtype=torch.int32), "inv", is_matrix=False)
+    yield sample(aten._efficientzerotensor.default, [2, 3], dtype=make.dtype, device=torch.device(make.device))
+    yield sample(aten._linalg_check_errors.default, make.exactly([0, 0], torch.int32), "inv", is_matrix=False)
     yield sample(aten.masked_scatter_backward.default, make(3, 4), make(3, 4, dtype=torch.bool), [2, 6])
 
 
-@source("own.mkldnn", (torch.float32,), cpu_only=True)
+@source("own.mkldnn", (torch.float32,), only_on="cpu")
 def onednn(make: Maker) -> Iterator[Sample]:
     if not torch.backends.mkldnn.is_available():
         return

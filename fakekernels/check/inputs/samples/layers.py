@@ -23,7 +23,8 @@ def norms(make: Maker) -> Iterator[Sample]:
         weight, bias = make(6, dtype=dtype, grad=True), make(6, dtype=dtype, grad=True)
         statistics = make(6, dtype=dtype), make(6, dtype=dtype)
         for op in operators("_native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update"):
-            yield sample(op.default, x, weight, bias, *statistics, 0.1, 1e-5)
+            if make.device == "cpu" or op is not aten._batch_norm_no_update:  # That calls the CPU's kernel anywhere.
+                yield sample(op.default, x, weight, bias, *statistics, 0.1, 1e-5)
         for training in (True, False):
             yield sample(F.batch_norm, x, *statistics, weight, bias, training)
         yield sample(aten.batch_norm_update_stats.default, x, *statistics, 0.1)
@@ -38,11 +39,12 @@ def norms(make: Maker) -> Iterator[Sample]:
     yield sample(aten._masked_softmax.default, scores, mask, 3, 2)
 
 
-@source("own.images", FLOAT_DTYPES, cpu_only=True)
+@source("own.images", FLOAT_DTYPES)
 def images(make: Maker) -> Iterator[Sample]:
     picture, volume = make(2, 6, 4, 5, grad=True), make(2, 4, 3, 4, 5, grad=True)
     for op in operators("_upsample_bicubic2d_aa _upsample_lanczos2d_aa _upsample_bilinear2d_aa"):
-        yield sample(op.default, picture, [3, 7], False)
+        if make.has_kernel(op.default):
+            yield sample(op.default, picture, [3, 7], False)
     for mode in ("nearest", "nearest-exact", "bilinear", "bicubic"):
         for size in ((4, 5), (8, 3), (1, 1)):
             yield sample(F.interpolate, picture, size, mode=mode)
@@ -62,7 +64,7 @@ def images(make: Maker) -> Iterator[Sample]:
     )
 
 
-@source("own.convolutions", FLOAT_DTYPES, cpu_only=True)
+@source("own.convolutions", FLOAT_DTYPES)
 def convolutions(make: Maker) -> Iterator[Sample]:
     for ndim, batch, groups in itertools.product((1, 2, 3), (1, 2), (1, 2)):
         x, bias = make(batch, 4, *(5, 6, 4)[:ndim], grad=True), make(4, grad=True)
@@ -72,7 +74,8 @@ def convolutions(make: Maker) -> Iterator[Sample]:
         if ndim > 1 and groups == 1:
             names = f"slow_conv_dilated{ndim}d slow_conv_transpose{ndim}d"
             for op in operators(f"{names} {'_slow_conv2d_forward' if ndim == 2 else 'slow_conv3d_forward'}"):
-                yield sample(op.default, x, weight, weight.shape[2:], bias, ones, zeros)
+                if make.has_kernel(op.default):
+                    yield sample(op.default, x, weight, weight.shape[2:], bias, ones, zeros)
     # Without oneDNN, NNPACK serves these from a batch of 16.
     for batch, groups, width in itertools.product((15, 16), (1, 2), (1, 3)):
         x = make(batch, 5, 6, 4, grad=True).permute(0, 3, 1, 2)
@@ -80,7 +83,7 @@ def convolutions(make: Maker) -> Iterator[Sample]:
         yield sample(F.conv1d, x[:, :, 0], make(6, 3, 4 // groups, grad=True).transpose(1, 2), groups=groups)
 
 
-@source("own.attention", FLOAT_DTYPES, cpu_only=True)
+@source("own.attention", FLOAT_DTYPES)
 def attention(make: Maker) -> Iterator[Sample]:
     x, width, heads = make(2, 5, 8), 8, 2
     projections = make(24, 8), make(24), make(8, 8), make(8)
@@ -92,10 +95,11 @@ def attention(make: Maker) -> Iterator[Sample]:
         )
     yield sample(aten._transform_bias_rescale_qkv.default, make(2, 5, 24), make(24), heads)
     query, key, value = (make(2, 3, length, 8, grad=True) for length in (4, 5, 5))
-    yield sample(aten._scaled_dot_product_flash_attention_for_cpu.default, query, key, value, attn_mask=make(4, 5))
+    if make.device == "cpu":
+        yield sample(aten._scaled_dot_product_flash_attention_for_cpu.default, query, key, value, attn_mask=make(4, 5))
 
 
-@source("own.recurrent", (torch.float32,), cpu_only=True)
+@source("own.recurrent", (torch.float32,), only_on="cpu")
 def recurrent(make: Maker) -> Iterator[Sample]:
     for batch_first, bidirectional, bias in itertools.product((True, False), repeat=3):
         layer = nn.LSTM(4, 6, 2, bias=bias, batch_first=batch_first, bidirectional=bidirectional)

@@ -46,7 +46,8 @@ def _with_numbers(names: str, x: Tensor, other: Tensor, number: Any) -> Iterator
 
 @source("own.binary", EVERY_DTYPE)
 def binary_forms(make: Maker) -> Iterator[Sample]:
-    names = "add sub rsub mul div pow fmod remainder floor_divide copysign xlogy eq ne ge gt le lt _add_relu"
+    names = "add sub rsub mul div pow fmod remainder floor_divide copysign xlogy eq ne ge gt le lt"
+    names += " _add_relu" * make.has_kernel(aten._add_relu.Tensor)
     for sizes in _SHAPES[1:]:
         x, other = make(*sizes), make(*sizes[1:])
         yield from _with_numbers(f"{names} special_xlog1py special_zeta {_POLYNOMIALS}", x, other, 2)
@@ -110,7 +111,7 @@ def random_draws(make: Maker) -> Iterator[Sample]:
         yield sample(getattr(aten.random_, "from"), x.clone(), 0, 2)
         for train in (True, False, None):
             yield sample(aten.native_dropout.default, make(*sizes, grad=True), 0.5, train)
-        high = make.exactly(2)
+        high = torch.tensor(2)
         yield sample(aten.randint_like.Tensor, x, high)
         yield sample(aten.randint_like.generator, x, 2, generator=None)
         yield sample(aten.randint_like.Tensor_generator, x, high, generator=None)

@@ -1,0 +1,156 @@
+"""Flash and cuDNN attention. Their seeds stay stock's, whose devices are chosen with CUDA graphs in mind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import Int, equals, hint, is_empty, swapped
+from fakekernels.layouts.view import view_strides
+from fakekernels.rules.checks import (
+    require,
+    require_dtype,
+    require_ndim,
+    require_of_device,
+    require_same_dtype,
+    require_sizes,
+    shape,
+)
+from fakekernels.rules.define import Family
+from fakekernels.rules.dtypes import HALVES, MODELLED
+from fakekernels.rules.results import AfterStock, Defer, Spec, like, spec_of
+from fakekernels.target import CUDA, Target
+
+kernel = Family(__name__, "transformers/cuda/attention.cu, attention_backward.cu", CUDA)
+
+Maybe = Tensor | None
+
+
+def _steps_first(x: Tensor | Spec) -> Spec:
+    """Heads and steps change places, either way."""
+    x = spec_of(x)
+    return Spec(swapped(x.sizes, 1, 2), swapped(x.strides, 1, 2), x.dtype)
+
+
+def _like_by_steps(x: Tensor) -> Spec:
+    return _steps_first(like(_steps_first(x)))
+
+
+def _require_heads(query: Tensor, key: Tensor, value: Tensor) -> None:
+    for name, each in (("query", query), ("key", key), ("value", value)):
+        require_ndim(each, [4], name)
+
+
+def _require_flash_operands(query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> None:
+    _require_heads(query, key, value)
+    require_dtype(query, HALVES, "query")
+    require_same_dtype(query, key, value, *others)
+    if not is_empty([*query.shape, *key.shape]):
+        is_grouped = query.shape[1] % key.shape[1] == 0
+        require(is_grouped, lambda: f"the heads of query, of {shape(query)}, are no multiple of key's: {shape(key)}")
+        require_sizes(key, [query.shape[0], *key.shape[1:3], query.shape[3]], "key")
+        require_sizes(value, [*key.shape[:3], value.shape[3]], "value")
+    is_packed = all(hint(each.stride(-1)) == 1 for each in (query, key, value))
+    require_of_device(is_packed, lambda: "the last dim of query, key and value must have stride 1")
+
+
+def _shared_by_groups(query: Tensor, key_heads: Int) -> Spec:
+    """A single step is run with the heads of each group in the place of steps."""
+    batch, heads, _, width = query.shape
+    by_steps, sizes = _steps_first(query), [batch, key_heads, heads // key_heads, width]
+    grouped = Spec(sizes, view_strides(by_steps.sizes, by_steps.strides, sizes) or dense.row_major(sizes), query.dtype)
+    output = _steps_first(like(_steps_first(grouped)))
+    strides = view_strides(output.sizes, output.strides, by_steps.sizes) or dense.row_major(by_steps.sizes)
+    return _steps_first(by_steps._replace(strides=strides))
+
+
+@kernel("_scaled_dot_product_flash_attention")
+def scaled_dot_product_flash_attention(
+    on: Target,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    return_debug_mask: bool,
+    scale: float | None,
+) -> AfterStock:
+    _require_flash_operands(query, key, value)
+    is_grouped = hint(query.shape[2]) == 1 and hint(query.shape[1]) > hint(key.shape[1]) > 0 and dropout_p == 0
+    output = _shared_by_groups(query, key.shape[1]) if is_grouped else _like_by_steps(query)
+    return AfterStock(lambda stock: (output, *stock[1:]))
+
+
+@kernel("_scaled_dot_product_flash_attention_backward", dtypes=MODELLED | {torch.uint64})
+def scaled_dot_product_flash_attention_backward(
+    on: Target,
+    grad_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    logsumexp: Tensor,
+    cum_seq_q: Maybe,
+    cum_seq_k: Maybe,
+    max_q: Int,
+    max_k: Int,
+    dropout_p: float,
+    is_causal: bool,
+    philox_seed: Tensor,
+    philox_offset: Tensor,
+    scale: float | None,
+) -> tuple[Spec, ...]:
+    _require_flash_operands(query, key, value, grad_out, out)
+    return tuple(map(_like_by_steps, (query, key, value)))
+
+
+@kernel("_scaled_dot_product_cudnn_attention", source="cudnn/MHA.cpp")
+def scaled_dot_product_cudnn_attention(
+    on: Target,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_bias: Maybe,
+    compute_log_sumexp: bool,
+    dropout_p: float,
+    is_causal: bool,
+    return_debug_mask: bool,
+    scale: float | None,
+) -> AfterStock | Defer:
+    _require_heads(query, key, value)
+    if is_empty([*query.shape, *key.shape, *value.shape]):
+        return Defer("the kernel returns no tensor at all, which the operators around it never let happen")
+
+    def correct(stock: Sequence[Any]) -> tuple[Any, ...]:
+        output = like(query) if equals(query.shape[3], value.shape[3]) else stock[0]
+        return output, stock[1] if compute_log_sumexp else None, *stock[2:]
+
+    return AfterStock(correct)
+
+
+@kernel("_scaled_dot_product_cudnn_attention_backward", source="cudnn/MHA.cpp")
+def scaled_dot_product_cudnn_attention_backward(
+    on: Target,
+    grad_out: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    logsumexp: Tensor,
+    philox_seed: Tensor,
+    philox_offset: Tensor,
+    attn_bias: Maybe,
+    cum_seq_q: Maybe,
+    cum_seq_k: Maybe,
+    max_q: Int,
+    max_k: Int,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+) -> tuple[Spec, ...]:
+    _require_heads(query, key, value)
+    return tuple(map(like, (query, key, value)))
