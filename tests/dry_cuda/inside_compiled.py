@@ -4,13 +4,30 @@ import sys
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def transform():
     torch.compiler.reset()
     x = torch.zeros(4, 1, 1, dtype=torch.complex64, device="cuda").expand(4, 2, 3)
     return torch.compile(lambda x: torch.ops.aten._fft_c2c(x, [0], 0, True))(x)
+
+
+def pixels(x):
+    return F.interpolate(x, scale_factor=2, mode="bilinear").permute(0, 2, 3, 1).view(-1, 3)
+
+
+def compiled_pixels():
+    torch.compiler.reset()
+    x = torch.zeros(2, 3, 5, 6, device="cuda").contiguous(memory_format=torch.channels_last)
+    return pixels(x), torch.compile(pixels, backend="aot_eager", fullgraph=True)(x)
+
+
+def test_stock_refuses_a_legal_view():
+    with pytest.raises(RuntimeError, match="view"):
+        compiled_pixels()
 
 
 def test_stock_fails_a_stride_assert():
@@ -23,6 +40,37 @@ def test_the_import_cures_it():
     import fakekernels  # noqa: F401
 
     assert transform().shape == (4, 2, 3)
+    eager, compiled = compiled_pixels()
+    assert compiled.stride() == eager.stride()
+
+
+def test_triton_may_take_a_dtype_that_the_cuda_kernel_lacks():
+    x = torch.zeros(1, 2, 4, 4, dtype=torch.int32, device="cuda")
+    with pytest.raises(NotImplementedError):
+        F.max_pool2d(x, 2)
+    assert torch.compile(F.max_pool2d, fullgraph=True)(x, 2).shape == (1, 2, 2, 2)
+
+
+def test_an_operator_that_stock_traces_by_its_real_kernel_still_compiles():
+    x, weight = torch.zeros(2, 4, 5, 6, device="cuda"), torch.zeros(4, 4, 3, 3, device="cuda")
+    fused = torch.compile(
+        lambda x: torch.cudnn_convolution_relu(x, weight, None, [1, 1], [1, 1], [1, 1], 1), fullgraph=True
+    )
+    assert fused(x).shape == x.shape
+
+
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_attention_compiles_and_exports_for_inference(backend):
+    class Attend(nn.Module):
+        def forward(self, query, key):
+            return F.scaled_dot_product_attention(query, key, key)
+
+    query, key = (torch.zeros(2, steps, 4, 64, dtype=torch.half, device="cuda").transpose(1, 2) for steps in (8, 16))
+    torch.compiler.reset()
+    with sdpa_kernel(getattr(SDPBackend, backend)), torch.no_grad():
+        exported = torch.export.export(Attend(), (query, key)).run_decompositions({}).module()
+        results = [each(query, key) for each in (Attend(), torch.compile(Attend(), dynamic=True), exported)]
+    assert len({each.stride() for each in results}) == 1
 
 
 def test_a_model_trains():

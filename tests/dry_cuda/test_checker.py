@@ -1,11 +1,13 @@
 """The checker with the dry run as its judge."""
 
 import json
+import re
 import sys
 
 import pytest
 
 from fakekernels import evidence
+from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.recording import Reader
 from fakekernels.evidence import tables
 from tests.dry_cuda.support import ROOT, needs_cuda_wheel, run, variables
@@ -37,6 +39,35 @@ def test_check_finds_a_fault_of_stock_that_the_rules_lack():
     assert report["counts"]["stock"]["calls wrong"] > report["counts"]["patched"]["calls wrong"]
     assert [each for each in report["findings"] if "_fft_" in each["op"]] == []
     assert report["counts"]["patched"]["calls with the right values"] == 0
+
+
+@needs_cuda_wheel
+@pytest.mark.slow
+def test_the_layers_of_real_models_get_cudas_layouts():
+    layers = [f"nn.functional.{name}" for name in ("interpolate.bilinear", "batch_norm", "group_norm", "rms_norm")]
+    done = dry("check", "--compare", "--rounds", 1, "--jobs", 1, "--json", "-", "own.cuda.*", *layers)
+    report = json.loads(done.stdout)
+    listed = {(each.op, kind) for each in fault_list.load() if is_open_on_cuda(each) for kind in each.kinds.split(",")}
+    assert [each for each in report["findings"] if each["regression"]] == []
+    assert {(each["op"], each["kind"]) for each in report["findings"] if each["kind"] != "too-lenient"} <= listed
+    assert report["counts"]["stock"]["calls wrong"] > 2 * report["counts"]["patched"]["calls wrong"]
+
+
+def is_open_on_cuda(entry):
+    return (entry.device, entry.status) == ("cuda", fault_list.OPEN)
+
+
+@needs_cuda_wheel
+def test_run_checks_a_programs_calls(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    done = dry("run", tmp_path / "program.py")
+    assert (done.returncode, "mine.double.default: stride" in done.stderr) == (1, True), done.stderr
+
+
+def test_cuda_has_a_list_of_its_own(cli):
+    status, output, _ = cli("list", "--device", "cuda", "upsample_bilinear2d")
+    assert status == 0
+    assert re.search(r"aten.upsample_bilinear2d.default +cuda +\S*stride\S* +fixed", output)
 
 
 @needs_cuda_wheel

@@ -13,13 +13,13 @@ pytestmark = needs_cuda_wheel
 USER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TRITON_HOME", "PYTORCH_KERNEL_CACHE_PATH", "TMPDIR")
 
 
-def passes_and_spares_the_caches(tests, tmp_path):
+def passes_and_spares_the_caches(tests, tmp_path, *selection):
     caches = {name: tmp_path / name for name in USER_CACHES}
     for folder in caches.values():
         folder.mkdir()
     # Without its caches of graphs, a second run compiles again.
     fresh = {"TORCHINDUCTOR_FX_GRAPH_CACHE": 0, "TORCHINDUCTOR_AUTOGRAD_CACHE": 0, "TORCHINDUCTOR_COMPILE_THREADS": 1}
-    options = ["-q", "--noconftest", "-p", "no:cacheprovider"]
+    options = ["-q", "--noconftest", "-p", "no:cacheprovider", *selection]
     done = run([*COMMAND, "-m", "pytest", *options, HERE / tests], variables(**caches, **fresh))
     assert done.returncode == 0, done.stdout + done.stderr
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
@@ -32,6 +32,16 @@ def test_eager_calls(tmp_path):
 @pytest.mark.slow
 def test_compiled_calls(tmp_path):
     passes_and_spares_the_caches("inside_compiled.py", tmp_path)
+
+
+@pytest.mark.slow
+def test_models_train_eagerly(tmp_path):
+    passes_and_spares_the_caches("inside_models.py", tmp_path, "-k", "not compiled")
+
+
+@pytest.mark.slow
+def test_models_train_compiled(tmp_path):
+    passes_and_spares_the_caches("inside_models.py", tmp_path, "-k", "compiled")
 
 
 def test_arguments_streams_and_status_pass_through(tmp_path):
