@@ -13,6 +13,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("dtype", "dynamic"), [(torch.float32, False), (torch.complex64, False), (torch.float32, True)]

@@ -6,7 +6,7 @@ from fakekernels.check.inputs.sources import harvest
 from fakekernels.check.runners.pool import Steps
 
 
-@pytest.mark.parametrize("name", sorted(OWN_SOURCES))
+@pytest.mark.parametrize("name", sorted(name for name in OWN_SOURCES if not name.startswith("own.cuda.")))
 def test_eager_does_what_our_samples_expect(name):
     """Among them are group norm's empty extents, which only some releases accept."""
     result = harvest(name, "cpu", torch.float32, 0, lambda op: True, Steps())

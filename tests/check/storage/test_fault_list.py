@@ -27,9 +27,9 @@ is_measured = pytest.mark.skipif(
     [
         pytest.param([Settings()], None, id="all of float32"),
         pytest.param(
-            [Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 100, id="other dtypes"
+            [Settings(dtype=each, rounds=2) for each in (torch.bfloat16, torch.int64)], 150, id="other dtypes"
         ),
-        pytest.param([Settings(dynamic=True, rounds=1)], 40, id="symbolic"),
+        pytest.param([Settings(dynamic=True, rounds=1)], 80, id="symbolic"),
     ],
 )
 def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
