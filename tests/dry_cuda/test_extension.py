@@ -19,7 +19,7 @@ for fake in (torch.empty_like, lambda x: x.new_empty(x.shape)):
     with torch.library._scoped_library("extension", "FRAGMENT") as library:
         torch.library.register_fake("extension::twice", fake, lib=library)
         report = fakekernels.crosscheck(torch.ops.extension.twice, (x,))
-    print([(finding.op, finding.kind.value) for finding in report.findings])
+    print([(finding.op, finding.kind) for finding in report.findings])
 """
 
 
