@@ -77,7 +77,7 @@ def test_compile_finds_a_decomposition_with_its_own_layout(cli):
 
 @pytest.mark.slow
 def test_coverage_takes_each_status_from_a_run(cli):
-    names = "geqrf.default", "cummax.default", "igamma.default", "_to_sparse.default", "_cudnn_rnn.default"
+    names = "geqrf.default", "nonzero.default", "igamma.default", "_to_sparse.default", "_cudnn_rnn.default"
     with planted("aten.igamma.default", lambda on, x, other: contiguous_like(x)):
         status, output, errors = cli("coverage", *names, "--json", "--fail-under", 100)
     statuses = {row["op"].removeprefix("aten."): row["status"] for row in json.loads(output)["fallbacks"]}
