@@ -26,6 +26,7 @@ class Plan:
         self.breaks_graph = {device: rule.breaks_graph for device, rule in self.rules.items()}
         self.outs = out_names(self.op)
         self.is_mutable = schema_of(self.op).is_mutable
+        self.fills_out = bool(self.outs) and _is_factory(self.op)
         self._inputs = [(each.name, _default(each)) for each in schema_of(self.op).arguments if not each.is_out]
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -37,6 +38,12 @@ class Plan:
 def plan_of(name: str) -> Plan:
     """Forgotten whenever the rules are registered anew."""
     return Plan(name)
+
+
+def _is_factory(op: Any) -> bool:
+    """Its out= form takes the device from the out tensor, wherever the model lies."""
+    functional = getattr(op.overloadpacket, "default", op)
+    return any(each.name == "pin_memory" for each in schema_of(functional).arguments)
 
 
 def _default(parameter: torch.Argument) -> Any:
@@ -63,7 +70,8 @@ def _among_devices(plan: Plan, values: Sequence[Any]) -> torch.device | None:
     """That which the call names; or its only other than the CPU, if it reads there scalars or what its rule expects."""
     leaves = tree_leaves(values)
     tensors = [each for each in leaves if isinstance(each, Tensor)]
-    if named := [each for each in leaves if type(each) is torch.device]:  # A copy, or a factory that takes a model.
+    named = [tensors[-1].device] if plan.fills_out else [each for each in leaves if type(each) is torch.device]
+    if named:  # A copy, or a factory that takes a model.
         return named[0] if all(each.device.type in plan.rules for each in tensors) else None
     others = {each.device for each in tensors if each.device.type != "cpu"}
     if len(others) != 1:

@@ -14,6 +14,8 @@ from fakekernels.layouts import dense, iterator
 from fakekernels.layouts.symbolic import Int, Ints, hints
 from fakekernels.schemas import find_overload
 
+Maybe = Tensor | None
+
 
 class Spec(NamedTuple):
     """A tensor in new memory."""

@@ -19,7 +19,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, HALVES
-from fakekernels.rules.results import Spec, contiguous_like, is_contiguous, like, new
+from fakekernels.rules.results import AsStock, Spec, contiguous_like, is_contiguous, like, new
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "Distance.cpp", CPU | CUDA)
@@ -44,6 +44,12 @@ def cdist_forward(on: Target, x1: Tensor, x2: Tensor, p: float, compute_mode: in
         if not (p == 2 and (compute_mode == 1 or (not compute_mode and is_long))):
             require_kernel_for(x1, FULL_FLOATS)
     return new(sizes, x1.dtype)
+
+
+@kernel("_euclidean_dist")
+def euclidean_dist(on: Target, x1: Tensor, x2: Tensor) -> AsStock:
+    require_dtype(x1, FLOATS)
+    return AsStock()
 
 
 @kernel("_cdist_backward")

@@ -72,3 +72,9 @@ def linalg_matrix_sqrth(on: Target, self: Tensor) -> Spec | AsStock:
     if is_empty(self.shape):  # It ends in a halving.
         return promoted(on, new(self.shape, self.dtype), 0.5)
     return AsStock()
+
+
+@kernel("linalg_polar", out=None)
+def linalg_polar(on: Target, A: Tensor) -> AsStock:
+    require_lapack_to_run(on, A)
+    return AsStock()

@@ -1,4 +1,4 @@
-"""Flash and cuDNN attention. Their seeds stay stock's, whose devices are chosen with CUDA graphs in mind."""
+"""Flash, efficient and cuDNN attention. Their seeds stay stock's, whose devices are chosen with CUDA graphs in mind."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, equals, hint, is_empty, swapped
+from fakekernels.layouts.symbolic import Int, equals, hint, is_empty, same, swapped
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
@@ -22,12 +23,20 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import HALVES, MODELLED
-from fakekernels.rules.results import AfterStock, Defer, Spec, like, spec_of
+from fakekernels.rules.results import (
+    AfterStock,
+    AsStock,
+    Maybe,
+    Spec,
+    contiguous_like,
+    is_contiguous,
+    like,
+    new,
+    spec_of,
+)
 from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "transformers/cuda/attention.cu, attention_backward.cu", CUDA)
-
-Maybe = Tensor | None
 
 
 def _steps_first(x: Tensor | Spec) -> Spec:
@@ -45,7 +54,20 @@ def _require_heads(query: Tensor, key: Tensor, value: Tensor) -> None:
         require_ndim(each, [4], name)
 
 
-def _require_flash_operands(query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> None:
+def _require_packed(*operands: Tensor) -> None:
+    is_packed = all(hint(each.stride(-1)) == 1 for each in operands)
+    require_of_device(is_packed, lambda: "the last dim of each operand must have stride 1")
+
+
+def _require_aligned(on: Target, *operands: Tensor) -> None:
+    """Each row begins at a multiple of 16 bytes."""
+    for x in operands if on.release >= versions.ATTENTION_CHECKS_ALIGNMENT else ():
+        steps = [step for size, step in zip(x.shape[:-1], x.stride(), strict=False) if hint(size) > 1]
+        for step in () if is_empty(x.shape) else (x.storage_offset(), *steps):
+            require_of_device(step * x.itemsize % 16 == 0, lambda: "each row must begin at a multiple of 16 bytes")
+
+
+def _require_flash_operands(on: Target, query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> None:
     _require_heads(query, key, value)
     require_dtype(query, HALVES, "query")
     require_same_dtype(query, key, value, *others)
@@ -54,8 +76,9 @@ def _require_flash_operands(query: Tensor, key: Tensor, value: Tensor, *others: 
         require(is_grouped, lambda: f"the heads of query, of {shape(query)}, are no multiple of key's: {shape(key)}")
         require_sizes(key, [query.shape[0], *key.shape[1:3], query.shape[3]], "key")
         require_sizes(value, [*key.shape[:3], value.shape[3]], "value")
-    is_packed = all(hint(each.stride(-1)) == 1 for each in (query, key, value))
-    require_of_device(is_packed, lambda: "the last dim of query, key and value must have stride 1")
+        require_of_device(same(value.shape[3], key.shape[3]), lambda: f"value of {shape(value)} is not as wide as key")
+    _require_packed(query, key, value)
+    _require_aligned(on, query, key, value)
 
 
 def _shared_by_groups(query: Tensor, key_heads: Int) -> Spec:
@@ -79,7 +102,9 @@ def scaled_dot_product_flash_attention(
     return_debug_mask: bool,
     scale: float | None,
 ) -> AfterStock:
-    _require_flash_operands(query, key, value)
+    _require_flash_operands(on, query, key, value)
+    if is_empty(query.shape[:1]):
+        return AfterStock(lambda stock: (_steps_first(new(swapped(query.shape, 1, 2), query.dtype)), *stock[1:]))
     is_grouped = hint(query.shape[2]) == 1 and hint(query.shape[1]) > hint(key.shape[1]) > 0 and dropout_p == 0
     output = _shared_by_groups(query, key.shape[1]) if is_grouped else _like_by_steps(query)
     return AfterStock(lambda stock: (output, *stock[1:]))
@@ -104,8 +129,25 @@ def scaled_dot_product_flash_attention_backward(
     philox_offset: Tensor,
     scale: float | None,
 ) -> tuple[Spec, ...]:
-    _require_flash_operands(query, key, value, grad_out, out)
+    _require_flash_operands(on, query, key, value, grad_out, out)
+    if not is_empty(query.shape[:1]):
+        require_sizes(out, query.shape, "out")
+        require_sizes(grad_out, query.shape, "grad_out")
+    require(dropout_p < 1 or is_empty(query.shape), lambda: f"dropout_p must be below 1, got {dropout_p}")
+    if is_contiguous(_steps_first(out)):  # Any other is copied.
+        _require_packed(out)
+        _require_aligned(on, out)
+    if is_contiguous(_steps_first(grad_out)) and not is_empty(query.shape[:1]):
+        _require_packed(grad_out)
     return tuple(map(_like_by_steps, (query, key, value)))
+
+
+def _require_cudnn_operands(on: Target, *operands: Tensor) -> None:
+    if on.release >= versions.ATTENTION_CHECKS_ALIGNMENT:
+        require_dtype(operands[0], HALVES, "query")
+        require_same_dtype(*operands[:3])
+        _require_packed(*operands)
+        _require_aligned(on, *operands)
 
 
 @kernel("_scaled_dot_product_cudnn_attention", source="cudnn/MHA.cpp")
@@ -120,10 +162,11 @@ def scaled_dot_product_cudnn_attention(
     is_causal: bool,
     return_debug_mask: bool,
     scale: float | None,
-) -> AfterStock | Defer:
+) -> AfterStock:
     _require_heads(query, key, value)
     if is_empty([*query.shape, *key.shape, *value.shape]):
-        return Defer("the kernel returns no tensor at all, which the operators around it never let happen")
+        return AfterStock(lambda stock: (None, None, *stock[2:]))
+    _require_cudnn_operands(on, query, key, value)
 
     def correct(stock: Sequence[Any]) -> tuple[Any, ...]:
         output = like(query) if equals(query.shape[3], value.shape[3]) else stock[0]
@@ -153,4 +196,36 @@ def scaled_dot_product_cudnn_attention_backward(
     scale: float | None,
 ) -> tuple[Spec, ...]:
     _require_heads(query, key, value)
+    if not is_empty([*query.shape, *key.shape, *value.shape]):
+        _require_cudnn_operands(on, query, key, value, out)
+        require_sizes(grad_out, out.shape, "grad_out")
     return tuple(map(like, (query, key, value)))
+
+
+@kernel("_efficient_attention_backward")
+def efficient_attention_backward(
+    on: Target,
+    grad_out_: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Maybe,
+    out: Tensor,
+    cu_seqlens_q: Maybe,
+    cu_seqlens_k: Maybe,
+    max_seqlen_q: Int,
+    max_seqlen_k: Int,
+    logsumexp: Tensor,
+    dropout_p: float,
+    philox_seed: Tensor,
+    philox_offset: Tensor,
+    custom_mask_type: int,
+    bias_requires_grad: bool,
+    scale: float | None,
+    num_splits_key: int | None,
+    window_size: int | None,
+    shared_storage_dqdkdv: bool,
+) -> AfterStock | AsStock:
+    if shared_storage_dqdkdv:
+        return AsStock()
+    return AfterStock(lambda stock: (*map(contiguous_like, (query, key, value)), stock[3]))

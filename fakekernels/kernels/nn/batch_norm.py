@@ -24,6 +24,7 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
 from fakekernels.rules.forms import Out
 from fakekernels.rules.results import (
+    Maybe,
     Spec,
     formatted,
     is_contiguous,
@@ -37,8 +38,6 @@ from fakekernels.rules.results import (
 from fakekernels.target import Target
 
 kernel = Family(__name__, "Normalization.cpp")
-
-Maybe = Tensor | None
 
 
 def parameter_dtype(x: Tensor, *parameters: Maybe | Spec) -> torch.dtype:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import Maybe, parameter_dtype
+from fakekernels.kernels.nn.batch_norm import parameter_dtype
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
     all_same,
@@ -40,6 +40,7 @@ from fakekernels.rules.elementwise import iterate
 from fakekernels.rules.forms import Out, into, into_each
 from fakekernels.rules.results import (
     Defer,
+    Maybe,
     Resized,
     Spec,
     contiguous_like,

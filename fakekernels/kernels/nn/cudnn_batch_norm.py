@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import Maybe
 from fakekernels.kernels.nn.batch_norm_cuda import native_batch_norm_backward, normalised
 from fakekernels.layouts.symbolic import all_same, has_elements, surely
 from fakekernels.rules.checks import (
@@ -23,6 +22,7 @@ from fakekernels.rules.dtypes import FLOATS
 from fakekernels.rules.results import (
     AfterStock,
     Defer,
+    Maybe,
     Spec,
     contiguous_like,
     is_contiguous,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.layouts.symbolic import Int, equals, is_empty, times
 from fakekernels.rules.checks import (
     require,
     require_dtype,
     require_indexable,
     require_kernel_for,
+    require_launchable,
     require_lengths_not_negative,
     require_min_ndim,
     require_ndim,
@@ -59,6 +61,8 @@ def embedding_renorm(on: Target, self: Tensor, indices: Tensor, max_norm: float,
     require_dtype(indices, INDICES, "indices")
     if not is_empty(indices.shape):
         require_kernel_for(self, on.either(cpu=INEXACT, cuda=FLOATS))
+    if on.release < versions.CUDA_RENORM_TAKES_NO_INDICES:
+        require_launchable(on, indices.shape)
     if not on.is_cuda:
         require_indexable(self.shape[:1], indices.shape, IndexError)
     return like(self)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.nn.batch_norm import Maybe, parameter_dtype
+from fakekernels.kernels.nn.batch_norm import parameter_dtype
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,
@@ -38,7 +38,9 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, INEXACT, INTS, accumulator
+from fakekernels.rules.elementwise import iterate
 from fakekernels.rules.results import (
+    Maybe,
     Spec,
     contiguous_like,
     formatted,
@@ -46,6 +48,7 @@ from fakekernels.rules.results import (
     made_contiguous,
     masked,
     new,
+    spec_of,
     suggested_format,
 )
 from fakekernels.target import CPU, CUDA, Target
@@ -147,10 +150,18 @@ def native_group_norm(
     return formatted(input.shape, input.dtype, _group_format(on, input)), statistic, statistic
 
 
-def _require_viewable(*tensors: Tensor, sizes: Ints) -> None:
-    for x in tensors:
-        is_viewable = view_strides(hints(x.shape), hints(x.stride()), hints(sizes)) is not None
-        require_of_device(is_viewable, lambda: f"the input and its gradient must be viewable as {list(sizes)}")
+def _require_viewable(*tensors: Tensor | Spec, sizes: Ints) -> None:
+    for x in map(spec_of, tensors):
+        is_viewable = view_strides(hints(x.sizes), hints(x.strides), hints(sizes)) is not None
+        require_of_device(is_viewable, lambda: f"an operand must be viewable as {list(sizes)}")
+
+
+def _require_viewable_scales(rstd: Tensor, weight: Maybe, width: Int) -> None:
+    """The product of the two, which takes the order of `rstd`, is viewed with batch and groups as one dim."""
+    if weight is not None and rstd.ndim == 2 and weight.ndim == 1:
+        by_group = Spec([1, rstd.shape[1], width], [0, width * weight.stride(0), weight.stride(0)], weight.dtype)
+        scales = iterate([Spec([*rstd.shape, 1], [*rstd.stride(), 1], rstd.dtype), by_group], rstd.dtype)
+        _require_viewable(scales, sizes=[rstd.numel(), width])
 
 
 @kernel("native_group_norm_backward", source="group_norm.cpp")
@@ -176,6 +187,7 @@ def native_group_norm_backward(
     if on.is_cuda and not is_empty(input.shape):
         require_same_dtype(input, mean)
         if output_mask[0] and hint(HxW) > 1 and on.release < versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:
+            _require_viewable_scales(rstd, weight, C // group)
             _require_viewable(
                 grad_out,
                 input,

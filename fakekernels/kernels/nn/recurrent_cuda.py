@@ -20,12 +20,21 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS
-from fakekernels.rules.results import AfterStock, Spec, Through, View, contiguous_like, is_contiguous, new, nothing
+from fakekernels.rules.results import (
+    AfterStock,
+    Maybe,
+    Spec,
+    Through,
+    View,
+    contiguous_like,
+    is_contiguous,
+    new,
+    nothing,
+)
 from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "cudnn/RNN.cpp", CUDA)
 
-Maybe = Tensor | None
 _CELLS = "cuda/RNN.cu"
 _LSTM_GATES, _GRU_GATES, _GRU_WORKSPACE = 4, 3, 5
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import Maybe, parameter_dtype
+from fakekernels.kernels.nn.batch_norm import parameter_dtype
 from fakekernels.kernels.nn.batch_norm_cuda import (
     are_all_channels_last,
     reduced_gradients,
@@ -26,7 +26,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
-from fakekernels.rules.results import Resized, Spec, contiguous_like, like, new
+from fakekernels.rules.results import Maybe, Resized, Spec, contiguous_like, like, new
 from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "cuda/Normalization.cu", CUDA)

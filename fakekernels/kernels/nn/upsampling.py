@@ -17,7 +17,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, DTypes
-from fakekernels.rules.results import Spec, formatted, new, suggested_format, suggested_like
+from fakekernels.rules.results import AsStock, Spec, formatted, new, suggested_format, suggested_like
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "UpSample*.cpp", CPU | CUDA)
@@ -155,6 +155,14 @@ for _op, _backward_op, _floats, _keeps_format in (
     ("_upsample_lanczos2d_aa", "_upsample_lanczos2d_aa_backward", FULL_FLOATS, False),
 ):
     _register_interpolation(_op, _backward_op, _floats, gradient_keeps_format=_keeps_format)
+
+
+@kernel("_upsample_inter_area2d", devices=CPU, out=None)
+def upsample_inter_area2d(
+    on: Target, self: Tensor, output_size: Ints, scales_h: float | None, scales_w: float | None
+) -> AsStock:
+    _result_sizes(self, output_size, 2, FULL_FLOATS | {torch.uint8})
+    return AsStock()
 
 
 @kernel("upsample_nearest3d", "_upsample_nearest_exact3d")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.rules.checks import require, require_dtype, require_kernel_for
+from fakekernels.rules.checks import require, require_dtype, require_kernel_for, require_writable
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, HALVES, INEXACT, MODELLED, NUMBERS, REALS, at_least_float, real_part
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, promoted
@@ -27,6 +27,13 @@ def _abs_out(on: Target, self: Tensor) -> Spec:
 def abs_(on: Target, self: Tensor) -> Spec:
     require_kernel_for(self, on.either(cpu=NUMBERS, cuda=MODELLED))
     return like(self, real_part(self.dtype)) if self.is_complex() else iterate([self], self.dtype)
+
+
+@kernel("abs_")
+def abs_in_place(on: Target, self: Tensor) -> Tensor:
+    require_kernel_for(self, on.either(cpu=REALS, cuda=REALS | BOOL))
+    require_writable(self)
+    return self
 
 
 @kernel("angle", out=ITERATES)

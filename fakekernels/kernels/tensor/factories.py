@@ -21,7 +21,7 @@ from fakekernels.kernels.tensor.options import (
     sized,
     unless_pinned,
 )
-from fakekernels.layouts.symbolic import Ints, all_same, equals, surely
+from fakekernels.layouts.symbolic import Ints, all_same, equals, has_elements, surely
 from fakekernels.rules.checks import (
     require,
     require_all_fit,
@@ -29,11 +29,12 @@ from fakekernels.rules.checks import (
     require_kernel_for,
     require_lengths_not_negative,
     require_ndim,
+    shape,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import NUMBERS, Scalar, at_least_float, common_dtype, dtype_of_number
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Defer, Resized, Spec, like, new, suggested_format
+from fakekernels.rules.results import AsStock, Defer, Resized, Spec, like, new, suggested_format
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "TensorFactories.cpp, RangeFactories.cpp, Fill.cpp", CPU | CUDA)
@@ -177,6 +178,36 @@ def linspace(
 def linspace_out(on: Target, start: Scalar, end: Scalar, steps: int, *, out: Sequence[Tensor]) -> Tensor | Resized:
     result = _spaced(on, start, end, steps, out[0].dtype)
     return out[0] if equals(out[0].numel(), steps) else into(out[0], result)
+
+
+@kernel("linspace.Tensor_Tensor", "linspace.Tensor_Scalar", "linspace.Scalar_Tensor", out=None)
+def linspace_tensor(
+    on: Target, start: Any, end: Any, steps: int, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
+) -> AsStock:
+    is_real = not common_dtype(on, (start, end)).is_complex
+    require(is_real or dtype is None or dtype.is_complex, lambda: f"complex ends cannot go into {dtype}")
+    return AsStock()
+
+
+@kernel("logspace.Tensor_Tensor", "logspace.Tensor_Scalar", "logspace.Scalar_Tensor", out=None)
+def logspace_tensor(
+    on: Target,
+    start: Any,
+    end: Any,
+    steps: int,
+    base: float,
+    dtype: DType,
+    layout: Layout,
+    device: Device,
+    pin_memory: Pin,
+) -> AsStock:
+    return linspace_tensor(on, start, end, steps, dtype, layout, device, pin_memory)
+
+
+@kernel("_local_scalar_dense", source="Scalar.cpp")
+def local_scalar_dense(on: Target, self: Tensor) -> AsStock:
+    require(has_elements(self.shape), lambda: f"needs an element, got {shape(self)}")
+    return AsStock()
 
 
 @kernel("resize", in_place=False, source="Resize.cpp")

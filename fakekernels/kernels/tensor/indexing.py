@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, any_unbacked, hint, hints, is_empty, is_identical, with_size
+from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, hint, hints, is_empty, is_identical, with_size
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     broadcast,
@@ -191,6 +191,30 @@ def masked_scatter(on: Target, self: Tensor, mask: Tensor, source: Tensor) -> Sp
     require_dtype(mask, BOOL, "mask")
     require_same_dtype(self, source)
     return new(broadcast(self.shape, mask.shape), self.dtype)
+
+
+@kernel("masked_scatter_backward")
+def masked_scatter_backward(on: Target, grad_output: Tensor, mask: Tensor, sizes: Ints) -> AsStock:
+    require_dtype(mask, BOOL, "mask")
+    broadcast(grad_output.shape, mask.shape)
+    return AsStock()
+
+
+@kernel("_unsafe_masked_index")
+def unsafe_masked_index(on: Target, self: Tensor, mask: Tensor, indices: _Indices, fill: Any) -> Through | AsStock:
+    return _with_bool_mask("aten._unsafe_masked_index.default", self, mask, indices, fill)
+
+
+@kernel("_unsafe_masked_index_put_accumulate")
+def unsafe_masked_index_put_accumulate(
+    on: Target, self: Tensor, mask: Tensor, indices: _Indices, values: Tensor
+) -> Through | AsStock:
+    return _with_bool_mask("aten._unsafe_masked_index_put_accumulate.default", self, mask, indices, values)
+
+
+def _with_bool_mask(op: str, x: Tensor, mask: Tensor, *others: Any) -> Through | AsStock:
+    """The kernel negates the mask, and so takes any dtype. Stock takes only bool."""
+    return AsStock() if mask.dtype == torch.bool else Through(op, (x, mask.bool(), *others))
 
 
 def size_along(x: Tensor, dim: int) -> Int:

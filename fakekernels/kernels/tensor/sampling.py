@@ -16,6 +16,7 @@ from fakekernels.rules.checks import (
     require_expandable,
     require_kernel_for,
     require_ndim,
+    require_writable,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT, REALS, DTypes
@@ -152,6 +153,14 @@ def bernoulli_tensor(on: Target, self: Tensor, p: Tensor, generator: Generator |
         require_kernel_for(p, FLOATS)
         require_expandable(p.shape, self.shape, "p")
     return _drawn(self, REALS | BOOL)
+
+
+@kernel("bernoulli_.float")
+def bernoulli_float(on: Target, self: Tensor, p: float, generator: Generator | None) -> Tensor:
+    require(0 <= p <= 1, lambda: f"p must lie in [0, 1], got {p}")
+    require_writable(self)
+    _drawn(self, REALS | BOOL)
+    return self
 
 
 @kernel("poisson")

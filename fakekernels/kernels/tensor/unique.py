@@ -28,6 +28,7 @@ from fakekernels.rules.checks import (
     require,
     require_dtype,
     require_kernel_for,
+    require_lengths_not_negative,
     require_min_ndim,
     require_ndim,
     require_sizes,
@@ -136,6 +137,16 @@ def nonzero(on: Target, self: Tensor) -> Spec | AsStock:
 @kernel("nonzero_static", devices=CUDA, source="cuda/Nonzero.cu", out=None)
 def nonzero_static(on: Target, self: Tensor, size: Int, fill_value: int) -> Spec | AsStock:
     return Spec([size, self.ndim], (1, 1), torch.int64) if is_empty([size]) else AsStock()
+
+
+@kernel("nonzero_static.out", devices=CUDA, source="cuda/Nonzero.cu")
+def nonzero_static_out(
+    on: Target, self: Tensor, size: Int, fill_value: int, *, out: Sequence[Tensor]
+) -> Tensor | Resized:
+    """An out tensor that does not fit is resized to the transpose, and left so."""
+    require_lengths_not_negative([size])
+    fits = surely(all_same(out[0].shape, [size, self.ndim]))
+    return into(out[0], new([size, self.ndim] if fits else [self.ndim, size], torch.int64))
 
 
 @kernel("nonzero.out", devices=CUDA, source="cuda/Nonzero.cu")
