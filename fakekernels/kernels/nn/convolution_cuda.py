@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels import compat
+from fakekernels import compat, versions
 from fakekernels.kernels.nn.convolution import Window, as_image, convolved_sizes, input_image, laid_out, scaled
 from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, has_elements, hint, hints, is_empty, same
@@ -50,8 +50,8 @@ def _cudnn_format(one: Tensor | Spec, other: Tensor | Spec) -> torch.memory_form
 
 
 def _cudnn_serves(on: Target, x: Tensor, weight: Tensor, window: Window) -> bool:
-    """A build without cuDNN cannot say, and traces for a machine that has it."""
-    if not on.cudnn or not compat.has_cudnn:
+    """A build without cuDNN cannot say, and traces for a machine that has it. Nor can one release for another."""
+    if not on.cudnn or not compat.has_cudnn or on.release != versions.TORCH:
         return on.cudnn and max(hints(window.output_padding)) < min(hints(window.steps))
     examples = [each.new_empty_strided(hints(each.shape), hints(each.stride())) for each in (x, weight)]
     options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
