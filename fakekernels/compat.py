@@ -168,8 +168,17 @@ _CHECKER = {
     "as_if_exporting": "torch._export.utils:_compiling_state_context",
     "inductor_config": "torch._inductor:config",
     "inductor_fallbacks": "torch._inductor.lowering:fallbacks",
+    "push_mode": "torch.utils._python_dispatch:_push_mode",
+    "pop_mode": "torch.utils._python_dispatch:_pop_mode",
+    "call_cond": "torch._higher_order_ops.cond:CondOp.__call__",
+    "call_while_loop": "torch._higher_order_ops.while_loop:WhileLoopOp.__call__",
+    "scoped_library": "torch.library:_scoped_library",
+    "aot_function": "torch._functorch.aot_autograd:aot_function",
     "op_db": "torch.testing._internal.common_methods_invocations:op_db",
 }
+
+# The modules that define those of torch's own namespaces which it does not load by itself.
+DEFINING_MODULES = {"quantized_decomposed": "torch.ao.quantization.fx._decomposed"}
 
 _PATHS = {name: path for group in (*GROUPS.values(), _CHECKER) for name, path in group.items()}
 

@@ -14,6 +14,10 @@ from fakekernels.compat import OpOverload, schema_of
 # A factory's out= form takes these from the out tensor.
 _TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 _DEVICE_KEYS = ("CPU", "CUDA")
+_BUILT_IN = frozenset(
+    {"aten", "prim", "prims", "mkl", "mkldnn", "onednn", "quantized", "_quantized", "sparse", "profiler", "inductor"}
+    | {"c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd", "_dtensor", "fsdp", "symm_mem"}
+)
 
 
 def dotted(qualified_name: str) -> str:
@@ -23,6 +27,15 @@ def dotted(qualified_name: str) -> str:
 
 def qualified(op: str) -> str:
     return op.replace(".", "::", 1).removesuffix(".default")
+
+
+def namespace_of(op: str) -> str:
+    return op.partition(".")[0]
+
+
+def is_custom(op: str) -> bool:
+    """Whether the overload is a library's, and not one that torch's own modules call."""
+    return op.count(".") == 2 and namespace_of(op) not in _BUILT_IN and "(" not in op
 
 
 def matches_overload(op: str, glob: str) -> bool:
@@ -71,6 +84,11 @@ def out_names(op: OpOverload) -> tuple[str, ...]:
     return tuple(parameter.name for parameter in schema_of(op).arguments if parameter.is_out)
 
 
+def declared_type(parameter: Any) -> str:
+    """As the schema spells it, such as "SymInt[]" or "ScalarType?"."""
+    return str(parameter.real_type.str())
+
+
 def has_kernel(op: OpOverload, key: str) -> bool:
     return compat.has_kernel_for_key(op.name(), key)
 
@@ -83,6 +101,10 @@ def is_dispatched(op: OpOverload) -> bool:
 def is_composite(op: OpOverload) -> bool:
     """Whether autograd breaks the operator up before any fake kernel could see it."""
     return has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, key) for key in _DEVICE_KEYS)
+
+
+def has_autograd_kernel(op: OpOverload) -> bool:
+    return any(has_kernel(op, key) for key in ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd"))
 
 
 def _signature(op: OpOverload) -> list[str]:

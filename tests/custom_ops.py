@@ -5,11 +5,11 @@ import torch
 from fakekernels import layouts
 
 
-def define(name, real, fake, schema="(Tensor x) -> Tensor"):
+def define(name, real, fake, schema="(Tensor x) -> Tensor", namespace="planted"):
     def kernel(*args, **kwargs):
         return real(*args, **kwargs)
 
-    op = torch.library.custom_op(f"planted::{name}", kernel, mutates_args=(), schema=schema)
+    op = torch.library.custom_op(f"{namespace}::{name}", kernel, mutates_args=(), schema=schema)
     if fake:
         op.register_fake(fake)
     return op
@@ -27,7 +27,6 @@ FAKES = {
     "gradient": lambda x: x.new_empty(x.shape),
     "product": lambda a, b, *, scale=1.0: a.new_empty(a.shape[0], b.shape[1]),
     "sorted": lambda x: (x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.int64)),
-    "shuffled": torch.empty_like,
 }
 densifies = define("densifies", _dense, FAKES["densifies"])
 follows = define("follows", torch.clone, FAKES["follows"])
@@ -41,7 +40,7 @@ product = define(
     "(Tensor a, Tensor b, *, float scale=1.0) -> Tensor",
 )
 sorted_ = define("sorted", lambda x: tuple(x.sort()), FAKES["sorted"], "(Tensor x) -> (Tensor, Tensor)")
-shuffled = define("shuffled", lambda x: _dense(x.permute(1, 2, 0)).permute(2, 0, 1), FAKES["shuffled"])
+padded = define("padded", lambda x: x.new_zeros(*x.shape, 2)[..., 0], layouts.contiguous)
 
 gradient = define("gradient", torch.clone, FAKES["gradient"])
 wrong_backward = define("wrong_backward", _dense, layouts.contiguous)

@@ -24,7 +24,15 @@ def run_command(line, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["fix-a-crash.md", "test-a-custom-op.md", "guard-an-upgrade.md", "record-on-a-gpu.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "fix-a-crash.md",
+        "test-a-custom-op.md",
+        "guard-an-upgrade.md",
+        *(pytest.param(page, marks=pytest.mark.sweep) for page in ("record-on-a-gpu.md", "audit-a-library.md")),
+    ],
+)
 def test_examples_run(page, tmp_path):
     session = ""
     for source in blocks(page, "python"):

@@ -41,7 +41,7 @@ def test_it_fails_each_test_with_a_finding(run_pytest):
     output = run_pytest(SUITE, "--fakekernels")
     assert "2 failed, 2 passed" in output
     assert "test_user.py:9" in output
-    assert "layouts.contiguous(x)" in output
+    assert "always contiguous" in output
 
 
 def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path):
@@ -55,6 +55,34 @@ def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path
     assert "4 passed" in run_pytest(None, *options)
     (tmp_path / "known.jsonl").write_text('{"format":"fakekernels-baseline","version":1}\n{"op":')
     assert "known.jsonl:2: invalid JSON" in run_pytest(None, *options)
+
+
+FIXTURES = """\
+import pytest, torch
+from tests import custom_ops
+
+@pytest.fixture
+def before():
+    custom_ops.column_major(torch.ones(3, 4))
+
+def test_in_a_fixture(before): pass
+def test_in_a_variant(): custom_ops.densifies(torch.ones(3, 4))
+def test_right(): custom_ops.right(torch.ones(3, 4))
+def test_unchecked(): custom_ops.follows(torch.ones(3, device="meta"))
+"""
+
+
+def test_fixtures_and_variants_are_checked_and_an_unchecked_operator_is_named(run_pytest):
+    output = run_pytest(FIXTURES, "--fakekernels", "--fakekernels-variants", "--fakekernels-namespace=planted")
+    assert "2 failed, 2 passed" in output
+    assert "not a pass. No call of planted.follows.default was checked" in output
+
+
+def test_options_without_the_flag_and_a_bad_path_are_refused(run_pytest):
+    assert "needs --fakekernels" in run_pytest(SUITE, "--fakekernels-baseline=known.jsonl")
+    output = run_pytest(None, "--fakekernels", "--fakekernels-baseline=absent/known.jsonl", "--fakekernels-update")
+    assert "cannot write" in output
+    assert "passed" not in output
 
 
 def test_inline_snapshots_fail_and_update(run_pytest, tmp_path):

@@ -18,6 +18,7 @@ _COMMANDS = {
     "list": "show the fake-incorrect list for the installed torch, or the rules and their evidence",
     "coverage": "verify the fake kernel of each Inductor fallback",
     "run": "check every call that a program makes",
+    "audit": "check every custom operator of a library, with or without examples",
     "dry-cuda": "run a CUDA program with no GPU, for its metadata alone",
     "record": "save real kernels' outcomes to a file, and check them",
     "replay": "hold the fake kernels against a recording",

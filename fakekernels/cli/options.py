@@ -55,6 +55,11 @@ def add_capability_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--capability", metavar="X.Y", help=f"{meaning} (default: {DEFAULT_CAPABILITY}, an H100)")
 
 
+def add_import_option(parser: argparse.ArgumentParser) -> None:
+    meaning = "first import what defines your operators"
+    parser.add_argument("--import", dest="modules", action="append", default=[], metavar="MODULE", help=meaning)
+
+
 def add_evidence_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--update-evidence", action="store_true", help="renew the evidence of the rules checked")
 

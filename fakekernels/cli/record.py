@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +36,15 @@ def execute(arguments: argparse.Namespace) -> int:
     if is_program and arguments.globs:
         raise UsageError("record takes either globs or a program, not both")
     program = Program.of(arguments.script, arguments.module) if is_program else None
+    if (
+        program
+        and program.file
+        and os.path.exists(arguments.output)
+        and os.path.samefile(program.file, arguments.output)
+    ):
+        raise UsageError(f"{arguments.output} is the program itself; name another file with -o")
+    if arguments.output.endswith(".py") and os.path.exists(arguments.output):
+        raise UsageError(f"{arguments.output} is Python source, and would be lost; name another file with -o")
     try:
         with writing(arguments.output, Build.current(arguments.device)) as writer:
             tally = (
@@ -45,15 +55,14 @@ def execute(arguments: argparse.Namespace) -> int:
     except _ProgramFailed as failure:
         display.say(f"fakekernels record: the program failed, so {arguments.output} was not written", sys.stderr)
         return int(failure.args[0])
-    left_out = f"; {writer.too_long} calls were too long for a line" if writer.too_long else ""
+    left_out = f"; {writer.left_out} calls were beyond the format's limits" if writer.left_out else ""
     display.say(f"\nRecorded {writer.count:,} calls in {arguments.output}{left_out}.", sys.stderr)
     return bool(tally.findings)
 
 
 def _record_program(program: Program, arguments: argparse.Namespace, writer: Writer) -> Tally:
     with options.fakes_chosen(arguments):
-        with Watch(dynamic=arguments.dynamic, record=writer.add) as watch:
-            status = program.run()
+        status = program.run(watch := Watch(dynamic=arguments.dynamic, record=writer.add))
         run.report_on(watch.tally)
     if status:
         raise _ProgramFailed(status)

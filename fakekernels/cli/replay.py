@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import os
-import sys
 from collections import defaultdict
 
 import torch
 
+from fakekernels.check.drivers.program import import_all
 from fakekernels.check.drivers.replay import replay
+from fakekernels.check.model.settings import usable_cores
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.storage.evidence import update_evidence
 from fakekernels.check.storage.recording import Reader
@@ -23,24 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", metavar="FILE", help="one recording or several")
     options.add_fake_options(parser)
     options.add_evidence_option(parser)
-    parser.add_argument(
-        "--import",
-        dest="modules",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="first import what defines your operators",
-    )
+    options.add_import_option(parser)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     options.check_evidence_option(arguments)
-    sys.path.insert(0, os.getcwd())
-    for name in arguments.modules:
-        try:
-            importlib.import_module(name)
-        except (ImportError, TypeError, ValueError) as error:
-            raise UsageError(f"cannot import {name}: {error}") from None
+    import_all(arguments.modules)
     readers = [Reader(path) for path in dict.fromkeys(arguments.files)]
     by_platform: dict[tuple[Platform, str], Tally] = defaultdict(Tally)
     for reader in readers:
@@ -56,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _replay(reader: Reader, arguments: argparse.Namespace) -> Tally:
     with options.fakes_chosen(arguments):
-        tally = replay(reader, dynamic=arguments.dynamic)
+        tally = replay(reader, dynamic=arguments.dynamic, jobs=usable_cores())
     display.findings(tally, with_repros=False)
     display.say(f"Recorded with {reader.build}; replayed on torch {torch.__version__}\n")
     display.summary({display.fakes_name(arguments.stock): tally})

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -29,12 +29,26 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
     try:
-        with file:
-            yield file
+        yield file
+        try:
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+            if target.exists():
+                shutil.copymode(target, temporary)
+            os.replace(temporary, target)
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
     finally:
+        with suppress(OSError):  # Closing tries the failed write again.
+            file.close()
         temporary.unlink(missing_ok=True)
+
+
+class _OnlyTrying(Exception):
+    pass
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """So that a bad path costs no run."""
+    with suppress(_OnlyTrying), replacing(path):
+        raise _OnlyTrying

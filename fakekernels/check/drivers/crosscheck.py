@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import re
+import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from random import Random
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from fakekernels.check.drivers.derivatives import check_tracing
+from fakekernels.check.drivers.explore import explore
+from fakekernels.check.drivers.scope import seeing_everything
 from fakekernels.check.drivers.watch import Watch
 from fakekernels.check.drivers.whole import compare_compiled
-from fakekernels.check.inputs.variants import LAYOUTS, contiguous, relaid
-from fakekernels.check.model.calls import Describer, Outcome, TensorMeta
-from fakekernels.check.model.cases import allocate, is_plain, with_room, write_into
+from fakekernels.check.inputs.neighbours import Variant
+from fakekernels.check.inputs.subject import Subject
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting.report import Report
+from fakekernels.check.runners.isolation import PATIENCE, can_fork, can_vary, forks_can_differentiate
 from fakekernels.check.runners.state import generators_restored, leaving_no_trace
-from fakekernels.compat import tree_flatten, tree_leaves, tree_unflatten
+from fakekernels.compat import disable_current_modes
+from fakekernels.schemas import is_custom
 
-# Sizes stay as they are: the caller's code has not promised to take others.
-_VARIANTS = ("permuted", "channels-last", "gapped", "expanded", "overlapping", "offset", "conjugated", "mixed", "mixed")
+_COMPILED = ("permuted", "channels-last")
 
 
 def crosscheck(
@@ -37,109 +38,57 @@ def crosscheck(
 ) -> Report:
     """Run `fn(*args, **kwargs)` and hold the fake kernel of each operator it calls against the real one.
 
-    `variants` repeats the call with the tensor arguments in other layouts. `backward` differentiates it where inputs
-    or parameters require grad. `dynamic` gives the fakes symbolic sizes. `compile` also compares torch.compile's
-    results with eager's. Tensors, module state and random generators are left as they were.
+    `variants` repeats the call with the tensor arguments in other layouts; for custom operators also with other sizes,
+    dtypes, options and data. `backward` differentiates it where inputs or parameters require grad. `dynamic` gives the
+    fakes symbolic sizes. `compile` also compares torch.compile's results with eager's. Tensors, module state and
+    random generators are left as they were.
     """
     if not callable(fn):
         raise TypeError(f"fn must be callable, got {type(fn).__name__}")
     if not isinstance(args, (tuple, list)):
         raise TypeError(f"args must be a tuple of arguments, got {type(args).__name__}; write (x,) for one")
-    program = _Program(fn, tuple(args), dict(kwargs or {}), backward)
-    watch, rng, refused = Watch(dynamic=dynamic), Random(seed), []
-    layouts = {"as given": program.metas}
-    for number, name in enumerate(_VARIANTS if variants else ()):
-        metas = relaid(program.metas, [False] * len(program.metas), name, rng, share=None if name == "mixed" else 1.0)
-        if metas not in layouts.values():
-            layouts[name if name not in layouts else f"{name} {number}"] = metas
-    for watch.variant, metas in layouts.items():
-        try:
+    subject, watch = Subject(fn, args, dict(kwargs or {}), backward), Watch(dynamic=dynamic)
+    try:
+        with seeing_everything(watch):
+            began = time.monotonic()
             with leaving_no_trace(fn, (args, kwargs)):
-                program.run(fn, metas, watch.variant, rng, watch)
-        except Exception as error:
-            if watch.variant == "as given":
-                raise
-            refused.append(f"{watch.variant}: {Outcome.of_error(error)}")
-            continue
-        if compile and watch.variant in ("as given", "permuted", "channels-last"):
-            _compare_compiled(program, metas, watch, dynamic)
-    with generators_restored():
-        return Report.of(watch.tally, refused)
+                subject.run(subject.given, watch)
+            tally, patience = watch.take_tally(), PATIENCE + 5 * (time.monotonic() - began)
+            others = _variants(subject, tally, seed) if variants else []
+            refused = _explore(subject, others, watch, tally, patience)
+    finally:
+        watch.process = None  # A thread that the function has started may live on.
+    for example in tally.all_examples() if variants and backward else ():
+        if not example.case.is_varied:
+            check_tracing(example, tally, patience)
+    if compile:
+        crashes = (each for each in tally.findings if each.kind in (Kind.CRASH, Kind.KERNEL_CRASH))
+        failed = {variant.name for variant, _ in refused} | {each.case.variant for each in crashes}
+        for variant in (subject.given, *(each for each in others if each.name in _COMPILED)):
+            if variant.name not in failed:
+                compare_compiled(subject, variant, tally, dynamic)
+    with generators_restored(), disable_current_modes():
+        return Report.of(tally, [f"{each.name}: {error}" for each, error in refused if not each.is_probe])
 
 
-class _Program:
-    def __init__(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], backward: bool
-    ) -> None:
-        self.function, self.backward = function, backward
-        self._leaves, self._tree = tree_flatten((args, kwargs))
-        distinct = {id(each): each for each in self._leaves if isinstance(each, Tensor) and is_plain(each)}
-        self._tensors = list(distinct.values())
-        self.metas = list(map(Describer(), self._tensors))
-
-    def _copies(self, metas: Sequence[TensorMeta]) -> dict[int, Tensor]:
-        copies = allocate([with_room(meta) for meta in metas])
-        for copy_, original in zip(copies, self._tensors, strict=True):
-            write_into(copy_, original.detach())
-        # Not leaves, so that the function may write to them.
-        return {
-            id(original): _Differentiable.apply(copy_.requires_grad_()) if original.requires_grad else copy_
-            for copy_, original in zip(copies, self._tensors, strict=True)
-        }
-
-    def run(self, function: Any, metas: Sequence[TensorMeta], variant: str, rng: Random, mode: Any) -> list[Any]:
-        """The outputs, followed by the gradients."""
-        copies = self._copies(metas)
-        args, kwargs = tree_unflatten([copies.get(id(each), each) for each in self._leaves], self._tree)
-        with mode:
-            outputs = tree_leaves(function(*args, **kwargs))
-        roots = [each for each in outputs if isinstance(each, Tensor) and each.requires_grad and is_plain(each)]
-        if not (self.backward and roots):
-            return outputs
-        seeds = [_seed_for(root, variant.split()[0], rng) for root in roots]
-        try:
-            with mode:
-                # A part of the graph may be the caller's, and so must outlive this. Compiled graphs cannot be kept.
-                options = {"allow_unused": True, "retain_graph": not isinstance(mode, nullcontext)}
-                return [*outputs, *torch.autograd.grad(roots, _leaves_behind(roots), seeds, **options)]
-        except RuntimeError as error:
-            if not re.search("no autograd formula|derivative for .* is not implemented", str(error)):
-                raise
-            return outputs
+def _device(tally: Tally) -> str:
+    return next((each.device for each in tally.verdicts if each.device not in ("", "cpu")), "cpu")
 
 
-class _Differentiable(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return x.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
-        return grad
+def _variants(subject: Subject, tally: Tally, seed: int) -> list[Variant]:
+    has_custom = any(map(is_custom, [*tally.calls, subject.name]))
+    return subject.variants(Random(seed), has_custom and can_vary(_device(tally)))
 
 
-def _seed_for(root: Tensor, variant: str, rng: Random) -> Tensor:
-    meta = LAYOUTS.get(variant, contiguous)(Describer()(root)._replace(conj=False, neg=False), rng)
-    (seed,) = allocate([with_room(meta)])
-    write_into(seed, torch.arange(1, meta.numel + 1, device=root.device).view(meta.sizes).sin())
-    return seed
+def _explore(
+    subject: Subject, variants: Sequence[Variant], watch: Watch, tally: Tally, patience: float
+) -> list[tuple[Variant, str]]:
+    """Where a forked process cannot differentiate, the layouts are tried in this one."""
+    is_stuck_here = bool(variants) and subject.backward and can_fork(_device(tally)) and not forks_can_differentiate()
+    here = [each for each in variants if is_stuck_here and not each.is_probe]
+    away = [each for each in variants if not is_stuck_here or each.is_probe]
 
-
-def _leaves_behind(roots: Sequence[Tensor]) -> list[Tensor]:
-    """Inputs and parameters alike, wherever the function found them."""
-    nodes: list[Any] = [root.grad_fn for root in roots]
-    found, seen = [root for root in roots if root.grad_fn is None], set()
-    while nodes:
-        node = nodes.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            found += [node.variable] if hasattr(node, "variable") else []
-            nodes += [following for following, _ in node.next_functions]
-    return found
-
-
-def _compare_compiled(program: _Program, metas: Sequence[TensorMeta], watch: Watch, dynamic: bool) -> None:
-    def run(function: Callable[..., Any]) -> list[Any]:
-        return program.run(function, metas, watch.variant, Random(0), nullcontext())
-
-    compare_compiled(program.function, run, metas, watch, dynamic)
+    parts = explore(subject, here, watch, None), explore(subject, away, watch, _device(tally), patience)
+    for part in parts:
+        tally.merge(part.tally)
+    return [each for part in parts for each in part.refused]

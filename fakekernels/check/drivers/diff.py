@@ -41,7 +41,7 @@ _ERROR_NAMES = {Kind.TOO_LENIENT: "now accepted", Kind.TOO_STRICT: "now refused"
 
 
 def _key(call: Call) -> bytes:
-    return hashlib.blake2b(lines.dumps(encode_call(call)).encode(), digest_size=16).digest()
+    return hashlib.blake2b(json.dumps(encode_call(call), sort_keys=True).encode(), digest_size=16).digest()
 
 
 def _changed(old: Outcome, new: Outcome, call: Call) -> list[Difference]:

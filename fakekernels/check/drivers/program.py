@@ -6,13 +6,18 @@ import importlib.util
 import os
 import runpy
 import sys
+import threading
+import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-import torch
-
+from fakekernels.check.drivers.scope import seeing_everything
+from fakekernels.check.drivers.watch import Watch
 from fakekernels.errors import UsageError
+
+_SECONDS_FOR_THREADS = 10
 
 
 class Program(NamedTuple):
@@ -37,15 +42,31 @@ class Program(NamedTuple):
             raise UsageError(f"there is no module {program.target}")
         return program
 
-    def run(self) -> int:
+    def run(self, watch: Watch) -> int:
         """Its exit status. A traceback is printed as Python would print it."""
+        process, threads = os.getpid(), threading.enumerate()
+        with _streams_restored(), seeing_everything(watch), watch:
+            status = self._execute()
+            if os.getpid() != process:  # The program has forked. Its child must not report, or write our files.
+                _flush()
+                os._exit(status)
+            _join_threads(threads)
+        watch.process = None
+        return status
+
+    @property
+    def file(self) -> str | None:
+        if not self.is_module:
+            return self.target
+        return getattr(importlib.util.find_spec(self.target.partition(".")[0]), "origin", None)
+
+    def _execute(self) -> int:
         sys.argv = [self.target, *self.args]
         try:
-            with torch.compiler.set_stance("force_eager"):  # Compiled code makes no calls that could be watched.
-                if self.is_module:
-                    runpy.run_module(self.target, run_name="__main__", alter_sys=True)
-                else:
-                    runpy.run_path(self.target, run_name="__main__")
+            if self.is_module:
+                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(self.target, run_name="__main__")
         except SystemExit as stop:
             if stop.code is None or isinstance(stop.code, int):
                 return stop.code or 0
@@ -57,6 +78,43 @@ class Program(NamedTuple):
                 frames = frames.tb_next
             traceback.print_exception(type(error), error, frames)
             return 130 if isinstance(error, KeyboardInterrupt) else 1
-        finally:
-            sys.stdout.flush()
         return 0
+
+
+def _join_threads(earlier: Collection[threading.Thread]) -> None:
+    """As Python does at exit. An idle executor's thread would never end, so none is awaited for longer than a while."""
+    deadline = time.monotonic() + _SECONDS_FOR_THREADS
+    for thread in set(threading.enumerate()).difference(earlier):
+        if not thread.daemon:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+@contextmanager
+def _streams_restored() -> Iterator[None]:
+    """A program may close or redirect them, and we have a report to print."""
+    streams, copies = {"stdout": sys.stdout, "stderr": sys.stderr}, {1: os.dup(1), 2: os.dup(2)}
+    try:
+        yield
+    finally:
+        _flush()
+        for (name, stream), (descriptor, copy) in zip(streams.items(), copies.items(), strict=True):
+            with suppress(OSError):
+                os.dup2(copy, descriptor)
+                os.close(copy)
+            setattr(sys, name, open(descriptor, "w", closefd=False) if stream.closed else stream)  # noqa: SIM115
+
+
+def import_all(names: Sequence[str]) -> None:
+    """Modules that define custom operators, which may lie in the current folder."""
+    sys.path.insert(0, os.getcwd())
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            raise UsageError(f"cannot import {name}: {error}") from None

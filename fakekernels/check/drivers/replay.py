@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
 from fakekernels import compat, target
 from fakekernels.check.model.calls import Call, Outcome
 from fakekernels.check.model.cases import NO_VALUES, Case
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.model.verdict import NotRun
+from fakekernels.check.model.verdict import Difference, Kind, Mismatch, NotRun
+from fakekernels.check.runners.isolation import PATIENCE, isolated
+from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import RealRun
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.lines import DamagedFile
-from fakekernels.check.storage.recording import Reader
+from fakekernels.check.storage.recording import Reader, Record
 from fakekernels.check.verdicts.decide import verdict_on
+from fakekernels.errors import UsageError
 from fakekernels.schemas import qualified
 
+_BATCH = 200
+_MOST_HANGS = 3
 # Each piece of a split costs memory, even as a fake; no line has room for more outputs than this.
 _MOST_PIECES = lines.MAX_LINE_BYTES // 16
 _SPLITS = tuple(f"aten.{name}." for name in ("split", "split_copy", "unsafe_split", "unbind", "unbind_copy"))
@@ -30,22 +40,52 @@ def _piece_count(call: Call) -> int:
         return 0  # The fake will refuse these arguments.
 
 
-def replay(reader: Reader, *, dynamic: bool = False) -> Tally:
+def replay(reader: Reader, *, dynamic: bool = False, jobs: int = 1) -> Tally:
     """The rules model the libraries and the torch release that made the recording."""
-    tally = Tally()
+    tally, hangs = Tally(), 0
     with target.assume(reader.build.as_target()), quietly():
-        for line, call, real in reader:
-            if not compat.has_any_kernel(qualified(call.op)):
-                reader.skip(f"this torch has no {call.op}")  # The reader bounds how many such names are kept.
-                continue
-            case = Case(call, (NO_VALUES,) * len(call.tensors), f"{reader.path}:{line}", "recorded", is_observed=True)
-            is_too_large = call.op.startswith(_SPLITS) and _piece_count(call) > _MOST_PIECES
-            try:
-                verdict = verdict_on(case, _TOO_MANY_PIECES if is_too_large else RealRun(real), dynamic=dynamic)
-            except (RuntimeError, TypeError, ValueError) as error:
-                cause = f"no tensor can have this metadata: {Outcome.of_error(error)}"
-                raise DamagedFile(reader.path, line, cause) from None
-            tally.enter(case, verdict, real, dynamic)
+        work = functools.partial(_replay_batch, reader.path, dynamic)
+        for part, damage in isolated(work, _batches(reader), "cpu", jobs, PATIENCE * (4 if dynamic else 1)):
+            tally.merge(part)
+            hangs += len(part.mishaps)
+            if damage:
+                raise DamagedFile(reader.path, *damage)
+            if hangs >= _MOST_HANGS:
+                raise UsageError(f"gave up on {reader.path}: {'; '.join(tally.mishaps)}")
     for reason, count in reader.skipped.items():
         tally.count(NotRun(reason), times=count)
     return tally
+
+
+def _batches(reader: Reader) -> Iterator[list[Record]]:
+    def is_known(record: Record) -> bool:
+        if not (is_known := compat.has_any_kernel(qualified(record.call.op))):
+            reader.skip(f"this torch has no {record.call.op}")  # The reader bounds how many such names are kept.
+        return is_known
+
+    records = filter(is_known, reader)
+    return iter(lambda: list(itertools.islice(records, _BATCH)), [])
+
+
+def _replay_batch(
+    path: Any, dynamic: bool, records: list[Record], steps: Steps
+) -> tuple[Tally, tuple[int, str] | None]:
+    """With the line and cause of any damage."""
+    tally = Tally()
+    for line, call, real in records:
+        case = Case(call, (NO_VALUES,) * len(call.tensors), f"{path}:{line}", "recorded", is_observed=True)
+        is_too_large = call.op.startswith(_SPLITS) and _piece_count(call) > _MOST_PIECES
+        judge = functools.partial(
+            verdict_on, case, _TOO_MANY_PIECES if is_too_large else RealRun(real), dynamic=dynamic
+        )
+        try:
+            verdict = steps.run(judge, real=True)  # So that it is not tried twice: nothing here can spoil memory.
+        except StepLost as lost:
+            verdict = Mismatch((Difference(Kind.CRASH, "call", str(real), str(lost)),))
+            tally.mishaps.append(f"the fake {lost} on line {line}")
+        except (RuntimeError, TypeError, ValueError) as error:
+            return tally, (line, f"no tensor can have this metadata: {Outcome.of_error(error)}")
+        tally.enter(case, verdict, real, dynamic)
+        if len(tally.mishaps) >= _MOST_HANGS:
+            break
+    return tally, None

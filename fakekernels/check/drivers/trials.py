@@ -11,7 +11,7 @@ from fakekernels.check.model.findings import Finding, Suspect
 from fakekernels.check.model.tally import TRACES, Tally
 from fakekernels.check.model.templates import Reuse, Sizing, Template
 from fakekernels.check.model.verdict import Difference, Exempt, Kind, Match, Mismatch, NotRun, Verdict
-from fakekernels.check.runners.pool import StepLost, Steps
+from fakekernels.check.runners.pool import StepFailed, StepLost, Steps
 from fakekernels.check.runners.real import RealRun, run_real_guarded
 from fakekernels.check.runners.traces import Trace
 from fakekernels.check.verdicts.compare import trace_differences
@@ -40,8 +40,8 @@ class Trials:
         try:
             return run_real_guarded(case, self.steps)
         except StepLost as lost:
-            self.tally.mishaps.append(f"the real kernel {lost}: {case.call}")
-            return NotRun("the real kernel crashed or hung")
+            self.tally.mishaps.append(f"{lost.blame()}: {case.call}")
+            return NotRun("fakekernels failed" if isinstance(lost, StepFailed) else "the real kernel crashed or hung")
 
     def check(self, case: Case) -> RealRun | NotRun:
         real = self.run_real(case)

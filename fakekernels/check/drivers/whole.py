@@ -7,58 +7,82 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.drivers.watch import Watch, users_line
+from fakekernels import dry_cuda
+from fakekernels.check.drivers.watch import users_line
+from fakekernels.check.inputs.neighbours import Variant
+from fakekernels.check.inputs.subject import Subject
 from fakekernels.check.model.calls import Call, Describer, TensorMeta
 from fakekernels.check.model.cases import NO_VALUES, Case
 from fakekernels.check.model.findings import Finding
-from fakekernels.check.model.verdict import Difference, Exempt, Kind, Match, Mismatch
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import UNCOMPARED, Difference, Exempt, Kind, Match, Mismatch, NotRun, Verdict
 from fakekernels.check.runners.compiled import describe_failure
+from fakekernels.check.runners.noise import Poison, noise_repeated
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.state import Journal, leaving_no_trace
 from fakekernels.check.verdicts.compare_compiled import layout_differences, value_differences
-from fakekernels.check.verdicts.decide_compiled import values_are_determined
-from fakekernels.compat import tree_leaves
+from fakekernels.check.verdicts.conditions import Trial, is_random
+from fakekernels.compat import inductor_config, tree_leaves
 from fakekernels.hooks.patch import is_enabled
+from fakekernels.schemas import is_custom
 
 
-def compare_compiled(
-    function: Callable[..., Any],
-    run: Callable[[Any], list[Any]],
-    metas: Sequence[TensorMeta],
-    watch: Watch,
-    dynamic: bool,
-) -> None:
-    """`run` calls what it is given on fresh inputs, and returns the outputs followed by the gradients."""
-    output_count = 0
-
-    def counted(*args: Any, **kwargs: Any) -> Any:
-        nonlocal output_count
-        result = function(*args, **kwargs)
-        output_count = len(tree_leaves(result))
-        return result
-
-    journal = Journal()
-    is_determined = all(values_are_determined(Call(op, (), {})) for op in watch.tally.calls)
-    with leaving_no_trace(function, (), journal):
-        eager = run(counted)
-    # No dispatch mode may watch compiled code, so the tensors that eager wrote to are put back a second time.
-    with leaving_no_trace(function, (), journal, watching=False), quietly():
-        try:
-            compiled = run(torch.compile(_fresh_caller(function), dynamic=dynamic))
-        except Exception as error:
-            found = [Difference(Kind.COMPILE_ERROR, "call", "runs", describe_failure(error))]
-        else:
-            found = layout_differences(*(Describer().outcome([], side[:output_count]) for side in (eager, compiled)))
-            if not found and is_determined:
-                found = value_differences((f"output {at}" for at in range(output_count)), eager, compiled)
-    name = getattr(function, "__qualname__", type(function).__name__)
+def compare_compiled(subject: Subject, variant: Variant, tally: Tally, dynamic: bool) -> None:
+    """`tally` is that of the same function's watched calls, and gets the verdict."""
+    ops = list(+tally.calls)
+    draws = any(is_random(Trial(Case(Call(op, (), {}), ()))) for op in ops)
+    # Inductor draws other random numbers, unless it is told to call eager's kernels for them.
+    with noise_repeated(filter(is_custom, ops)), inductor_config.patch({"fallback_random": True} if draws else {}):
+        verdict = _verdict(subject, variant, dynamic, draws)
+    metas = tuple(leaf for leaf in variant.leaves if isinstance(leaf, TensorMeta))
     case = Case(
-        Call(f"torch.compile({name})", tuple(metas), {}), (NO_VALUES,) * len(metas), users_line(), watch.variant
+        Call(f"torch.compile({subject.name})", metas, {}), (NO_VALUES,) * len(metas), users_line(), variant.name
     )
-    agreed = Match() if is_determined else Exempt("undetermined values")
-    watch.tally.count(Mismatch(tuple(found)) if found else agreed, case.call.op, case.call.device)
-    for difference in found:
-        watch.tally.add(Finding(case, difference, dynamic, is_enabled(), compiled=True))
+    tally.count(verdict, case.call.op, case.call.device)
+    for difference in verdict.differences if isinstance(verdict, Mismatch) else ():
+        tally.add(Finding(case, difference, dynamic, is_enabled(), compiled=True))
+
+
+def _verdict(subject: Subject, variant: Variant, dynamic: bool, draws: bool) -> Verdict:
+    function, journal, count = subject.function, Journal(), 0
+
+    def run_eager(fill: int) -> list[Any]:
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            nonlocal count
+            with Poison(fill):
+                result = function(*args, **kwargs)
+            count = len(tree_leaves(result))
+            return result
+
+        with torch.compiler.set_stance("force_eager"), leaving_no_trace(function, subject.given.leaves, journal):
+            return subject.run(variant, function=counted)
+
+    eager, again = run_eager(0), run_eager(1)
+    # No dispatch mode may watch compiled code, so the tensors that eager wrote to are put back once more.
+    with leaving_no_trace(function, subject.given.leaves, journal, watching=False), quietly():
+        try:
+            compiled = subject.run(variant, function=torch.compile(_fresh_caller(function), dynamic=dynamic))
+        except Exception as error:
+            return Mismatch((Difference(Kind.COMPILE_ERROR, "call", "runs", describe_failure(error)),))
+    if found := layout_differences(*(Describer().outcome([], side[:count]) for side in (eager, compiled))):
+        return Mismatch(tuple(found))
+    if dry_cuda.is_active():
+        return Exempt("dry run")
+    return _on_values([f"output {at}" for at in range(count)], eager, again, compiled, draws)
+
+
+def _on_values(
+    names: Sequence[str], eager: Sequence[Any], again: Sequence[Any], compiled: Sequence[Any], draws: bool
+) -> Verdict:
+    undetermined = {each.where for each in value_differences(names, eager, again)}
+    found = [each for each in value_differences(names, eager, compiled) if each.where not in undetermined]
+    if found and draws:
+        return NotRun(f"{UNCOMPARED}: they differ, but compiled code may have drawn other random numbers")
+    if found:
+        return Mismatch(tuple(found))
+    if undetermined:
+        return NotRun(f"{UNCOMPARED}: two eager runs differ in {', '.join(sorted(undetermined))}")
+    return Match()
 
 
 def _fresh_caller(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,6 +27,18 @@ def resized(meta: TensorMeta, sizes: Sequence[int]) -> TensorMeta:
     return laid_out(meta._replace(sizes=tuple(sizes)), range(len(sizes)))
 
 
+def relaid_like(meta: TensorMeta, sizes: Sequence[int]) -> TensorMeta:
+    """Other sizes in the same kind of layout: the same order, with the same dims expanded, and gaps if there were."""
+    order = sorted(range(len(sizes)), key=lambda dim: -meta.strides[dim])
+    stored = meta._replace(sizes=tuple(size if stride else 1 for size, stride in zip(sizes, meta.strides, strict=True)))
+    gaps, step = [1] * len(sizes), 1
+    for dim in reversed(order):
+        if meta.strides[dim]:
+            gaps[dim], step = 1 + (meta.strides[dim] > step), meta.strides[dim] * meta.sizes[dim]
+    strides = (new if old else 0 for new, old in zip(laid_out(stored, order, gaps).strides, meta.strides, strict=True))
+    return meta._replace(sizes=tuple(sizes), strides=tuple(strides), offset=min(meta.offset, 1), capacity=0)
+
+
 def _some_order(meta: TensorMeta, rng: Random) -> list[int]:
     return rng.sample(range(len(meta.sizes)), len(meta.sizes))
 
@@ -109,6 +121,7 @@ LAYOUTS: dict[str, Relayout] = {
 }
 SHRUNK_TO = {"size-1": 1, "empty": 0}
 OTHER_RANK, OTHER_SIZES, CPU_SCALAR = "other rank", "other sizes", "CPU scalar"
+FEWER_DIMS = "fewer dims"
 RANKS = (2, 3, 4, 5)
 WITHOUT_ONEDNN = ", without oneDNN"  # Ends the name of a variant.
 

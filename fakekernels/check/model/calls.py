@@ -120,6 +120,14 @@ class Outcome(NamedTuple):
     outputs: tuple[Any, ...] = ()
     inputs_after: tuple[TensorMeta, ...] = ()
     error: Raised | None = None
+    # The rest is known only of custom operators, and no recording holds it.
+    numbers: tuple[Any, ...] = ()  # The value of each output that is a number, where it is known; otherwise None.
+    overwritten: tuple[int, ...] = ()  # The tensor arguments whose values the real kernel has changed.
+    pinned: frozenset[int] = frozenset()  # The examples of the symbolic sizes that the fake has made constants.
+    unbacked: frozenset[tuple[int, int]] = frozenset()  # Each output and dim that the fake leaves to data.
+    broken_bound: str = ""  # What the fake promises of a size that depends on data, and the real result breaks.
+    is_deliberate: bool = False  # The fake has raised its error by a check of its own.
+    raised_at: str = ""  # The line of Python that raised, as a hint for a search: many an `assert` has no message.
 
     @classmethod
     def of_error(cls, error: BaseException) -> Outcome:

@@ -80,6 +80,7 @@ class Case(NamedTuple):
     onednn: bool = True  # False if the call is made with oneDNN switched off.
     cached: bool = False  # Whether a static fake call is made twice, with the dispatch cache on.
     is_observed: bool = False  # A program made the call, or a recording holds it. The checker makes all others.
+    is_varied: bool = False  # A program made the call, but on arguments that the checker chose.
 
     def varied(self, variant: str, call: Call, *, is_probe: bool = False) -> Case:
         """Where sizes change, indices become zeros: many kernels follow one that is out of range, and crash."""
@@ -116,6 +117,25 @@ class Case(NamedTuple):
             if meta.numel:
                 write_into(tensor, values.fitted_to(meta) if fill is None else torch.full(meta.sizes, fill))
         return tensors
+
+
+class Example(NamedTuple):
+    """A valid call of a custom operator, from which others are derived."""
+
+    case: Case
+    requires_grad: tuple[bool, ...]  # For each tensor.
+    in_grad_mode: bool = False
+
+    @property
+    def signature(self) -> str:
+        """Calls that share it have much the same variants."""
+
+        def coarse(leaf: Any) -> Any:
+            if isinstance(leaf, TensorMeta):
+                return leaf.dtype, len(leaf.sizes), leaf.device, leaf.numel > 1
+            return type(leaf) if type(leaf) in (int, float) else leaf
+
+        return repr((map_leaves(coarse, (self.case.call.args, self.case.call.kwargs)), any(self.requires_grad)))
 
 
 def allocate(metas: Sequence[TensorMeta]) -> list[torch.Tensor]:

@@ -25,6 +25,7 @@ class Finding:
     by_line: bool = False  # Its origin is a source line, and another line makes another finding.
     regression: bool = False  # Stock's fake does not have this fault on the same call.
     reuse: Reuse | None = None  # The trace that was reused for the call, or should have been.
+    requires_grad: tuple[bool, ...] = ()  # For each tensor, where the fault lies in differentiating the call.
 
     @property
     def op(self) -> str:

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fakekernels.check.model.calls import Call, Outcome
-from fakekernels.check.model.cases import Case
+from fakekernels.check.model.cases import Case, Example
 from fakekernels.check.model.findings import Finding, Suspect
 from fakekernels.check.model.verdict import NOT_PLAIN, Mismatch, NotRun, Verdict
 from fakekernels.hooks.patch import is_enabled
 
 # A trace is counted once for each size that it is tried at, and a sample only if it is lost.
 CALLS, TRACES, SAMPLES = UNITS = "calls", "traces", "samples"
+_MOST_EXAMPLES = 4
 
 
 class Counted(NamedTuple):
@@ -38,6 +39,7 @@ class Tally:
     records: dict[str, tuple[Call, Outcome]] = field(default_factory=dict)  # Kept only for a recording.
     reuses: int = 0  # Sizes at which a trace was held against the real kernel, or against stock's guards.
     suspects: list[Suspect] = field(default_factory=list)
+    examples: dict[str, dict[str, Example]] = field(default_factory=dict)  # By custom overload and signature.
     _findings: dict[tuple[str, str, str, bool], Finding] = field(default_factory=dict)
 
     @property
@@ -75,6 +77,17 @@ class Tally:
             self.add(finding)
         return findings
 
+    def wants(self, example: Example) -> bool:
+        kept = self.examples.get(example.case.call.op, {})
+        return len(kept) < _MOST_EXAMPLES and example.signature not in kept
+
+    def keep(self, example: Example) -> None:
+        if self.wants(example):
+            self.examples.setdefault(example.case.call.op, {})[example.signature] = example
+
+    def all_examples(self) -> list[Example]:
+        return [example for kept in self.examples.values() for example in kept.values()]
+
     def settle(self, suspects: Iterable[Suspect]) -> None:
         """Replaces the findings with those that have been held against stock."""
         self._findings, self.suspects = {}, []
@@ -110,5 +123,7 @@ class Tally:
         self.not_captured |= other.not_captured
         self.breaking |= other.breaking
         self.records |= other.records
+        for example in other.all_examples():
+            self.keep(example)
         for finding in other.findings:
             self.add(finding)

@@ -28,6 +28,14 @@ class Kind(str, enum.Enum):
     LOST_GUARD = "lost-guard"  # A trace is reused at sizes where eager refuses the call, or returns something else.
     ADDED_GUARD = "added-guard"  # A trace is not reused, or not made, where stock's is and is right.
     GRAPH_BREAK = "graph-break"  # Dynamo breaks the graph where stock compiles the call rightly.
+    # Only custom operators are checked for these.
+    NUMBER = "number"  # A result that is no tensor has another value.
+    SPECIALISED = "specialised"  # The fake fixes a symbolic size, though it takes any.
+    BOUND = "bound"  # A size that depends on data lies outside the range that the fake promises.
+    UNDECLARED_MUTATION = "undeclared-mutation"
+    UNDECLARED_ALIAS = "undeclared-alias"
+    AUTOGRAD = "autograd"  # Gradients flow through an operator that has no autograd kernel.
+    KERNEL_CRASH = "kernel-crash"  # The real kernel crashes or hangs on the same values in another layout.
 
     def __str__(self) -> str:
         return self.value
@@ -76,3 +84,5 @@ class NotRun:
 Verdict = Match | Mismatch | Exempt | NotRun
 STATUSES = tuple(each.status for each in (Match, Mismatch, Exempt, NotRun))
 NOT_PLAIN = NotRun("an argument is not a plain tensor")
+NO_TENSOR = NotRun("the call involves no tensor")
+UNCOMPARED = "values not compared"  # Begins the reason.

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from fakekernels.check.model.findings import Finding
+from fakekernels.check.reporting.custom_repro import custom_repro_script
 from fakekernels.check.reporting.repro import compile_repro_script, repro_script
 from fakekernels.check.reporting.reuse_repro import reuse_repro_script
+from fakekernels.schemas import is_custom
 
 
-def repro_of(finding: Finding) -> str:
+def repro_of(finding: Finding, imports: Sequence[str] = ()) -> str:
+    """`imports` are modules that define custom operators."""
+    if is_custom(finding.op) and not finding.compiled and finding.reuse is None:
+        return custom_repro_script(finding, imports)
     if finding.reuse is not None:
         return reuse_repro_script(finding.reuse, finding.kind, patched=finding.patched)
     if finding.compiled:

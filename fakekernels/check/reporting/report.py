@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import linecache
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from fakekernels.check.model.cases import Example
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.tally import CALLS, Tally
 from fakekernels.check.model.text import plain_text
-from fakekernels.check.model.verdict import Kind
-from fakekernels.check.reporting import coverage
+from fakekernels.check.model.verdict import NO_TENSOR, UNCOMPARED, Kind, NotRun
+from fakekernels.check.reporting.consequences import consequence_of
 from fakekernels.check.reporting.counts import verdict_counts, verdict_line
 from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.reporting.shrink import shrunk
-from fakekernels.check.reporting.suggest import Suggestion, suggest
-from fakekernels.check.runners.pool import StepLost, in_child
+from fakekernels.check.reporting.suggest.propose import Suggestion, suggest
+from fakekernels.check.runners.isolation import in_parallel
 from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.storage import fault_list
+from fakekernels.schemas import is_custom
 
-CRASH, LAYOUT_CHANGE, NEITHER = (
-    "a crash in compiled code",
-    "a visible layout change",
-    "neither a crash nor a visible change",
-)
-_HARMLESS = (Kind.UNIT_STRIDE, Kind.TOO_LENIENT, Kind.ERROR_TYPE)
-_LAYOUT_KINDS = (Kind.STRIDE, Kind.OFFSET, Kind.ALIASING, Kind.CONJ, Kind.NEG)
-_SECONDS_TO_EXPLAIN = 120
+_MOST_MISHAPS = 5
+_NOT_SHRUNK = (Kind.KERNEL_CRASH, Kind.CRASH, Kind.AUTOGRAD, Kind.COMPILE_ERROR)
 
 
 @dataclass(frozen=True)
@@ -47,19 +41,25 @@ class Fault:
     repro: str | None = field(repr=False)
     layout: str | None = None  # For a custom operator, the named layout that fits its real outputs.
     suggestion: str | None = field(default=None, repr=False)  # A `register_fake` that was checked against them.
+    known: str | None = None  # If it is a fault of torch's that the fault list has as open: the reason.
 
     def __str__(self) -> str:
         path, _, line = self.source.rpartition(":")
         text = linecache.getline(path, int(line)).strip() if line.isdigit() else ""
         rows = {"at": f"{self.source}  {text}".strip(), "call": self.call, "real": self.real, "fake": self.fake}
         rows |= {"causes": self.consequence, "layout": self.layout or ""}
+        rows["known"] = f"This fault of torch's is listed as open. {self.known}" if self.known else ""
         parts = [
             f"{self.op}: {self.kind} in {self.where}",
             *(f"  {name:7}{value}" for name, value in rows.items() if value),
         ]
         # Not indented, so that they run when pasted.
         parts += [f"\n# Repro\n{self.repro}"] if self.repro else []
-        parts += [f"# A fake that matched every real output seen\n{self.suggestion}"] if self.suggestion else []
+        parts += (
+            [f"# A fake that matched every real output seen, on new calls too\n{self.suggestion}"]
+            if self.suggestion
+            else []
+        )
         return plain_text("\n".join(parts))
 
 
@@ -69,10 +69,11 @@ class Report:
     calls: int  # Distinct calls checked.
     notes: list[str] = field(default_factory=list)
     verdicts: dict[str, dict[str, int]] = field(default_factory=dict)  # Calls by status, then by reason.
+    unchecked: list[str] = field(default_factory=list)  # What could not be checked, if that leaves the question open.
 
     @property
     def ok(self) -> bool:
-        return not self.findings
+        return not self.findings and not self.unchecked
 
     def __bool__(self) -> bool:
         return self.ok
@@ -82,52 +83,60 @@ class Report:
         notes = [f"Eager refused the variant {each}" for each in refused]
         if tally.not_plain:
             notes.append(f"Not checked, as their arguments are not plain tensors: {', '.join(sorted(tally.not_plain))}")
-        faults = []
-        for _, group in itertools.groupby(tally.findings, key=lambda finding: finding.op):
-            faults += _explain(list(group))
-        return cls(faults, tally.calls.total(), notes, verdict_counts(tally)[CALLS])
+        notes += [each[0].upper() + each[1:] for each in tally.mishaps[:_MOST_MISHAPS]]
+        return cls(explained(tally), tally.calls.total(), notes, verdict_counts(tally)[CALLS], unchecked_in(tally))
 
     def __str__(self) -> str:
         count = len(self.findings)
         summary = f"{count or 'No'} finding{'s' * (count > 1)} in {self.calls} distinct calls."
         notes = [*self.notes, f"Verdicts: {verdict_line(self.verdicts)}"] if self.verdicts else self.notes
-        return "\n\n".join([*map(str, self.findings), "\n".join([*map(plain_text, notes), summary])])
+        gaps = [f"Not a pass. {each}." for each in self.unchecked]
+        return "\n\n".join([*map(str, self.findings), "\n".join(map(plain_text, [*notes, summary, *gaps]))])
 
 
-def _consequence(finding: Finding) -> str:
-    if finding.kind in _HARMLESS:
-        return NEITHER
-    if finding.compiled:
-        return {Kind.STRIDE: LAYOUT_CHANGE, Kind.VALUES: "wrong values in compiled code"}.get(finding.kind, CRASH)
-    # Inductor writes its own code for most aten operators, in whatever layout the fake gives.
-    is_generated = finding.op.startswith("aten.") and finding.op not in coverage.inductor_fallbacks()
-    return LAYOUT_CHANGE if is_generated and finding.kind in _LAYOUT_KINDS else CRASH
+def unchecked_in(tally: Tally) -> list[str]:
+    """What was asked for and not checked, and so keeps a run without findings from passing."""
+    gaps = [] if +tally.calls else ["No call was checked"]
+    for each in sorted(+tally.verdicts):
+        if each.status != NotRun.status or each.reason == NO_TENSOR.reason:
+            continue
+        if is_custom(each.op) and not tally.calls[each.op]:
+            gaps.append(f"No call of {each.op} was checked: {each.reason}")
+        elif each.reason.startswith((UNCOMPARED, "fakekernels failed")):
+            gaps.append(f"{each.op or 'A variant'}: {each.reason}")
+    return gaps
 
 
-def _attempt(work: Callable[[], Any], otherwise: Any, device: str) -> Any:
-    """Real kernels get inputs here that the program never gave them, so a crash must not be the program's."""
-    try:
+def explained(tally: Tally, jobs: int = 1, imports: Sequence[str] = ()) -> list[Fault]:
+    """Those of calls that a program made, or that differ from them in layout alone, come first for each operator."""
+    groups = [
+        sorted(group, key=lambda finding: finding.case.is_probe)
+        for _, group in itertools.groupby(tally.findings, key=lambda finding: finding.op)
+    ]
+
+    def work(findings: Sequence[Finding]) -> list[Fault]:
         with quietly():
-            return in_child(work, _SECONDS_TO_EXPLAIN) if device == "cpu" and sys.platform == "linux" else work()
-    except StepLost:
-        return otherwise
+            return _explain(findings, list(tally.examples.get(findings[0].op, {}).values()), imports)
+
+    device = next((group[0].case.call.device for group in groups if group[0].case.call.device != "cpu"), "cpu")
+    return sorted(itertools.chain.from_iterable(in_parallel(work, groups, device, jobs)), key=lambda fault: fault.op)
 
 
-def _explain(findings: Sequence[Finding]) -> list[Fault]:
-    """`findings` are those of one operator."""
-    first = findings[0]
-    if first.compiled:
-        return [_fault(each, None, None) for each in findings]
-    device = first.case.call.device
-    small = [_attempt(functools.partial(shrunk, each), each, device) for each in findings]
-    suggestion = None
-    if not first.op.startswith("aten."):
-        unknown = Suggestion("unknown: the real kernel crashed on another layout or size")
-        suggestion = _attempt(lambda: suggest([each.case for each in small], first.dynamic), unknown, device)
-    return [_fault(each, repro_of(example), suggestion) for each, example in zip(findings, small, strict=True)]
+def _explain(findings: Sequence[Finding], examples: Sequence[Example], imports: Sequence[str]) -> list[Fault]:
+    """`findings` are those of one operator, or of a whole function."""
+    if "(" in findings[0].op:
+        return list(map(_fault, findings))
+    try:
+        small = [each if each.kind in _NOT_SHRUNK else shrunk(each) for each in findings]
+        suggestion = suggest(findings, examples) if is_custom(findings[0].op) else None
+    except Exception as error:
+        small, suggestion = list(findings), Suggestion(f"unknown: fakekernels itself failed with {error!r}")
+    return [_fault(each, repro_of(example, imports), suggestion) for each, example in zip(findings, small, strict=True)]
 
 
-def _fault(finding: Finding, repro: str | None, suggestion: Suggestion | None) -> Fault:
+def _fault(finding: Finding, repro: str | None = None, suggestion: Suggestion | None = None) -> Fault:
     kind, where, real, fake = finding.difference
-    details = finding.case.origin, str(finding.case.call), where, real, fake, _consequence(finding)
-    return Fault(finding.op, kind.value, *details, repro, *(suggestion or ()))
+    details = finding.case.origin, str(finding.case.call), where, real, fake, consequence_of(finding)
+    entry = fault_list.excuse(finding, fault_list.open_entries()) if finding.patched else None
+    layout, code = suggestion or (None, None)
+    return Fault(finding.op, kind.value, *details, repro, layout, code, entry.reason if entry else None)

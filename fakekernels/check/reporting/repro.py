@@ -82,7 +82,7 @@ class Source(str):
     """Source text, not a string literal."""
 
 
-def _common_parts(case: Case, patched: bool) -> dict[str, str]:
+def common_parts(case: Case, patched: bool) -> dict[str, str]:
     names = [Source(f"x{index}") for index in range(len(case.call.tensors))]
     return {
         "imports": "import fakekernels\n" * patched + defining_import(case.call),
@@ -107,13 +107,15 @@ def defining_import(call: Call) -> str:
     fake = compat.find_registered(call.overload.name()).fake_impl.kernel
     function = compat.function_of_definition(definition) if definition else fake and inspect.unwrap(fake.func)
     module = getattr(function, "__module__", None)
+    namespace = call.overload.namespace
+    module = compat.DEFINING_MODULES.get(namespace) or module or namespace
     if module in sys.modules and module != "__main__" and all(map(str.isidentifier, module.split("."))):
         return f"import {module}\n"
     return f"# First run the code that defines {call.overload.name()}.\n"
 
 
 def repro_script(case: Case, kind: Kind, *, dynamic: bool, patched: bool) -> str:
-    parts = _common_parts(case, patched)
+    parts = common_parts(case, patched)
     parts["imports"] += "from torch._dispatch.python import enable_python_dispatcher\n" * dynamic
     refusal = "type(error)" if kind is Kind.ERROR_TYPE else '"refused"'
     return _SCRIPT.format(
@@ -123,7 +125,7 @@ def repro_script(case: Case, kind: Kind, *, dynamic: bool, patched: bool) -> str
 
 def compile_repro_script(case: Case, *, dynamic: bool, patched: bool) -> str:
     return _COMPILE_SCRIPT.format(
-        **_common_parts(case, patched), dynamic=dynamic, differentiate=case.variant.endswith(WITH_GRADIENT)
+        **common_parts(case, patched), dynamic=dynamic, differentiate=case.variant.endswith(WITH_GRADIENT)
     )
 
 

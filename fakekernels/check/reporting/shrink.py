@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from fakekernels.check.inputs.variants import laid_out, with_size_replaced
-from fakekernels.check.model.calls import TensorMeta
-from fakekernels.check.model.cases import Case
+from fakekernels.check.inputs.draws import MAX_VARIED_ELEMENTS
+from fakekernels.check.inputs.variants import relaid_like, with_size_replaced
+from fakekernels.check.model.cases import Case, Example
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.verdict import Difference, Mismatch
+from fakekernels.check.runners.isolation import Sandbox
+from fakekernels.check.runners.pool import StepLost
 from fakekernels.check.runners.real import RealRun, run_real
 from fakekernels.check.verdicts.decide import forbidden, verdict_on
 
 _SMALL_SIZES = (2, 3, 4, 6, 8)
-
-
-def relaid_like(meta: TensorMeta, sizes: Sequence[int]) -> TensorMeta:
-    """Other sizes in the same kind of layout: the same order, with the same dims expanded, and gaps if there were."""
-    order = sorted(range(len(sizes)), key=lambda dim: -meta.strides[dim])
-    stored = meta._replace(sizes=tuple(size if stride else 1 for size, stride in zip(sizes, meta.strides, strict=True)))
-    gaps, step = [1] * len(sizes), 1
-    for dim in reversed(order):
-        if meta.strides[dim]:
-            gaps[dim], step = 1 + (meta.strides[dim] > step), meta.strides[dim] * meta.sizes[dim]
-    strides = (new if old else 0 for new, old in zip(laid_out(stored, order, gaps).strides, meta.strides, strict=True))
-    return meta._replace(sizes=tuple(sizes), strides=tuple(strides), offset=min(meta.offset, 1), capacity=0)
+_MODEST_SIZES = (6, 8, 16, 32, 64, 128)
 
 
 def with_extent(case: Case, old: int, new: int) -> Case:
@@ -35,16 +29,30 @@ def with_extent(case: Case, old: int, new: int) -> Case:
 
 
 def shrunk(finding: Finding) -> Finding:
-    """Sizes stay distinct, so that strides which differed still do."""
-    case, difference = finding.case, finding.difference
+    with Sandbox(functools.partial(_same_fault, finding=finding), finding.case.call.device) as run:
+        case, difference = _smallest(finding.case, _SMALL_SIZES, 0, run)
+    return dataclasses.replace(finding, case=case, difference=difference or finding.difference)
+
+
+def affordable(example: Example) -> Example:
+    """With its large extents cut down, as far as the real kernel takes that."""
+    with Sandbox[Case, bool](lambda case: not run_real(case).outcome.error, example.case.call.device) as run:
+        return example._replace(case=_smallest(example.case, _MODEST_SIZES, MAX_VARIED_ELEMENTS, run)[0])
+
+
+def _smallest(case: Case, sizes: Sequence[int], enough: int, holds: Callable[[Case], Any]) -> tuple[Case, Any]:
+    """And what `holds` gave for it, if it is another. Sizes stay distinct, so that strides which differed still do."""
+    answer = None
     for old in sorted({size for meta in case.call.tensors for size in meta.sizes}, reverse=True):
+        if sum(meta.numel for meta in case.call.tensors) <= enough:
+            break
         taken = {size for meta in case.call.tensors for size in meta.sizes}
-        for new in (size for size in _SMALL_SIZES if size < old and size not in taken):
-            smaller = with_extent(case, old, new)
-            if same_fault := _same_fault(smaller, finding):
-                case, difference = smaller, same_fault
-                break
-    return dataclasses.replace(finding, case=case, difference=difference)
+        for new in (size for size in sizes if size < old and size not in taken):
+            with contextlib.suppress(StepLost):
+                if found := holds(smaller := with_extent(case, old, new)):
+                    case, answer = smaller, found
+                    break
+    return case, answer
 
 
 def _same_fault(case: Case, finding: Finding) -> Difference | None:

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import dis
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
 
-import sympy
 import torch
 
 from fakekernels.check.model.calls import Call, Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.cases import storages_of
+from fakekernels.check.runners.effects import raising_line
+from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.runners.sizes import SizeReader
 from fakekernels.compat import (
     ConstantSource,
     DimDynamic,
     FakeTensorMode,
     ShapeEnv,
     StatelessSymbolicContext,
+    aot_function,
+    disable_current_modes,
     enable_python_dispatcher,
     set_conj,
     set_neg,
     wrap_meta,
 )
+from fakekernels.kernels.catalogue import all_rules
+from fakekernels.layouts.symbolic import is_unbacked
+from fakekernels.schemas import is_custom
 
 _per_thread = threading.local()
 
@@ -48,15 +57,44 @@ def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, cached: bool =
     for tensor in inputs:
         describer(tensor)
     args, kwargs = call.bind(inputs)
+    symbols: list[Any] = [size for tensor in inputs for size in tensor.shape if type(size) is not int]
     try:
         with mode, enable_python_dispatcher() if dynamic else contextlib.nullcontext():
             result = (kernel or call.overload)(*args, **kwargs)
     except Exception as error:
-        return Outcome.of_error(error)
+        if not is_custom(call.op):
+            return Outcome.of_error(error)
+        return Outcome.of_error(error)._replace(is_deliberate=_is_deliberate(error), raised_at=raising_line(error))
     finally:
         sizes.shape_env.pending_fresh_unbacked_symbols.clear()
-    sizes.learn(list(leaves(result)), real.outputs)
-    return describer.outcome(inputs, result)
+    sizes.learn(list(leaves(result)), real)
+    outcome = describer.outcome(inputs, result)
+    if not is_custom(call.op):
+        return outcome
+    pinned = frozenset(size.node.hint for size in symbols if size.node.expr.is_number)
+    shapes = enumerate(getattr(each, "shape", ()) for each in leaves(result))
+    unbacked = frozenset((at, dim) for at, shape in shapes for dim, size in enumerate(shape) if is_unbacked(size))
+    numbers = tuple(map(sizes.number, leaves(result)))
+    return outcome._replace(numbers=numbers, pinned=pinned, unbacked=unbacked, broken_bound=sizes.breach())
+
+
+@functools.cache
+def warm_up() -> None:
+    """Torch imports much on a first symbolic call and a first trace. Each forked worker would do so anew."""
+    all_rules()
+    with disable_current_modes(), quietly():
+        aot_function(lambda x: x.sin() + x, lambda graph, inputs: graph, dynamic=True)(torch.ones(2, device="cpu"))
+
+
+def _is_deliberate(error: Exception) -> bool:
+    """Whether a `raise`, an `assert` or `torch._check` in the fake raised it, and not an operator that it calls."""
+    frames, last = 0, error.__traceback__
+    while last is not None and last.tb_next is not None:
+        frames += last.tb_frame.f_code.co_name == "__torch_dispatch__"
+        last = last.tb_next
+    return (
+        last is not None and frames < 2 and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    )
 
 
 def _static_mode(cached: bool) -> FakeTensorMode:
@@ -94,32 +132,3 @@ def _with_symbolic_sizes(mode: Any, tensor: torch.Tensor, name: str, keeps_stora
             storage = (tensor if keeps_storage else symbolic).untyped_storage()
             symbolic.set_(storage, offset, sizes, strides)
     return symbolic
-
-
-class SizeReader:
-    """Turns symbolic sizes into the numbers they stand for, without guarding: at the example, or at `values`."""
-
-    UNKNOWN = -1
-
-    def __init__(self, mode: Any, values: dict[Any, Any] | None = None) -> None:
-        self.shape_env = mode.shape_env
-        self._is_example = values is None
-        self._values = dict(values or {})
-
-    def learn(self, fakes: Sequence[Any], reals: Sequence[Any]) -> None:
-        for fake, real in zip(fakes, reals, strict=False):
-            if isinstance(fake, torch.Tensor) and isinstance(real, TensorMeta) and not fake.is_nested:
-                for size, actual in zip(fake.shape, real.sizes, strict=False):
-                    if isinstance(size, torch.SymInt) and size.node.hint is None and size.node.expr.is_Symbol:
-                        self._values.setdefault(size.node.expr, sympy.Integer(actual))
-
-    def concrete(self, size: Any) -> int:
-        if not isinstance(size, torch.SymInt):
-            return size
-        if self._is_example and size.node.hint is not None:
-            return int(size.node.hint)
-        try:
-            value = sympy.sympify(size.node.expr.xreplace({**self.shape_env.backed_var_to_val, **self._values}))
-        except (ZeroDivisionError, AssertionError):  # Torch's remainder takes no negative numbers.
-            return self.UNKNOWN
-        return int(value) if value.is_number else self.UNKNOWN

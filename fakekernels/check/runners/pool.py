@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import gc
+import itertools
 import multiprocessing
 import os
 import pickle
@@ -12,7 +13,6 @@ import signal
 import sys
 import time
 import traceback
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
@@ -22,10 +22,32 @@ import torch
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 _OUTSIDE_STEPS = -1
+_IDLE = _OUTSIDE_STEPS, 0.0, False, False  # The step, when it began, whether it is real, and whether a fake runs.
 
 
 class StepLost(Exception):
     """An earlier attempt at this step killed its process. The message says how."""
+
+    def __init__(self, cause: str, in_fake: bool = False) -> None:
+        super().__init__(cause, in_fake)
+        self.cause, self.in_fake = cause, in_fake
+
+    def __str__(self) -> str:
+        return self.cause
+
+    def blame(self) -> str:
+        """For a step that runs a real kernel."""
+        return f"{'a fake kernel' if self.in_fake else 'the real kernel'} {self.cause}"
+
+
+class StepFailed(StepLost):
+    """A step that had a process of its own raised. A kernel's errors are caught before, so this one is ours."""
+
+    def blame(self) -> str:
+        return f"fakekernels itself {self.cause}"
+
+
+Losses = dict[tuple[int, bool], StepLost]  # By the number of the step, and whether it was real.
 
 
 class WorkerFailed(RuntimeError):
@@ -35,11 +57,9 @@ class WorkerFailed(RuntimeError):
 class Steps:
     """Marks the risky steps of a task. A task must take the same steps each time it is run."""
 
-    def __init__(
-        self, lost: dict[tuple[int, bool], str] | None = None, position: Any = None, isolate: bool = False
-    ) -> None:
+    def __init__(self, lost: Losses | None = None, position: Any = None, isolate: bool = False) -> None:
         self._lost = lost or {}
-        self._position = position or [_OUTSIDE_STEPS, 0.0, False]
+        self._position = position or list(_IDLE)
         self.in_worker = position is not None
         self._isolate = isolate
         self._taken = 0
@@ -50,35 +70,48 @@ class Steps:
         self._taken += 1
         # A kernel that reads out of bounds may answer otherwise on another attempt, and so shift the numbers.
         if (number, real) in self._lost:
-            raise StepLost(self._lost[number, real])
-        self._position[1:] = time.monotonic(), real
+            raise self._lost[number, real]
+        self._position[1:] = time.monotonic(), real, False
         self._position[0] = number
         try:
             return in_child(function) if real and self._isolate else function()
         finally:
             self._position[0] = _OUTSIDE_STEPS
 
+    @contextlib.contextmanager
+    def in_fake(self) -> Iterator[None]:
+        """For a real step that runs fakes too, so that a death is blamed on the right side."""
+        self._position[3] = True
+        try:
+            yield
+        finally:
+            self._position[3] = False
 
-def in_child(function: Callable[[], Result], seconds: int = 0) -> Result:
-    """Raises StepLost if it crashes, raises, or takes longer than `seconds`."""
+
+def in_child(function: Callable[[], Result]) -> Result:
+    """Raises StepLost if it crashes or raises."""
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
             faulthandler.disable()
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(seconds)
             torch.set_num_threads(1)  # The parent's OpenMP threads do not exist here.
             with open(writer, "wb") as pipe:
-                pickle.dump(function(), pipe)
+                try:
+                    pipe.write(pickle.dumps((True, function())))
+                except Exception as error:
+                    pipe.write(pickle.dumps((False, repr(error))))
             os._exit(0)
         finally:
             os._exit(1)
     os.close(writer)
     with open(reader, "rb") as pipe:
         answer = pipe.read()
-    if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+    if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) or not answer:
         raise StepLost(_describe_exit(code))
-    return pickle.loads(answer)
+    has_returned, result = pickle.loads(answer)
+    if not has_returned:
+        raise StepFailed(f"failed with {result}")
+    return result
 
 
 def _describe_exit(code: int) -> str:
@@ -111,11 +144,11 @@ def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, p
 class _Job:
     def __init__(self, task: Any, can_isolate: bool) -> None:
         self.task = task
-        self.lost: dict[tuple[int, bool], str] = {}
+        self.lost: Losses = {}
         self.can_isolate = can_isolate
         self.is_retry = False
 
-    def note_death(self, step: int, was_real: bool, cause: str) -> None:
+    def note_death(self, step: int, was_real: bool, cause: StepLost) -> None:
         """A kernel that wrote out of bounds can bring the process down later, in innocent code.
 
         So any other step is blamed only on a second try, in which each real kernel has a process of its own.
@@ -133,7 +166,7 @@ class _Job:
 
 class _Worker:
     def __init__(self, context: Any, work: Callable[[Any, Steps], Any], job: _Job) -> None:
-        self.position = context.RawArray("d", [_OUTSIDE_STEPS, 0.0, False])
+        self.position = context.RawArray("d", _IDLE)
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(work, far_end, self.position, os.getpid()))
         self.process.start()
@@ -166,12 +199,12 @@ def run_tasks(
     """Yield `work(task, steps)` for each task, as each finishes. `timeout` is in seconds a step."""
     fork = fork and sys.platform == "linux"
     context = multiprocessing.get_context("fork" if fork else "spawn")
-    waiting = deque(_Job(task, can_isolate=fork) for task in tasks)
+    waiting = (_Job(task, can_isolate=fork) for task in tasks)
     workers: list[_Worker] = []
     try:
-        while waiting or workers:
-            while waiting and len(workers) < jobs:
-                workers.append(_Worker(context, work, waiting.popleft()))
+        for job in itertools.islice(waiting, jobs):
+            workers.append(_Worker(context, work, job))
+        while workers:
             ready = wait([worker.pipe for worker in workers], timeout=min(timeout, 1.0))
             for worker in list(workers):
                 cause = None
@@ -183,22 +216,23 @@ def run_tasks(
                     else:
                         if succeeded:
                             yield result
-                            if waiting:
-                                worker.begin(waiting.popleft())
+                            if following := next(waiting, None):
+                                worker.begin(following)
                                 continue
                         elif worker.job.is_retry:
                             raise WorkerFailed(result)
                         else:  # A kernel may have written over the interpreter's memory.
                             cause = "failed"
                 elif worker.is_stuck(timeout):
-                    cause = f"hung for over {timeout:g} s"
+                    cause = f"hung for over {timeout:.0f} s"
                 else:
                     continue
                 worker.stop()
                 workers.remove(worker)
                 if cause:
-                    worker.job.note_death(int(worker.position[0]), bool(worker.position[2]), cause)
-                    waiting.appendleft(worker.job)
+                    step, _, was_real, in_fake = worker.position
+                    worker.job.note_death(int(step), bool(was_real), StepLost(cause, bool(in_fake)))
+                    workers.append(_Worker(context, work, worker.job))
     finally:
         for worker in workers:
             worker.stop()

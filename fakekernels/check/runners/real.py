@@ -10,9 +10,11 @@ import torch
 from fakekernels import dry_cuda
 from fakekernels.check.model.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.cases import Case
+from fakekernels.check.runners.effects import raising_line, snapshot, with_effects
 from fakekernels.check.runners.pool import Steps
 from fakekernels.compat import set_conj, set_neg
 from fakekernels.rules.dtypes import COMPLEX_HALVES
+from fakekernels.schemas import is_custom
 
 
 class RealRun(NamedTuple):
@@ -27,13 +29,16 @@ def run_real(case: Case, fill: int | None = None) -> RealRun:
     for tensor in inputs:
         describer(tensor)
     args, kwargs = case.call.bind(inputs)
-    reads = dry_cuda.computed_reads()
+    reads, before = dry_cuda.computed_reads(), snapshot(inputs) if is_custom(case.call.op) else None
     try:
         with case.switches(), dry_cuda.plausible_answers(_plausible_count(case)):
             result = case.call.overload(*args, **kwargs)
     except Exception as error:
-        return RealRun(Outcome.of_error(error), [], dry_cuda.computed_reads() > reads)
-    return RealRun(describer.outcome(inputs, result), list(leaves(result)), dry_cuda.computed_reads() > reads)
+        refusal = Outcome.of_error(error)._replace(raised_at="" if before is None else raising_line(error))
+        return RealRun(refusal, [], dry_cuda.computed_reads() > reads)
+    is_made_up, outcome = dry_cuda.computed_reads() > reads, describer.outcome(inputs, result)
+    outcome = outcome if before is None else with_effects(outcome, before, inputs, result)
+    return RealRun(outcome, list(leaves(result)), is_made_up)
 
 
 def _plausible_count(case: Case) -> int:

@@ -11,7 +11,8 @@ import torch
 
 from fakekernels.check.model.calls import Describer, Outcome, TensorMeta, leaves
 from fakekernels.check.model.templates import Sizing, Template
-from fakekernels.check.runners.fake import SizeReader, new_mode
+from fakekernels.check.runners.fake import new_mode
+from fakekernels.check.runners.sizes import SizeReader
 from fakekernels.compat import (
     ConstantSource,
     DimDynamic,
@@ -86,5 +87,5 @@ class Trace:
     def outcome_at(self, values: Sequence[int], real: Outcome) -> Outcome:
         """For values that the trace lets through. Sizes that depend on data take their values from `real`."""
         sizes = SizeReader(self._mode, self._known(values))
-        sizes.learn(list(leaves(self._result)), real.outputs)
+        sizes.learn(list(leaves(self._result)), real)
         return Describer(sizes.concrete).outcome([], self._result)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.model.calls import Call, Outcome, Raised, TensorMeta
+from fakekernels.check.model.calls import Call, Outcome, Raised, TensorMeta, leaves
 
 _CONSTANTS: dict[str, Any] = {
     str(value).removeprefix("torch."): value
@@ -136,6 +136,18 @@ def decode(value: Any) -> Any:
     return _device(body) if kind == "device" else _constant(body, (torch.dtype, torch.layout, torch.memory_format))
 
 
+def _in_first_order(call: Call) -> Call:
+    """A tool may have sorted the keys. Storages were numbered as they appeared, which gives the tensors' order back."""
+    numbers = list(dict.fromkeys(meta.storage for meta in call.tensors))
+    if numbers == sorted(numbers):
+        return call
+
+    def first_storage(item: tuple[str, Any]) -> int:
+        return min((each.storage for each in leaves(item[1]) if isinstance(each, TensorMeta)), default=-1)
+
+    return call._replace(kwargs=dict(sorted(call.kwargs.items(), key=first_storage)))
+
+
 def decode_record(fields: dict[str, Any]) -> tuple[Call, Outcome]:
     """Raises ValueError with the cause."""
     op, args, kwargs = fields.get("op"), fields.get("args"), fields.get("kwargs", {})
@@ -144,7 +156,7 @@ def decode_record(fields: dict[str, Any]) -> tuple[Call, Outcome]:
     _expect(all(name.isidentifier() for name in kwargs), "keyword arguments with plain names")
     _expect(("error" in fields) != ("outputs" in fields), 'either "outputs" or "error"')
     _expect(fields.keys() <= {"op", "args", "kwargs", "outputs", "after", "error"}, "no other keys than a call's")
-    call = Call(str(op), tuple(decode(args)), {name: decode(value) for name, value in kwargs.items()})
+    call = _in_first_order(Call(str(op), tuple(decode(args)), {name: decode(value) for name, value in kwargs.items()}))
     if "error" in fields:
         error = fields["error"]
         _expect(isinstance(error, list) and [type(each) for each in error] == [str, str], '"error" as [type, message]')

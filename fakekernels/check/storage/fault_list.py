@@ -87,6 +87,12 @@ def open_reasons(device: str) -> dict[str, str]:
     }
 
 
+@functools.cache
+def open_entries() -> list[Entry]:
+    """Of any release: a fault that is open on one is seldom news on another."""
+    return [each for each in load() if each.status == OPEN]
+
+
 def measured(
     stock: Tally, patched: Tally, known: Sequence[Entry], compiled: bool = False, device: str = "cpu"
 ) -> list[Entry]:

@@ -58,16 +58,16 @@ def _objects(path: Any) -> Iterator[tuple[int, dict[str, Any]]]:
                 raise DamagedFile(path, number, "the file is UTF-16; save it as UTF-8")
             line = raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
             try:
-                if len(line) > MAX_LINE_BYTES:
-                    raise ValueError(f"the line is longer than {MAX_LINE_BYTES} bytes")
-                value = _parse(line) if line.strip() else None
+                value = parse(line) if line.strip() or len(line) > MAX_LINE_BYTES else None
             except ValueError as error:
                 raise DamagedFile(path, number, str(error)) from None
             if value is not None:
                 yield number, value
 
 
-def _parse(line: bytes) -> dict[str, Any]:
+def parse(line: bytes) -> dict[str, Any]:
+    if len(line) > MAX_LINE_BYTES:
+        raise ValueError(f"the line is longer than {MAX_LINE_BYTES} bytes")
     depth = 0
     for bracket in _STRING.sub(b"", line).translate(None, _NOT_BRACKETS):
         depth += 1 if bracket in b"[{" else -1

@@ -17,6 +17,7 @@ from fakekernels.check.model.settings import judge_of
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.codec import UnknownName, decode_record, encode_record
 from fakekernels.check.storage.lines import DamagedFile
+from fakekernels.errors import UsageError
 from fakekernels.evidence.files import replacing
 
 FORMAT_VERSION = 2
@@ -65,15 +66,22 @@ class Writer:
     def __init__(self, file: Any) -> None:
         self._file = file
         self.count = 0
-        self.too_long = 0
+        self.left_out = 0
+        self.failure: OSError | ValueError | None = None
 
     def add(self, call: Call, outcome: Outcome) -> None:
-        line = lines.dumps(encode_record(call, outcome))
-        if len(line) > lines.MAX_LINE_BYTES:
-            self.too_long += 1
-        else:
+        """Never raises, as it runs within a program's call. A line that no reader would take is left out."""
+        try:
+            line = lines.dumps(encode_record(call, outcome))
+            decode_record(lines.parse(line.encode()))
+        except ValueError:
+            self.left_out += 1
+            return
+        try:
             self._file.write(line)
             self.count += 1
+        except (OSError, ValueError) as error:
+            self.failure = self.failure or error
 
 
 def header_of(build: Build) -> str:
@@ -90,6 +98,10 @@ def writing(path: Any, build: Build) -> Iterator[Writer]:
         file.write(header_of(build))
         writer = Writer(file)
         yield writer
+        if writer.failure:
+            raise UsageError(f"cannot write {path}: {getattr(writer.failure, 'strerror', writer.failure)}")
+        if not writer.count:
+            raise UsageError(f"there was no call to record, so {path} was not written")
         file.write(lines.dumps({"end": True}))
 
 

@@ -10,15 +10,26 @@ import torch
 from fakekernels import dry_cuda
 from fakekernels.check.model.calls import Call, Outcome, TensorMeta
 from fakekernels.check.model.cases import Case
-from fakekernels.check.model.verdict import NOT_PLAIN, Difference, Exempt, Kind, Match, Mismatch, NotRun, Verdict
+from fakekernels.check.model.verdict import (
+    NO_TENSOR,
+    NOT_PLAIN,
+    Difference,
+    Exempt,
+    Kind,
+    Match,
+    Mismatch,
+    NotRun,
+    Verdict,
+)
 from fakekernels.check.runners.fake import run_fake
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.real import RealRun, is_informative, reads_the_same
+from fakekernels.check.verdicts import custom
 from fakekernels.check.verdicts.compare import differences
 from fakekernels.check.verdicts.conditions import Trial
 from fakekernels.check.verdicts.exemptions import Allows, exemption_for
 from fakekernels.compat import schema_of
-from fakekernels.schemas import is_composite
+from fakekernels.schemas import is_composite, is_custom
 
 # The exemptions that can excuse a call, by its first difference.
 _EXCUSES = {
@@ -26,7 +37,7 @@ _EXCUSES = {
     Kind.TOO_STRICT: (Allows.ANY_RESULT, Allows.TOO_STRICT),
 }
 MADE_UP = NotRun("host code read a value that no kernel computed")
-_DECIDED_BY_VALUES = (Kind.SIZE, Kind.TOO_STRICT, Kind.MUTATION)
+_DECIDED_BY_VALUES = (Kind.SIZE, Kind.TOO_STRICT, Kind.MUTATION, Kind.NUMBER, Kind.BOUND)
 
 
 def verdict_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, steps: Steps | None = None) -> Verdict:
@@ -43,6 +54,10 @@ def verdict_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, ste
     if dry_cuda.is_active() and (obstacle := _beyond_dry_run(case.call, real, found)):
         return obstacle
     trial = Trial(case, real.outcome, fake, None if real.outputs is None else guarded)
+    if is_custom(case.call.op) and not real.outcome.error:
+        if breaches := custom.breaches(case.call, real.outcome):
+            return Mismatch((*breaches, *custom.consequential(trial, found)))
+        found = custom.consequential(trial, found) or found
     for allows in (Allows.NO_ANSWER, *(_EXCUSES.get(found[0].kind, [Allows.ANY_RESULT]) if found else ())):
         if exemption := exemption_for(allows, trial):
             return Exempt(exemption.name)
@@ -60,10 +75,10 @@ def forbidden(case: Case) -> NotRun | None:
 
 def _obstacle(call: Call) -> NotRun | None:
     """Why a call from outside the checker cannot be given to a fake kernel."""
-    if is_composite(call.overload):
+    if is_composite(call.overload) and not is_custom(call.op):
         return NotRun("the operator has no kernel of its own in this torch")
     if not call.tensors and not any("Tensor" in str(each.type) for each in schema_of(call.overload).returns):
-        return NotRun("the call involves no tensor")  # The fake mode would run the real kernel.
+        return NO_TENSOR  # The fake mode would run the real kernel.
     return NOT_PLAIN if any(meta.layout != torch.strided for meta in call.tensors) else None
 
 
@@ -90,6 +105,8 @@ def _compare(case: Case, real: Outcome, dynamic: bool, steps: Steps) -> tuple[Ou
         fake = fake_outcome(case, real, dynamic, steps)
         if found := differences(case.call, real, fake):
             break
+    if is_custom(case.call.op) and not real.error and not fake.error:
+        found += custom.differences(case.call, real, fake)
     return fake, found
 
 

@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from fakekernels.check.model.cases import Case
 from fakekernels.check.verdicts import conditions as when
-from fakekernels.check.verdicts import operators
+from fakekernels.check.verdicts import custom, operators
 from fakekernels.check.verdicts.conditions import Condition, Trial, arguments, refused_with
+from fakekernels.schemas import is_custom
 
 
 class Inputs(enum.Enum):
     ALL = "any call"
     GENERATED = "calls that the checker makes, and not those of a program or a recording"
     PROBES = "generated calls whose arguments may be inconsistent"
+    VARIED = "calls of a custom operator on arguments that the checker chose"
 
     def include(self, case: Case) -> bool:
+        if self is Inputs.VARIED:
+            return case.is_varied and is_custom(case.call.op)
         return self is Inputs.ALL or (not case.is_observed and (self is Inputs.GENERATED or case.is_probe))
 
 
@@ -41,7 +45,7 @@ class Exemption(NamedTuple):
     condition: Condition = when.always
 
 
-ALL, GENERATED, PROBES = Inputs
+ALL, GENERATED, PROBES, VARIED = Inputs
 ANY_OPERATOR = None
 
 # The first that applies gives its name.
@@ -121,7 +125,12 @@ EXEMPTIONS = (
         "fakes serve every device, but the overload has no kernel for this one", refused_with("Could not run 'aten::")),
     Exemption("data decides the refusal", ANY_OPERATOR, GENERATED, Allows.ANY_RESULT,
         "inputs of all zeros or all ones pass, or are refused in other words", when.other_data_fares_otherwise),
+    Exemption("nothing addressed", ANY_OPERATOR, VARIED, Allows.ANY_RESULT,
+        "compiled code ignores the strides of size-1 dims, and the layout of an empty result", custom.addresses_alike),
 
+    Exemption("outside the fake's contract", ANY_OPERATOR, VARIED, Allows.TOO_STRICT,
+        "the fake refuses other sizes, dtypes or options by a check of its own, or was written for more dims",
+        custom.is_outside_contract),
     Exemption("unchecked sizes", operators.TRUSTING, PROBES, Allows.TOO_STRICT,
         "the kernel expects what a wrapper has checked or a forward has saved, and may go out of bounds otherwise"),
     Exemption("negative size", ANY_OPERATOR, PROBES, Allows.TOO_STRICT,

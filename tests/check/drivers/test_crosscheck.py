@@ -7,7 +7,7 @@ from torch import nn
 
 import fakekernels
 from fakekernels import crosscheck
-from fakekernels.check.reporting import report as reports
+from fakekernels.check.reporting import consequences
 from tests import custom_ops as ops
 from tests.support import metadata, python, swapped
 
@@ -39,9 +39,10 @@ def test_a_wrong_fake_is_found_from_one_contiguous_example_and_the_suggestion_cu
     assert not report.ok
     assert (finding.op, finding.layout) == (f"planted.{culprit}.default", layout)
     assert finding.kind == kind
-    assert finding.consequence == reports.CRASH
+    assert finding.consequence == (consequences.MAY_GO_WRONG if kind == "dtype" else consequences.CRASH)
     assert finding.repro in str(report)
     assert finding.suggestion in str(report)
+    assert "fakekernels" not in finding.suggestion
     with pytest.raises(AssertionError, match="real"):
         exec(finding.repro, {})
     try:
@@ -63,7 +64,7 @@ def test_a_repro_is_small_and_runs_in_a_process_of_its_own():
 
 
 def test_it_says_so_when_no_layout_fits():
-    (finding,) = crosscheck(ops.shuffled, (torch.randn(2, 3, 4),)).findings
+    (finding,) = crosscheck(ops.padded, (torch.randn(2, 3),)).findings
     assert (finding.layout, finding.suggestion) == ("no named layout fits", None)
 
 
@@ -95,7 +96,7 @@ def test_every_finding_is_collected_with_its_source_line():
 def test_a_fault_in_generated_code_is_a_layout_change():
     with fakekernels.disabled():
         report = crosscheck(F.logsigmoid, (torch.randn(3, 4),))
-    assert {each.consequence for each in report.findings if each.kind == "stride"} == {reports.LAYOUT_CHANGE}
+    assert {each.consequence for each in report.findings if each.kind == "stride"} == {consequences.LAYOUT_CHANGE}
 
 
 @pytest.mark.parametrize("wrap", [lambda module: module, lambda module: lambda x: module(x)], ids=["module", "closure"])

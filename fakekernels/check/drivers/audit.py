@@ -1,0 +1,187 @@
+"""Checks every operator of some namespaces: on calls that a program has made, or on calls found from its schema."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import itertools
+import os
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from fakekernels import compat
+from fakekernels.check.drivers.explore import explore_example
+from fakekernels.check.drivers.program import import_all
+from fakekernels.check.drivers.sweep import Progress, no_progress
+from fakekernels.check.drivers.watch import OUR_ERROR
+from fakekernels.check.inputs import search
+from fakekernels.check.inputs.sources import seed_everything
+from fakekernels.check.inputs.subject import Subject
+from fakekernels.check.model.cases import Case, Example, with_room
+from fakekernels.check.model.settings import Settings
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.text import near_names
+from fakekernels.check.runners.fake import run_fake
+from fakekernels.check.runners.isolation import GivenUp, Sandbox, in_fake, in_parallel, once
+from fakekernels.check.runners.pool import StepLost
+from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.runners.real import run_real
+from fakekernels.check.storage.recording import Reader
+from fakekernels.check.verdicts.compare import declines
+from fakekernels.compat import OpOverload, schema_of
+from fakekernels.errors import UsageError
+from fakekernels.schemas import dotted, find_overload, has_autograd_kernel, is_custom, namespace_of
+
+
+class Audit(NamedTuple):
+    ops: list[str]
+    tally: Tally
+    obstacles: dict[str, str]  # Why no valid call was found.
+
+
+def _all_operators() -> list[str]:
+    return sorted(map(dotted, compat.all_operator_names()))
+
+
+def load_namespaces(namespaces: Sequence[str], may_import: bool = True) -> list[str]:
+    """Imports the module that a namespace without operators is named after, if there is one. Gives those imported."""
+    imported = []
+    for namespace in namespaces:
+        if not namespace.isidentifier():
+            raise UsageError(f"{namespace!r} is no namespace; that of mine::double is mine")
+        if not is_custom(f"{namespace}.op.default"):
+            raise UsageError(f"{namespace} is torch's own; `fakekernels check` covers aten")
+        if may_import and namespace not in map(namespace_of, _all_operators()):
+            module = compat.DEFINING_MODULES.get(namespace, namespace)
+            if importlib.util.find_spec(module):
+                import_all([module])
+                imported.append(module)
+    return imported
+
+
+def operators_of(namespaces: Sequence[str]) -> list[str]:
+    known = _all_operators()
+    for namespace in set(namespaces) - set(map(namespace_of, known)):
+        near = near_names(namespace, set(map(namespace_of, known)))
+        raise UsageError(f"no operator is defined in the namespace {namespace}; --import loads its library.{near}")
+    return [op for op in known if namespace_of(op) in namespaces]
+
+
+def harvest_recording(reader: Reader, namespaces: Sequence[str], device: str, tally: Tally) -> None:
+    """A recording has no values, so they are made up."""
+    place = str(torch.empty(0, device=device).device)
+    for line, call, real in reader:
+        if namespace_of(call.op) in namespaces and not real.error:
+            call = call.with_tensors(
+                each._replace(device=place) if each.device != "cpu" else each for each in call.tensors
+            )
+            tally.keep(Example(search.made_up(call, f"{reader.path}:{line}"), (False,) * len(call.tensors)))
+
+
+def audit(namespaces: Sequence[str], tally: Tally, settings: Settings, progress: Progress = no_progress) -> Audit:
+    """`tally` holds what has been harvested. Backward operators come last, as the others may well call them."""
+    ops, obstacles = operators_of(namespaces), {}
+    work = functools.partial(_audit_operator, namespaces, tally, settings)
+    for label, wanted in (("Auditing", False), ("Auditing backwards", True)):
+        chosen = [op for op in ops if ("backward" in op) == wanted]
+        parts = in_parallel(work, chosen, settings.device_type, settings.jobs)
+        for op, part, obstacle in sorted(progress(parts, len(chosen), label), key=lambda each: each[0]):
+            tally.merge(part)
+            obstacles[op] = obstacle
+    return Audit(ops, tally, obstacles)
+
+
+@contextlib.contextmanager
+def in_scratch_folder() -> Iterator[None]:
+    """An operator may take a made-up string for a path."""
+    home = os.getcwd()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        try:
+            yield
+        finally:
+            os.chdir(home)
+
+
+def _audit_operator(namespaces: Sequence[str], harvested: Tally, settings: Settings, op: str) -> tuple[str, Tally, str]:
+    seed_everything(settings.seed, op)
+    tally, obstacle, known = Tally(), "", list(harvested.examples.get(op, {}).values())
+    try:
+        with quietly(), Sandbox(_refusal, settings.device_type) as refusal:
+            given = [each for each in known if not each.case.is_varied] or known[:1]
+            given = [
+                each for each in given if (None, False) in refusal.surviving([each.case]) or not each.case.is_probe
+            ]
+            found = given or _found(find_overload(op), settings, refusal)
+            if losses := refusal.losses:
+                tally.mishaps.append(f"{losses[0].blame()} on {len(losses)} made-up calls of {op}")
+            obstacle, examples = (found, []) if isinstance(found, str) else ("", found)
+            for example in map(_differentiable, examples):
+                tally.keep(example)
+                tally.merge(explore_example(example, settings.dynamic, namespaces, settings.seed))
+    except Exception as error:
+        obstacle = f"fakekernels itself failed with {error!r} in {traceback.extract_tb(error.__traceback__)[-1].name}"
+        tally.count(OUR_ERROR, op)
+    return op, tally, obstacle
+
+
+def _found(op: OpOverload, settings: Settings, sandbox: Sandbox[Case, tuple[str | None, bool]]) -> list[Example] | str:
+    schema = schema_of(op)
+    if not any("Tensor" in str(each.type) for each in itertools.chain(schema.arguments, schema.returns)):
+        return "it takes and returns no tensor"
+    if obstacle := search.obstacle(op):
+        return obstacle
+    only_real: list[Case] = []
+
+    def refusal(case: Case) -> str | None:
+        try:
+            text, is_fakes = sandbox(case)
+        except GivenUp as lost:
+            raise search.Hopeless(lost.blame()) from None
+        except StepLost:
+            return search.LOST
+        if text and f"Could not run '{op.name()}'" in text:
+            raise search.Hopeless(f"it has no kernel for {settings.device_type}")
+        only_real.extend([case] * is_fakes)
+        return text
+
+    found = search.search(op, settings.device, settings.seed, refusal)
+    if isinstance(found, str) and only_real:  # A fake that refuses every call is no contract.
+        return [Example(only_real[0]._replace(is_probe=False), (False,) * len(only_real[0].values))]
+    return found
+
+
+def _refusal(case: Case) -> tuple[str | None, bool]:
+    """The real kernel's, or the fake's, which may know of limits that a kernel leaves unchecked; and whose."""
+    real = run_real(case._replace(call=case.call.with_tensors(map(with_room, case.call.tensors)))).outcome
+    if real.error:
+        return f"{real.error}{real.raised_at}", False
+    with in_fake():
+        fake = run_fake(case.call, real)
+    is_refused = fake.error is not None and not declines(fake.error)
+    return (f"{fake.error}{fake.raised_at}", True) if is_refused else (None, False)
+
+
+def _differentiable(example: Example) -> Example:
+    """With gradients for its floating inputs, if it has a derivative and takes such inputs."""
+    call = example.case.call
+    if any(example.requires_grad) or not has_autograd_kernel(call.overload) or schema_of(call.overload).is_mutable:
+        return example
+    wanted = example._replace(requires_grad=tuple(meta.dtype.is_floating_point for meta in call.tensors))
+
+    def is_accepted() -> bool:
+        try:
+            subject = Subject.of(wanted)
+            subject.backward = False
+            return bool(subject.run(subject.given))
+        except Exception:
+            return False
+
+    with contextlib.suppress(StepLost):
+        return wanted if once(is_accepted, call.device) else example
+    return example

@@ -1,0 +1,189 @@
+"""Observes the real kernel, drafts a fake, and tries it on calls that it was not fitted to."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+from typing import Any, NamedTuple
+
+from fakekernels import compat
+from fakekernels.check.inputs.neighbours import Variant
+from fakekernels.check.inputs.subject import Subject
+from fakekernels.check.model.cases import Case, Example, with_room
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.model.verdict import Kind
+from fakekernels.check.reporting.shrink import affordable
+from fakekernels.check.reporting.suggest.source import Draft, Observation
+from fakekernels.check.reporting.suggest.table import name_of, signature_of
+from fakekernels.check.runners.fake import run_fake
+from fakekernels.check.runners.isolation import Sandbox, can_vary, in_fake
+from fakekernels.check.runners.real import run_real
+from fakekernels.check.verdicts import custom
+from fakekernels.check.verdicts.compare import declines, differences, output_kinds
+from fakekernels.check.verdicts.conditions import Trial
+from fakekernels.compat import OpOverload, schema_of
+from fakekernels.dispatch.deferral import stock_answers
+
+_ROUNDS, _CENTRES, _AROUND_EACH, _SYMBOLIC = 3, 6, 12, 4
+# No fake cures these.
+_ADVICE = {
+    Kind.UNDECLARED_MUTATION: "declare the argument in `mutates_args`, or as `Tensor(a!)` in the schema",
+    Kind.UNDECLARED_ALIAS: "return a copy, as a custom operator's outputs may share no memory",
+    Kind.AUTOGRAD: "give it a derivative with `torch.library.register_autograd`",
+    Kind.COMPILE_ERROR: "its backward may call only operators, and read no data; a mutated argument is not returned",
+    Kind.KERNEL_CRASH: "make the inputs contiguous in the kernel, or refuse other layouts",
+}
+_FIND_REGISTERED = "torch._library.simple_registry.singleton.find({!r}).fake_impl.kernel"
+_FIND_DEFINED = "torch._library.custom_ops._maybe_get_opdef({!r})._abstract_fn"
+_FIND_META = (
+    "functools.partial(\n    torch.library.get_kernel({!r}, 'Meta').call_boxed, "
+    "torch.DispatchKeySet(torch.DispatchKey.Meta)\n)"
+)
+
+
+class Suggestion(NamedTuple):
+    layout: str
+    code: str | None = None
+
+
+def suggest(findings: Sequence[Finding], examples: Sequence[Example]) -> Suggestion:
+    """`findings` are those of one operator, and `examples` are calls of it."""
+    curable = [each for each in findings if each.kind not in _ADVICE]
+    if not curable:
+        return Suggestion(f"no fake cures this: {_ADVICE[findings[0].kind]}")
+    cases = [each.case for each in curable]
+    seeds = list(examples[:2]) or [Example(cases[0], ())]
+    with Sandbox(_observe, cases[0].call.device) as sandbox:
+        observer = _Observer(sandbox, can_vary(cases[0].call.device))
+        fitted = list(filter(None, sandbox.surviving([*(each.case for each in seeds), *cases])))
+        for seed in seeds:
+            subject = Subject.of(affordable(seed)._replace(requires_grad=(False,) * len(seed.case.values)))
+            fitted += observer.around(subject, subject.given._replace(is_probe=seed.case.is_probe))
+        if not fitted:
+            return Suggestion(
+                f"unknown: {sandbox.losses[0].blame() if sandbox.losses else 'the call cannot be repeated'}"
+            )
+        may_keep = not any(each.kind in (Kind.CRASH, Kind.SPECIALISED, Kind.BOUND) for each in curable)
+        result = _search(cases, fitted, observer.further, may_keep)
+        if result.code is None and may_keep and _has_right_sizes(fitted):
+            anew = _search(cases, fitted, observer.further, False)
+            return anew if anew.code else result
+    return result
+
+
+def _search(
+    cases: Sequence[Case], fitted: list[Any], further: Callable[[], list[Observation]], may_keep: bool
+) -> Suggestion:
+    """A draft that fails on new calls is made again with them, and then meets newer ones."""
+    for _ in range(_ROUNDS):
+        keeps = may_keep and _has_right_sizes(fitted)
+        draft = Draft([each for each in fitted if not (keeps and each.fake.error)], keeps)
+        if not draft.is_whole:
+            return Suggestion(draft.layout)
+        head, body = _source(fitted[0], draft)
+        new = further()
+        tried = [each for each in (*new, *fitted) if not (keeps and each.fake.error)]
+        if (failure := _failure(head + body, cases, tried)) is None:
+            decorator = f"@torch.library.register_fake({cases[0].call.overload.name()!r}, allow_override=True)\n"
+            return Suggestion(draft.layout, head + decorator + body)
+        fitted = [*fitted, *new]
+    return Suggestion(f"{draft.layout} (but a fake written that way {failure})")
+
+
+class _Observer:
+    def __init__(self, sandbox: Sandbox[Case, Observation | None], beyond_layouts: bool) -> None:
+        self._sandbox, self._beyond_layouts, self._rng = sandbox, beyond_layouts, Random(0)
+        self._accepted: list[tuple[Subject, Variant]] = []
+
+    def around(self, subject: Subject, centre: Variant, count: int | None = None) -> list[Observation]:
+        variants, seen = subject.variants(self._rng, self._beyond_layouts, centre), []
+        for variant in [centre, *(self._rng.sample(variants, min(count, len(variants))) if count else variants)]:
+            case = subject.case(variant._replace(is_probe=variant.is_probe or centre.is_probe))
+            for observation in filter(None, self._sandbox.surviving([case])):
+                seen.append(observation)
+                self._accepted += [(subject, variant)] * (variant.data is None)
+        return seen
+
+    def further(self) -> list[Observation]:
+        """Variants of variants."""
+        changed = [each for each in self._accepted if each[1].is_probe] or self._accepted
+        centres = self._rng.sample(changed, min(_CENTRES, len(changed)))
+        return [each for subject, centre in centres for each in self.around(subject, centre, _AROUND_EACH)]
+
+
+def _observe(case: Case) -> Observation | None:
+    """None if the real kernel refuses the call, or the existing fake does by a check of its own."""
+    real = run_real(case._replace(call=case.call.with_tensors(map(with_room, case.call.tensors)))).outcome
+    if real.error or custom.breaches(case.call, real):
+        return None
+    with in_fake():
+        fake = run_fake(case.call, real)
+    is_declined = fake.error is not None and declines(fake.error)
+    return None if case.is_probe and fake.is_deliberate and not is_declined else Observation(case.call, real, fake)
+
+
+def _has_right_sizes(observations: Sequence[Observation]) -> bool:
+    """Whether the existing fake can be built on. It may have been written for more dims than some calls have."""
+    most = max(len(each.call.tensors[0].sizes) if each.call.tensors else 0 for each in observations[:1])
+    answered = [each for each in observations if not each.fake.error or not _has_fewer_dims(each, most)]
+    return bool(answered) and all(
+        not fake.error
+        and len(real.outputs) == len(fake.outputs)
+        and not any(Kind.SIZE in output_kinds(*pair) for pair in zip(real.outputs, fake.outputs, strict=True))
+        for _, real, fake in answered
+    )
+
+
+def _has_fewer_dims(observation: Observation, most: int) -> bool:
+    return any(len(meta.sizes) < most for meta in observation.call.tensors)
+
+
+def _source(observation: Observation, draft: Draft) -> tuple[str, str]:
+    """What comes before the decorator, and the function."""
+    op, lines, existing = observation.call.overload, draft.lines, ""
+    if draft.uses_existing:
+        passed = (
+            f"{each.name}={name_of(each)}" if each.kwarg_only else name_of(each) for each in schema_of(op).arguments
+        )
+        lines = [f"old = existing_fake({', '.join(passed)})", *lines]
+        finder = _FIND_REGISTERED if compat.find_registered(op.name()).fake_impl.kernel else _FIND_META
+        finder = _FIND_DEFINED if compat.custom_op_definition(op) else finder
+        existing = (
+            "# The fake that is registered now, whose sizes are right. Beside its source, call it by its name.\n"
+            f"existing_fake = {finder.format(op.name())}\n\n"
+        )
+    body = "".join(f"    {line}".rstrip() + "\n" for line in lines)
+    modules = [name for name in ("functools", "math") if f"{name}." in existing + body]
+    head = "".join(f"import {name}\n" for name in (*modules, "torch")) + f"\n{existing}"
+    name = "existing_" + str(op).removesuffix(".default").replace(".", "_")  # Others may be pasted beside it.
+    return head.replace("existing_fake", name), f"def _({signature_of(observation.call)}):\n{body}".replace(
+        "existing_fake", name
+    )
+
+
+def _failure(text: str, cases: Sequence[Case], observations: Sequence[Observation]) -> str | None:
+    """Runs the very text that will be printed, in place of the registered fake, and with stock's fakes beneath it."""
+    namespace: dict[str, Any] = {}
+    exec(text, namespace)
+    kernel = functools.partial(_as_registered, cases[0].call.overload, namespace["_"])
+    exact = {repr(case.call) for case in cases if not case.is_varied}
+    for is_dynamic, (call, real, _) in _trials(observations):
+        fake = run_fake(call, real, dynamic=is_dynamic, kernel=kernel)
+        found = differences(call, real, fake)
+        found += [] if fake.error else custom.differences(call, real, fake._replace(pinned=frozenset()))
+        if found := custom.consequential(Trial(Case(call, (), is_varied=repr(call) not in exact), real), found):
+            return f"gives {found[0].fake} for {found[0].real}, in {call}"
+    return None
+
+
+def _trials(observations: Sequence[Observation]) -> Iterator[tuple[bool, Observation]]:
+    yield from ((False, each) for each in observations)
+    yield from ((True, each) for each in Random(0).sample(observations, min(_SYMBOLIC, len(observations))))
+
+
+def _as_registered(op: OpOverload, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    mode = compat.get_dispatch_mode(compat.FAKE_MODE_KEY)
+    context = compat.FakeImplCtx(mode, op)
+    with compat.current("set_ctx_getter")(lambda: context), stock_answers(mode):
+        return function(*args, **kwargs)

@@ -1,0 +1,144 @@
+"""Runs a user's kernels on inputs that their program never gave them, where a crash or a hang is not the program's."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import signal
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any, Generic
+
+import torch
+
+from fakekernels.check.runners.fake import warm_up
+from fakekernels.check.runners.pool import Result, StepFailed, StepLost, Steps, Task, in_child, run_tasks
+from fakekernels.dry_cuda.state import allow_forks
+
+PATIENCE = 5.0  # Seconds, for a call on small inputs.
+_MOST_HANGS, _MOST_CRASHES = 2, 25
+_running: list[Steps] = []
+
+
+def can_fork(device: str | None) -> bool:
+    """A real accelerator's context does not survive a fork."""
+    return sys.platform == "linux" and device is not None and (allow_forks() or device == "cpu")
+
+
+def can_vary(device: str) -> bool:
+    """Whether calls that may be invalid can be tried. On a real accelerator, one would spoil all that follow."""
+    return device == "cpu" or can_fork(device)
+
+
+def forks_can_differentiate() -> bool:
+    """Once autograd has started a thread for an accelerator, it refuses to run in a forked process."""
+    if not torch.accelerator.device_count():
+        return True
+    with _children_reapable():
+        try:
+            return in_child(lambda: torch.ones((), requires_grad=True).exp().backward() is None)
+        except StepLost:
+            return False
+
+
+def isolated(
+    work: Callable[[Task, Steps], Result],
+    tasks: Iterable[Task],
+    device: str | None,
+    jobs: int = 1,
+    timeout: float = PATIENCE,
+) -> Generator[Result, None, None]:
+    """As `run_tasks`, for work that cannot be pickled. Where there is no fork, it runs in this process."""
+    if not can_fork(device):
+        yield from (work(task, Steps()) for task in tasks)
+        return
+    remaining = iter(tasks)
+    if not (first := list(itertools.islice(remaining, 1))):
+        return
+    warm_up()
+    with _children_reapable():
+        yield from run_tasks(work, itertools.chain(first, remaining), jobs=jobs, timeout=timeout, fork=True)
+
+
+@contextmanager
+def _children_reapable() -> Iterator[None]:
+    """While a program ignores SIGCHLD, no child has an exit status."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGCHLD) is not signal.SIG_IGN:
+        yield
+        return
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+
+class GivenUp(StepLost):
+    """Too many calls before this one have crashed or hung."""
+
+
+class Sandbox(Generic[Task, Result]):
+    """Calls a function in a process of its own, which is forked on the first call and again after each crash.
+
+    The function need not be picklable, but its argument and result must be. A call that is lost raises StepLost.
+    """
+
+    def __init__(self, function: Callable[[Task], Result], device: str | None, timeout: float = PATIENCE) -> None:
+        self.losses: list[StepLost] = []
+        self._function = function
+        self._mailbox: list[tuple[Task]] = []
+        self._answers = isolated(self._work, iter(self._mailbox.pop, None), device, 1, timeout)
+
+    def __enter__(self) -> Sandbox[Task, Result]:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._answers.close()
+
+    def __call__(self, item: Task) -> Result:
+        hangs = sum(each.cause.startswith("hung") for each in self.losses)
+        if hangs >= _MOST_HANGS or len(self.losses) >= _MOST_CRASHES:
+            raise GivenUp(f"{self.losses[-1].cause} too often", self.losses[-1].in_fake)
+        self._mailbox.append((item,))
+        result, lost = next(self._answers)
+        if lost:
+            self.losses.append(lost)
+            raise lost
+        return result
+
+    def _work(self, mail: tuple[Task], steps: Steps) -> tuple[Any, StepLost | None]:
+        _running.append(steps)
+        try:
+            return steps.run(functools.partial(self._function, *mail), real=True), None
+        except StepLost as lost:
+            return None, lost
+        except Exception as error:
+            return None, StepFailed(f"failed with {error!r}")
+        finally:
+            _running.pop()
+
+    def surviving(self, items: Iterable[Task]) -> Iterator[Result]:
+        """The results of those calls that are not lost."""
+        for item in items:
+            with suppress(StepLost):
+                yield self(item)
+
+
+def once(function: Callable[[], Result], device: str, timeout: float = PATIENCE) -> Result:
+    with Sandbox[None, Result](lambda _: function(), device, timeout) as run:
+        return run(None)
+
+
+def in_fake() -> AbstractContextManager[None]:
+    """Within a sandbox, so that a death is blamed on the right side."""
+    return _running[-1].in_fake() if _running else nullcontext()
+
+
+def in_parallel(work: Callable[[Task], Result], tasks: Sequence[Task], device: str, jobs: int) -> Iterator[Result]:
+    """For work that runs real kernels only in sandboxes. The results come in any order."""
+    if min(jobs, len(tasks)) < 2:
+        return map(work, tasks)
+    return isolated(lambda at, steps: work(tasks[at]), range(len(tasks)), device, jobs)
