@@ -113,8 +113,9 @@ class _Guesser:
         """One argument, likeliest one that the refusal names; and sometimes all that were like it."""
         values, rng = list(lead.values), self.rng
         weights = [
-            (6 if re.search(rf"\b{each.name}\b", lead.message) else 1) * (3 if _kind(each) == "Tensor" else 1)
-            for each in self.parameters
+            (6 if re.search(rf"\b{each.name}\b", lead.message) or _is_quoted(value, lead) else 1)
+            * (3 if _kind(each) == "Tensor" else 1)
+            for each, value in zip(self.parameters, values, strict=True)
         ]
         (at,) = rng.choices(range(len(values)), weights)
         old, parameter = values[at], self.parameters[at]
@@ -153,7 +154,8 @@ class _Guesser:
             is_retyped = rng.random() < (0.7 if named else 0.2)
             return old._replace(dtype=dtype) if is_retyped else resized(old, self._sizes(old.sizes, lead))
         if isinstance(old, str):
-            return rng.choice(re.findall(r"\b[a-z][a-z0-9_]{1,15}\b", lead.message.lower()) + list(_STRINGS))
+            said, _, constants = lead.message.partition("\n")
+            return rng.choice(constants.split() * 8 + re.findall(r"\b[a-z]\w{1,15}\b", said) + list(_STRINGS))
         if type(old) is int:
             return rng.choice([rng.choice(self._numbers(lead))] * 3 + [0, 1, -1])
         if type(old) is float:
@@ -165,6 +167,10 @@ class _Guesser:
         args = tuple(value for each, value in pairs if not each.kwarg_only)
         call = Call(str(self.op), args, {each.name: value for each, value in pairs if each.kwarg_only})
         return made_up(call.with_tensors(meta._replace(storage=at) for at, meta in enumerate(call.tensors)), FOUND)
+
+
+def _is_quoted(value: Any, lead: _Lead) -> bool:
+    return isinstance(value, str) and value in lead.message
 
 
 def _likewise(leaf: Any, old: Any, new: Any) -> Any:
@@ -220,10 +226,17 @@ def _first_valid(guesser: _Guesser, refusal: Callable[[Case], str | None]) -> li
         seen.add(repr(values))
         if (text := refusal(guesser.case(values))) is None:
             return values
-        lead = leads.setdefault(_PARTICULARS.sub("", text), _Lead(values, text))
+        lead = leads.setdefault(_PARTICULARS.sub("", _without_strings(text, values)), _Lead(values, text))
         if rng.random() < 0.1 and lead.tries:  # Some refusals need two changes.
             lead.values, lead.message = values, text
-    raise Hopeless(f"no valid call was found; the last new refusal was {list(leads.values())[-1].message}")
+    last = list(leads.values())[-1].message.partition("\n")[0]
+    raise Hopeless(f"no valid call was found; the last new refusal was {last}")
+
+
+def _without_strings(text: str, values: list[Any]) -> str:
+    for value in values:
+        text = text.replace(value, "", 1) if isinstance(value, str) else text
+    return text
 
 
 def _simplifications(guesser: _Guesser, values: list[Any]) -> Iterator[list[Any]]:

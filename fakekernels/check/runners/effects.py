@@ -39,11 +39,12 @@ def _bytes(x: Tensor) -> Tensor:
 
 
 def raising_line(error: Exception) -> str:
-    """The innermost in the operator's own Python, if it has any."""
+    """The innermost in the operator's own Python, if it has any; and on a second line, the words in that function."""
     for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
         if (
             not frame.f_globals.get("__name__", "").startswith(_MACHINERY)
             and frame.f_globals.get("__name__") != "torch"
         ):
-            return f" (at `{linecache.getline(frame.f_code.co_filename, number).strip()}`)"
+            words = (each for each in leaves(frame.f_code.co_consts) if isinstance(each, str) and each.isidentifier())
+            return f" (at `{linecache.getline(frame.f_code.co_filename, number).strip()}`)\n{' '.join(words)}"
     return ""

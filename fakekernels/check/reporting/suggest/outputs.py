@@ -35,6 +35,10 @@ def _pieces(table: Table, rows: Rows) -> Iterator[str]:
     for group in [*itertools.combinations(tensors[:4], 2), tensors][: len(tensors) > 1 and None]:
         for part in ("", "[:-1]", "[:-2]") if set(group) & set(batched) else ("",):
             yield f"torch.broadcast_shapes({', '.join(f'{name}.shape{part}' for name in group)})"
+    for one, other in itertools.permutations(tensors[:3], 2):  # A vector may be viewed as a column, or as a row.
+        yield f"torch.broadcast_shapes({one}.shape, ({other}.numel(), 1))"
+        for third in set(tensors[:3]) - {one, other}:
+            yield f"torch.broadcast_shapes({one}.shape, ({other}.numel(), {third}.numel()))"
     for name in tensors:
         yield from (f"{name}.shape{part}" for dim in table.named(int, rows) for part in (f"[:{dim}]", f"[{dim}:][1:]"))
     for name in batched:
@@ -62,6 +66,8 @@ def sizes_of(table: Table, outputs: Outputs, dynamic: Mapping[int, str], rows: R
             frames.append((gap, bool(head) + bool(tail), len(frames), head, tail))
     solve = functools.cache(functools.partial(formula, table, rows))
     for gap, _, _, head, tail in sorted(frames):
+        if not all(0 <= dim - start < gap for dim in dynamic for start in heads[head]):
+            continue
         middle = []
         for dims in ([start + at for start in heads[head]] for at in range(gap)):
             values = tuple(sizes[dim] for sizes, dim in zip(wanted, dims, strict=True))

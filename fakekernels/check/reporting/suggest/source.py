@@ -17,6 +17,7 @@ from fakekernels.check.reporting.suggest.table import Rows, Table, scope_of
 from fakekernels.check.verdicts.compare import output_kinds
 from fakekernels.compat import schema_of
 
+_LONGEST_FORMULA = 160  # Characters. A longer one has more likely fitted the calls than found the rule.
 NO_LAYOUT = "no named layout fits"
 
 
@@ -89,6 +90,10 @@ class Draft:
             self._names.append("None")
             return "None"
         start = len(self.lines)
+        if self._keeps_existing and len(rows) < len(outputs) and not self._faults(outputs, table.rows, at):
+            self._names.append("as the existing fake has it")
+            self.uses_existing = True
+            return "old" if is_alone else f"old[{at}]"
         if isinstance(outputs[rows[0]], TensorMeta):
             made = (
                 self._existing(table, outputs, rows, at, is_alone)
@@ -141,11 +146,14 @@ class Draft:
         self._unknown += [f"output {at}"] * (found is None)
         return str(found)
 
+    def _faults(self, outputs: Outputs, rows: Rows, at: int) -> set[Kind]:
+        pairs = ((outputs[row], self._observations[row].fake.outputs[at]) for row in rows)
+        return {kind for pair in pairs for kind in output_kinds(*pair)} - {Kind.UNIT_STRIDE}
+
     def _existing(self, table: Table, outputs: Outputs, rows: Rows, at: int, is_alone: bool) -> str:
         """All that the existing fake has right stays its own."""
         self.uses_existing, old = True, "old" if is_alone else f"old[{at}]"
-        kinds = {kind for row in rows for kind in output_kinds(outputs[row], self._observations[row].fake.outputs[at])}
-        if not kinds - {Kind.UNIT_STRIDE}:
+        if not (kinds := self._faults(outputs, rows, at)):
             self._names.append(getattr(layout_of(table, outputs, rows), "name", "as the existing fake has it"))
             return old
         dtype = None if Kind.DTYPE in kinds else f"{old}.dtype"
@@ -162,6 +170,7 @@ class Draft:
         dtype: str | None = None,
     ) -> str:
         sizes = sizes or table.branching(functools.partial(sizes_of, table, outputs, dynamic), rows)
+        sizes = sizes if len(sizes or "") <= _LONGEST_FORMULA else None
         dtype = dtype or table.branching(functools.partial(dtype_of, table, outputs), rows)
         self._unknown += [f"the {what} of {label}" for what, found in (("sizes", sizes), ("dtype", dtype)) if not found]
         layout = layout_of(table, outputs, rows) or self._branching_layout(table, outputs, rows)

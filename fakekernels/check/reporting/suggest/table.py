@@ -18,7 +18,7 @@ Rows = tuple[int, ...]
 Fit = Callable[[Rows], str | None]
 FAILED = object()
 _RESERVED = ("torch", "math", "sizes", "dims", "old", "each", "len", "range", "list", "sum", "existing_fake")
-_MOST_CONDITIONS = 3
+_MOST_CONDITIONS = 2
 _DTYPES = (  # In the order of c10::ScalarType.
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32, torch.float64),
     *(torch.complex32, torch.complex64, torch.complex128, torch.bool, torch.qint8, torch.quint8, torch.qint32),
@@ -95,6 +95,7 @@ class Table:
     def conditions(self, rows: Rows) -> list[str]:
         """On options first: a kernel branches on those more often than on its tensors."""
         found = self.named(bool, rows) + [f"{name} is None" for name in self.names]
+        found += [f"{name} == 0" for name in self.named((int, float), rows)]
         for name in self.names:
             options = {each for each in self.values(name, rows) if isinstance(each, (str, torch.dtype))}
             found += [f"{name} == {each!r}" for each in sorted(options, key=str)]
