@@ -10,14 +10,17 @@ from fakekernels.versions import VERSION as __version__
 if TYPE_CHECKING:
     from fakekernels import layouts, testing
     from fakekernels.check.drivers.crosscheck import crosscheck
+    from fakekernels.hooks.meta import meta_as
 
-__all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_enabled", "layouts", "testing"]
+__all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_enabled", "layouts", "meta_as", "testing"]
 
 
 def __getattr__(name: str) -> Any:
     """The checker needs sympy and Dynamo, so it is loaded on first use."""
     if name == "crosscheck":
         return importlib.import_module("fakekernels.check.drivers.crosscheck").crosscheck
+    if name == "meta_as":
+        return importlib.import_module("fakekernels.hooks.meta").meta_as
     if name in ("layouts", "testing"):
         return importlib.import_module(f"fakekernels.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

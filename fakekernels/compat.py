@@ -95,6 +95,11 @@ _PATCH = {
     "maybe_handle_decomp": f"{_PROXIES}:maybe_handle_decomp",
     "make_fx_tracer": f"{_PROXIES}:_CURRENT_MAKE_FX_TRACER",
     "current_compile": "torch._guards:CompileContext.try_get",
+    # Recurrent layers
+    **{
+        name: f"torch._decomp.decompositions:{name}"
+        for name in ("one_layer_rnn", "one_layer_lstm", "select_one_layer_lstm_function")
+    },
     # Control flow
     "higher_order_ops": "torch._ops:_higher_order_ops",
     "diff_tensor_meta": "torch._higher_order_ops.utils:diff_tensor_meta",
@@ -134,6 +139,8 @@ GROUPS = {
         "TensorBox": "torch._inductor.ir:TensorBox",
         "get_fill_order": "torch._inductor.ir:get_fill_order",
         "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
+        "layout_constraints": "torch._inductor.lowering:_maybe_layout_constraints",
+        "constrain_to_fx_strides": "torch._inductor.lowering:constrain_to_fx_strides",
         "lower_to_dtype": "torch._inductor.lowering:to_dtype",
         "convert_shape_to_inductor": "torch._inductor.utils:convert_shape_to_inductor",
         "V": "torch._inductor.virtualized:V",
@@ -168,6 +175,9 @@ _CHECKER = {
     "as_if_exporting": "torch._export.utils:_compiling_state_context",
     "inductor_config": "torch._inductor:config",
     "inductor_fallbacks": "torch._inductor.lowering:fallbacks",
+    "IncludeDispatchKeyGuard": "torch._C:_IncludeDispatchKeyGuard",
+    "DynamicOutputShapeException": f"{_FAKES}:DynamicOutputShapeException",
+    "DataDependentOutputException": f"{_FAKES}:DataDependentOutputException",
     "push_mode": "torch.utils._python_dispatch:_push_mode",
     "pop_mode": "torch.utils._python_dispatch:_pop_mode",
     "call_cond": "torch._higher_order_ops.cond:CondOp.__call__",

@@ -21,7 +21,7 @@ from fakekernels.compat import (
 from fakekernels.dispatch.guards import examples
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import any_unbacked, product, times
-from fakekernels.rules.results import Resized, Spec, View, WithEffects
+from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects
 
 _META = torch.device("meta")
 
@@ -34,6 +34,8 @@ def realise(mode: Any, device: torch.device, result: Any) -> Any:
         with in_kernel_invocation_manager(mode), DisablePythonDispatcher():
             meta = Tensor.as_strided(result.base, result.sizes, result.strides, result.offset)
         return wrap_meta(mode, meta, device)
+    if kind is Sparse:
+        return _allocate_sparse(mode, device, result)
     if kind is Resized:
         return _resize(mode, *result)
     if kind is WithEffects:
@@ -55,6 +57,15 @@ def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
         set_conj(meta, True)
     if spec.neg:
         set_neg(meta, True)
+    return wrap_meta(mode, meta, device)
+
+
+def _allocate_sparse(mode: Any, device: torch.device, result: Sparse) -> Tensor:
+    sizes, dtype, sparse_dim = result
+    with DisableTorchDispatch(), DisablePythonDispatcher():
+        indices = torch.empty(sparse_dim, 0, dtype=torch.int64, device=_META)
+        values = torch.empty(0, *sizes[sparse_dim:], dtype=dtype, device=_META)
+        meta = torch.sparse_coo_tensor(indices, values, list(sizes), is_coalesced=True, check_invariants=False)
     return wrap_meta(mode, meta, device)
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
 from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked
-from fakekernels.rules.results import Resized, Spec, View, WithEffects, spec_of
+from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
 class _Settled:
@@ -105,7 +105,7 @@ def _guard(conditions: Sequence[Bool]) -> None:
 
 
 def _specs(result: Any) -> Iterator[Spec]:
-    for leaf in tree_leaves(result, lambda each: isinstance(each, (Spec, View, Resized, WithEffects))):
+    for leaf in tree_leaves(result, lambda each: isinstance(each, (Spec, View, Resized, Sparse, WithEffects))):
         if isinstance(leaf, WithEffects):
             yield from _specs(leaf.result)
         elif isinstance(leaf, Resized):

@@ -24,6 +24,7 @@ class Plan:
         self.rules = dict(catalogue.rules_of(name))  # Empty if the overload has a rule on other releases only.
         self.dtypes = {device: rule.dtypes or MODELLED for device, rule in self.rules.items()}
         self.breaks_graph = {device: rule.breaks_graph for device, rule in self.rules.items()}
+        self.takes_sparse = any(rule.takes_sparse for rule in self.rules.values())
         self.outs = out_names(self.op)
         self.is_mutable = schema_of(self.op).is_mutable
         self.fills_out = bool(self.outs) and _is_factory(self.op)
@@ -58,6 +59,8 @@ def device_and_dtypes(plan: Plan, values: Sequence[Any]) -> tuple[torch.device, 
     """The device of a call on plain dense tensors, and the dtypes that it holds or names. None for any other."""
     devices: list[torch.device] = []
     dtypes: set[torch.dtype] = set()
+    if plan.takes_sparse:
+        return None if values[0].is_nested else (values[0].device, set())
     if not _gather(values, devices, dtypes):
         return None
     if not devices:

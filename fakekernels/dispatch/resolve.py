@@ -14,6 +14,7 @@ from fakekernels.dispatch.caller import Caller, keep_out_of_cache
 from fakekernels.dispatch.deferral import wants_stock
 from fakekernels.dispatch.overrides import is_overridden
 from fakekernels.dispatch.plan import Plan, device_and_dtypes
+from fakekernels.kernels import unbuilt
 from fakekernels.layouts.premises import Premises, Undecided, is_known
 from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
 from fakekernels.rules.registry import Rule
@@ -75,10 +76,11 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
     device, dtypes = found
     if (rule := plan.rules.get(target.device_type(device))) is None:
         return Defer("no rule for this device")
-    if not dtypes <= plan.dtypes[rule.device]:
-        return Defer("the rule does not model this dtype")
     if wants_stock() or is_overridden(plan.op):
         return Defer("another kernel is wanted")
+    if not dtypes <= plan.dtypes[rule.device]:
+        _refuse_if_unbuilt(rule, caller, values, dtypes)
+        return Defer("the rule does not model this dtype")
     if shape_config.backed_size_oblivious and _has_unit_example(values):
         return Defer("a size whose example is 0 or 1 must be reasoned about as any other, as in ONNX export")
     if plan.breaks_graph[rule.device]:
@@ -89,6 +91,14 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
         if caller.is_compiling:
             return Defer("Inductor cannot compile the rule's answer")
     return rule, device
+
+
+def _refuse_if_unbuilt(rule: Rule, caller: Caller, values: Sequence[Any], dtypes: set[torch.dtype]) -> None:
+    """Generated code computes in such dtypes where eager cannot, and an exported program may run elsewhere."""
+    if len(dtypes) == 1 and unbuilt.refuses(target.current(rule.device), rule.op, values):
+        keep_out_of_cache()
+        if not any(caller):
+            raise signed(NotImplementedError(f"the kernel is not built for {next(iter(dtypes))}"), rule.op)
 
 
 def _refuse_or_defer(error: Exception, rule: Rule, caller: Caller, values: Sequence[Any]) -> Defer:

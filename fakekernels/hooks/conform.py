@@ -28,6 +28,7 @@ from fakekernels.layouts.symbolic import hints
 from fakekernels.rules.results import Spec, spec_of
 
 _DEPENDS_ON_DATA = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+_UNPROMOTED = ("aten.lerp.Tensor",)  # Their decompositions compute before they promote.
 _VIEWS = ("aten.view.default", "aten._unsafe_view.default")
 
 
@@ -40,18 +41,39 @@ def to_rule_traced(
         result = decompose(proxy_mode, op, args, kwargs)
     except (RuntimeError, ValueError) as error:
         proxy_mode.decomp_layers = 0
-        if getattr(error, "failed_overload", None) not in _VIEWS or not _is_functional(op):
+        if not _is_functional(op):
             raise
-        # It took its inputs for contiguous, which the operator does not.
-        if (failed := last_node(proxy_mode)) is not mark and failed is not None and str(failed.target) in _VIEWS:
-            failed.graph.erase_node(failed)  # A node is made before its fake call.
+        if isinstance(error, compat.GuardOnDataDependentSymNode) and not current_caller().is_compiler:
+            _erase_failed_call(proxy_mode, mark)
+            return NotImplemented  # It asks about a size that depends on data, which the operator's fake need not.
+        if (mend := _mending(error, op, ops, args, kwargs)) is None:
+            raise
+        _erase_failed_call(proxy_mode, mark)
         with _tracing(proxy_mode):
-            copies = tree_map_only(Tensor, lambda x: copied_in_order(x, list(range(x.ndim))), args)
-        result = decompose(proxy_mode, op, copies, kwargs)
+            mended = tree_map_only(Tensor, mend, args)
+        result = decompose(proxy_mode, op, mended, kwargs)
     if result is NotImplemented or (answer := _ask_rule(op, ops, args, kwargs)) is None:
         return result
     with _tracing(proxy_mode):
         return _conformer(answer, proxy_mode, mark)(result)
+
+
+def _mending(
+    error: Exception, op: Any, ops: Collection[str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Callable[[Tensor], Tensor] | None:
+    """What makes an input fit a decomposition that takes less than its operator does."""
+    if getattr(error, "failed_overload", None) in _VIEWS:  # It took its inputs for contiguous.
+        return lambda x: copied_in_order(x, list(range(x.ndim)))
+    answer = _ask_rule(op, ops, args, kwargs) if str(op) in _UNPROMOTED else None
+    if answer is not None and isinstance(spec := answer.result, Spec):
+        return lambda x: x if x.dtype == spec.dtype else torch.ops.aten._to_copy.default(x, dtype=spec.dtype)
+    return None
+
+
+def _erase_failed_call(proxy_mode: Any, mark: Any) -> None:
+    """A node is made before its fake call, and has no value if that fails."""
+    if (failed := last_node(proxy_mode)) is not mark and failed is not None and "val" not in failed.meta:
+        failed.graph.erase_node(failed)
 
 
 @contextmanager

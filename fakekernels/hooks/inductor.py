@@ -13,7 +13,12 @@ from fakekernels.compat import OpOverload, TensorBox, V, lower_to_dtype
 from fakekernels.compat import convert_shape_to_inductor as expressions
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.hooks.edits import Edits
+from fakekernels.schemas import find_overload
 from fakekernels.target import device_type
+
+_NEED_TRACED_LAYOUTS = frozenset(
+    f"aten.{name}.default" for name in ("linalg_matrix_exp", "_pdist_forward", "_pdist_backward")
+)
 
 
 def conform_lowerings(ops: Collection[str], edits: Edits) -> None:
@@ -37,6 +42,13 @@ def conform_lowerings(ops: Collection[str], edits: Edits) -> None:
         return lower_to_dtype(result, expected.dtype)
 
     edits.replace("lower_call", call_function)
+
+
+def pin_layouts(ops: Collection[str], edits: Edits) -> None:
+    """These fallbacks' real kernels refuse some layouts that Inductor may pick. They get those that were traced."""
+    for op in map(find_overload, _NEED_TRACED_LAYOUTS.intersection(ops)):
+        if compat.layout_constraints.get(op) is None:
+            edits.set_item(compat.layout_constraints, op, compat.constrain_to_fx_strides)
 
 
 def order_symbolic_strides(ops: Collection[str], edits: Edits) -> None:

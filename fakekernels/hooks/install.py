@@ -31,6 +31,8 @@ _HOOKS = {
         "decompositions.conform_dispatched",
         "control_flow.merge_branches",
         "control_flow.keep_carry_layouts",
+        "recurrent.export_any_length",
+        "recurrent.train_without_onednn",
         "dispatch_cache.key_dispatch_cache",
         "dispatch_cache.clear_dispatch_caches",
         "caches.tag_compile_caches",
@@ -38,6 +40,7 @@ _HOOKS = {
     compat.SYMBOLIC_SHAPES: (),
     compat.INDUCTOR_GRAPH: (
         "inductor.conform_lowerings",
+        "inductor.pin_layouts",
         "inductor.order_symbolic_strides",
         "inductor.resolve_branch_strides",
         "inductor_calls.mark_lowering",

@@ -1,6 +1,7 @@
-"""`python -m fakekernels.kernels` brings `index.txt` up to date with the rules."""
+"""`python -m fakekernels.kernels` brings `index.txt` up to date with the rules, and `unbuilt.txt` with torch."""
 
-from fakekernels.kernels import catalogue
+from fakekernels import versions
+from fakekernels.kernels import catalogue, unbuilt
 from fakekernels.schemas import runs_a_kernel
 
 if __name__ == "__main__":
@@ -10,3 +11,5 @@ if __name__ == "__main__":
         file.write("# Each overload that has a rule, and its modules. Written by: python -m fakekernels.kernels\n")
         file.writelines(f"{op} {module}\n" for op, module in sorted(index.items()))
     print(f"{len(index)} overloads have a rule.")
+    on_cpu = [rule.op for rule in catalogue.all_rules() if rule.device == "cpu"]
+    unbuilt.write("{}.{}".format(*versions.TORCH), unbuilt.measured(on_cpu))

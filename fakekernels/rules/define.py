@@ -57,6 +57,7 @@ class Family(NamedTuple):
         compiles: bool = True,
         dtypes: DTypes | None = None,
         reads_cpu_tensors: bool = False,
+        takes_sparse: bool = False,
     ) -> Callable[[Decorated], Decorated]:
         """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
 
@@ -64,7 +65,7 @@ class Family(NamedTuple):
         """
 
         def register(function: Decorated) -> Decorated:
-            facts = self.module, source or self.source, cacheable, compiles, dtypes, reads_cpu_tensors
+            facts = self.module, source or self.source, cacheable, compiles, dtypes, reads_cpu_tensors, takes_sparse
             for name in ops:
                 op = dotted(name if "::" in name else f"aten::{name}")
                 for form, rule in _forms(op, function, out, in_place):

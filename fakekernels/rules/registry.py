@@ -26,6 +26,7 @@ class Rule(NamedTuple):
     compiles: bool = True  # False if Inductor fails on the operator, or may: torch.compile then does not use the rule.
     dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
     reads_cpu_tensors: bool = False  # Whether the kernel of another device takes more than scalars from the CPU.
+    takes_sparse: bool = False  # Whether it is asked about tensors of any layout.
 
     @property
     def exact_errors(self) -> bool:

@@ -36,6 +36,14 @@ class View(NamedTuple):
     offset: Int
 
 
+class Sparse(NamedTuple):
+    """A coalesced tensor in the COO layout. How many entries it stores is decided when they are asked for."""
+
+    sizes: Ints
+    dtype: torch.dtype
+    sparse_dim: int
+
+
 class Resized(NamedTuple):
     """An argument whose metadata the call changes."""
 
@@ -161,3 +169,14 @@ def unbacked_size(op: str, *, most: Int = None, may_be_dropped: bool = False) ->
     if may_be_dropped:
         mode.shape_env.ignorable_fresh_unbacked_symbols.append(size.node.expr)
     return size
+
+
+def entry_count(op: str, x: Tensor) -> Int | None:
+    """How many entries a sparse tensor stores: one symbol for its indices and values. None if the mode allows none."""
+    mode = compat.get_dispatch_mode(compat.FAKE_MODE_KEY)
+    if mode.shape_env is None or not mode.shape_env.allow_dynamic_output_shape_ops:
+        return None
+    epoch, count = vars(x).get("fakekernels_entries", (None, None))
+    if epoch != mode.epoch:  # Each retrace must make its own.
+        vars(x)["fakekernels_entries"] = mode.epoch, (count := unbacked_size(op))
+    return count

@@ -69,7 +69,15 @@ def operators_of(namespaces: Sequence[str]) -> list[str]:
     for namespace in set(namespaces) - set(map(namespace_of, known)):
         near = near_names(namespace, set(map(namespace_of, known)))
         raise UsageError(f"no operator is defined in the namespace {namespace}; --import loads its library.{near}")
-    return [op for op in known if namespace_of(op) in namespaces]
+    return [op for op in known if namespace_of(op) in namespaces and _is_defined(op)]
+
+
+def _is_defined(op: str) -> bool:
+    """A library may register a kernel for an operator whose definition lies in an extension that has not loaded."""
+    try:
+        return bool(find_overload(op))
+    except AttributeError:
+        return False
 
 
 def harvest_recording(reader: Reader, namespaces: Sequence[str], device: str, tally: Tally) -> None:
@@ -140,31 +148,34 @@ def _found(op: OpOverload, settings: Settings, sandbox: Sandbox[Case, tuple[str 
 
     def refusal(case: Case) -> str | None:
         try:
-            text, is_fakes = sandbox(case)
+            text, is_accident = sandbox(case)
         except GivenUp as lost:
             raise search.Hopeless(lost.blame()) from None
         except StepLost:
             return search.LOST
         if text and f"Could not run '{op.name()}'" in text:
             raise search.Hopeless(f"it has no kernel for {settings.device_type}")
-        only_real.extend([case] * is_fakes)
+        only_real.extend([case] * is_accident)
         return text
 
     found = search.search(op, settings.device, settings.seed, refusal)
-    if isinstance(found, str) and only_real:  # A fake that refuses every call is no contract.
+    if isinstance(found, str) and only_real:
         return [Example(only_real[0]._replace(is_probe=False), (False,) * len(only_real[0].values))]
     return found
 
 
 def _refusal(case: Case) -> tuple[str | None, bool]:
-    """The real kernel's, or the fake's, which may know of limits that a kernel leaves unchecked; and whose."""
+    """The real kernel's, or the fake's, which may know of limits that a kernel leaves unchecked.
+
+    Also whether only the fake has failed, and by accident.
+    """
     real = run_real(case._replace(call=case.call.with_tensors(map(with_room, case.call.tensors)))).outcome
     if real.error:
         return f"{real.error}{real.raised_at}", False
     with in_fake():
         fake = run_fake(case.call, real)
     is_refused = fake.error is not None and not declines(fake.error)
-    return (f"{fake.error}{fake.raised_at}", True) if is_refused else (None, False)
+    return (f"{fake.error}{fake.raised_at}", not fake.is_deliberate) if is_refused else (None, False)
 
 
 def _differentiable(example: Example) -> Example:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from fakekernels.schemas import declared_type
 
 LOST = "a crash or a hang"
 FOUND = "found from the schema"
-_TRIES = 1500
+_TRIES, _ENRICHING_TRIES = 1500, 150
 _PARTICULARS = re.compile(
     r"\[[^\]]*\]|torch\.\w+|\d+|'\w*'|(?<=\s)[A-Z]\w+"
 )  # What differs between refusals by one check.
@@ -211,6 +212,10 @@ def search(op: OpOverload, device: str, seed: int, refusal: Callable[[Case], str
     with contextlib.suppress(Hopeless):
         for simpler in _simplifications(guesser, values):
             values[:] = values if simpler == values or refusal(guesser.case(simpler)) else simpler
+        for richer in _enrichments(guesser, values):
+            values[:] = (
+                richer if _richness(richer) > _richness(values) and not refusal(guesser.case(richer)) else values
+            )
     return [Example(case := guesser.case(values), (False,) * len(case.values))]
 
 
@@ -248,3 +253,28 @@ def _simplifications(guesser: _Guesser, values: list[Any]) -> Iterator[list[Any]
         if isinstance(guess, TensorMeta) and isinstance(values[at], TensorMeta):
             guess = values[at]._replace(dtype=guess.dtype)
         yield [*values[:at], guess, *values[at + 1 :]]
+
+
+def _enrichments(guesser: _Guesser, values: list[Any]) -> Iterator[list[Any]]:
+    """The same dtypes and options with other sizes. The caller changes `values` as it goes."""
+    for start in guesser.starts():
+        pairs = zip(values, start, strict=True)
+        yield [resized(own, new.sizes) if {type(own), type(new)} == {TensorMeta} else own for own, new in pairs]
+    for _ in range(_ENRICHING_TRIES):
+        tensors = [each for each in leaves(values) if isinstance(each, TensorMeta)]
+        size = guesser.rng.choice([3, *(size for meta in tensors for size in meta.sizes)])
+        yield map_leaves(functools.partial(_enriched, size, guesser.rng), values)
+
+
+def _enriched(size: int, rng: Random, leaf: Any) -> Any:
+    if not isinstance(leaf, TensorMeta) or rng.random() < 0.3:
+        return leaf
+    return resized(
+        leaf, rng.choice([[size], [size if each == 1 and rng.random() < 0.7 else each for each in leaf.sizes]])
+    )
+
+
+def _richness(values: list[Any]) -> tuple[int, ...]:
+    """Dims of size 1 broadcast, so they make calls valid that nobody means, and they hide faults."""
+    sizes = [leaf.sizes for leaf in leaves(values) if isinstance(leaf, TensorMeta)] or [()]
+    return min(sum(size > 1 for size in sizes[0]), 2), -sum(each.count(1) for each in sizes)

@@ -112,6 +112,7 @@ def _layouts(table: Table, outputs: Outputs, rows: Rows) -> Iterator[Layout]:
         model = f"torch.empty_like({name}, memory_format=torch._prims_common.suggest_memory_format({name}))"
         yield Layout(f"takes the memory format of argument {position}", f"{model}.dim_order()")
     groups = [*([name, "1"] for name in tensors), *itertools.permutations(tensors[:3], 2), tensors[:4]]
+    groups += [[f"{name}.float()" for name in group] for group in groups if len(group) > 1 and "1" not in group]
     for model in (" * ".join(group) for group in groups if group):
         yield Layout("elementwise", f"({model}).dim_order()", model)
     largest = max((outputs[row] for row in rows), key=lambda meta: (min(meta.sizes, default=0) > 1, len(meta.sizes)))

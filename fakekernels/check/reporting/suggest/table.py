@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import keyword
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -19,11 +20,6 @@ Fit = Callable[[Rows], str | None]
 FAILED = object()
 _RESERVED = ("torch", "math", "sizes", "dims", "old", "each", "len", "range", "list", "sum", "existing_fake")
 _MOST_CONDITIONS = 2
-_DTYPES = (  # In the order of c10::ScalarType.
-    *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.float32, torch.float64),
-    *(torch.complex32, torch.complex64, torch.complex128, torch.bool, torch.qint8, torch.quint8, torch.qint32),
-    torch.bfloat16,
-)
 
 
 def scope_of(call: Call) -> dict[str, Any]:
@@ -41,8 +37,16 @@ def name_of(parameter: torch.Argument) -> str:
 def _default(parameter: torch.Argument) -> Any:
     """A schema holds a dtype as its number."""
     if type(parameter.default_value) is int and "ScalarType" in declared_type(parameter):
-        return _DTYPES[parameter.default_value]
+        return _dtypes_by_number()[parameter.default_value]
     return parameter.default_value
+
+
+@functools.cache
+def _dtypes_by_number() -> dict[int, torch.dtype]:
+    dtypes = {
+        each for each in vars(torch).values() if isinstance(each, torch.dtype) and not str(each).startswith("torch.q")
+    }
+    return {torch.ops.prim.dtype(torch.empty(0, dtype=each, device="meta")): each for each in dtypes}
 
 
 def signature_of(call: Call) -> str:
