@@ -103,6 +103,11 @@ def is_composite(op: OpOverload) -> bool:
     return has_kernel(op, "CompositeImplicitAutograd") and not any(has_kernel(op, key) for key in _DEVICE_KEYS)
 
 
+def has_backend_kernel(op: OpOverload) -> bool:
+    """One below autograd, where dispatch modes see the call."""
+    return any(has_kernel(op, key) for key in (*_DEVICE_KEYS, "CompositeExplicitAutograd"))
+
+
 def has_autograd_kernel(op: OpOverload) -> bool:
     return any(has_kernel(op, key) for key in ("Autograd", "AutogradCPU", "AutogradCUDA", "CompositeImplicitAutograd"))
 

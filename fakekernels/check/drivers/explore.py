@@ -24,7 +24,7 @@ from fakekernels.check.runners.pool import StepFailed, StepLost
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.state import leaving_no_trace
 from fakekernels.hooks.patch import is_enabled
-from fakekernels.schemas import is_composite, is_custom
+from fakekernels.schemas import has_backend_kernel, is_custom
 
 _GIVEN_UP = NotRun("given up after too many crashes or hangs")
 
@@ -55,7 +55,7 @@ def explore(
 
 def _try(subject: Subject, variant: Variant, watch: Watch) -> tuple[Tally, str | None]:
     watch.process, watch.variant, refusal, function = os.getpid(), variant, None, None
-    if subject.op is not None and is_composite(subject.op) and is_custom(str(subject.op)):
+    if subject.op is not None and is_custom(str(subject.op)) and not has_backend_kernel(subject.op):
         function = functools.partial(watch.call, subject.op)  # Autograd breaks it up before any mode sees it.
     try:
         with leaving_no_trace(subject.function, subject.given.leaves), quietly():

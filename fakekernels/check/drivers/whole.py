@@ -9,9 +9,9 @@ import torch
 
 from fakekernels import dry_cuda
 from fakekernels.check.drivers.watch import users_line
-from fakekernels.check.inputs.neighbours import Variant
+from fakekernels.check.inputs.neighbours import Variant, tensors_among
 from fakekernels.check.inputs.subject import Subject
-from fakekernels.check.model.calls import Call, Describer, TensorMeta
+from fakekernels.check.model.calls import Call, Describer
 from fakekernels.check.model.cases import NO_VALUES, Case
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.tally import Tally
@@ -34,7 +34,7 @@ def compare_compiled(subject: Subject, variant: Variant, tally: Tally, dynamic: 
     # Inductor draws other random numbers, unless it is told to call eager's kernels for them.
     with noise_repeated(filter(is_custom, ops)), inductor_config.patch({"fallback_random": True} if draws else {}):
         verdict = _verdict(subject, variant, dynamic, draws)
-    metas = tuple(leaf for leaf in variant.leaves if isinstance(leaf, TensorMeta))
+    metas = tuple(tensors_among(variant.leaves))
     case = Case(
         Call(f"torch.compile({subject.name})", metas, {}), (NO_VALUES,) * len(metas), users_line(), variant.name
     )

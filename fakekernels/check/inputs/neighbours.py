@@ -44,7 +44,7 @@ class Variant(NamedTuple):
     is_symbolic: bool = False  # The fakes get symbolic sizes, even if no other variant's do.
 
 
-def _tensors(leaves: Leaves) -> list[TensorMeta]:
+def tensors_among(leaves: Leaves) -> list[TensorMeta]:
     return [leaf for leaf in leaves if isinstance(leaf, TensorMeta)]
 
 
@@ -57,7 +57,7 @@ def _with_tensors(leaves: Leaves, metas: Sequence[TensorMeta]) -> list[Any]:
 def _resized(leaves: Leaves, change: Callable[[int, Sizes], Sequence[int]]) -> list[Any]:
     """`change` takes the position of a tensor and its sizes."""
     metas = []
-    for at, meta in enumerate(_tensors(leaves)):
+    for at, meta in enumerate(tensors_among(leaves)):
         sizes = tuple(change(at, meta.sizes))
         keeps_layout = len(sizes) == len(meta.sizes) and min(meta.sizes, default=2) > 1
         metas.append(meta if sizes == meta.sizes else (relaid_like if keeps_layout else resized)(meta, sizes))
@@ -65,19 +65,19 @@ def _resized(leaves: Leaves, change: Callable[[int, Sizes], Sequence[int]]) -> l
 
 
 def _in_layout(leaves: Leaves, name: str, rng: Random) -> list[Any]:
-    metas = _tensors(leaves)
+    metas = tensors_among(leaves)
     return _with_tensors(leaves, relaid(metas, [False] * len(metas), name, rng, None if name == "mixed" else 1.0))
 
 
 def in_layouts(leaves: Leaves, rng: Random) -> Iterator[Variant]:
     for name in _LAYOUTS:
         yield Variant(name, _in_layout(leaves, name, rng))
-    yield Variant("contiguous", _with_tensors(leaves, [resized(meta, meta.sizes) for meta in _tensors(leaves)]))
+    yield Variant("contiguous", _with_tensors(leaves, [resized(meta, meta.sizes) for meta in tensors_among(leaves)]))
 
 
 def _in_orders(leaves: Leaves, rng: Random) -> Iterator[Variant]:
     """Every order for the tensors of each rank together, and then each tensor alone in another layout."""
-    metas = _tensors(leaves)
+    metas = tensors_among(leaves)
     for ndim in sorted({len(meta.sizes) for meta in metas} - {0, 1}):
         orders = list(itertools.islice(itertools.permutations(range(ndim)), 720))
         for order in orders if ndim <= _MOST_ORDERED_DIMS else rng.sample(orders, 12):
@@ -89,13 +89,13 @@ def _in_orders(leaves: Leaves, rng: Random) -> Iterator[Variant]:
 
 
 def _in_sizes(leaves: Leaves) -> Iterator[tuple[str, Leaves]]:
-    metas = _tensors(leaves)
+    metas = tensors_among(leaves)
     extents = sorted({size for meta in metas for size in meta.sizes}, reverse=True)[:_MOST_VARIED]
     most = max(sum(meta.numel for meta in metas) * 3, _MOST_GROWN_ELEMENTS)
     for old in extents:
         for new in (old + 1, 2 * old, 1, 0, 2 * old + 3, 64 * old, 67 * old + 4):
             changed = _resized(leaves, lambda _, sizes: [new if size == old else size for size in sizes])  # noqa: B023
-            if sum(meta.numel for meta in _tensors(changed)) <= most:
+            if sum(meta.numel for meta in tensors_among(changed)) <= most:
                 yield f"size {new} for {old}", changed
                 if old > 1:  # An integer may be that size too.
                     yield (
@@ -117,7 +117,7 @@ def _in_sizes(leaves: Leaves) -> Iterator[tuple[str, Leaves]]:
 
 def _in_ranks(leaves: Leaves) -> Iterator[tuple[str, Leaves]]:
     """The tensors with the most dims gain or lose some; or the first does, as a batch."""
-    rank = max((len(meta.sizes) for meta in _tensors(leaves)), default=0)
+    rank = max((len(meta.sizes) for meta in tensors_among(leaves)), default=0)
     changes: dict[str, Callable[[Sizes], Sizes]] = {
         "one more dim": lambda sizes: (2, *sizes),
         "two more dims": lambda sizes: (2, 3, *sizes),
@@ -132,7 +132,7 @@ def _in_ranks(leaves: Leaves) -> Iterator[tuple[str, Leaves]]:
 
 def _in_dtypes(leaves: Leaves) -> Iterator[tuple[str, Leaves]]:
     """Within each dtype's kind: few fakes are written for integers where the example has floats."""
-    metas = _tensors(leaves)
+    metas = tensors_among(leaves)
     for old in dict.fromkeys(meta.dtype for meta in metas):
         for new in _OTHER_DTYPES.get(old, ()):
             retyped = [meta._replace(dtype=new) if meta.dtype == old else meta for meta in metas]
@@ -161,11 +161,11 @@ def _other_values(leaf: Any, declared: str, model: TensorMeta | None) -> list[An
 
 
 def _in_options(leaves: Leaves, types: Sequence[str]) -> Iterator[tuple[str, Leaves]]:
-    model = next(iter(_tensors(leaves)), None)
+    model = next(iter(tensors_among(leaves)), None)
     for at, (leaf, declared) in enumerate(zip(leaves, types, strict=True)):
         for other in _other_values(leaf, declared, model):
             changed = [*leaves[:at], other, *leaves[at + 1 :]]
-            yield f"{other} in place of {leaf}", _with_tensors(changed, _tensors(changed))
+            yield f"{other} in place of {leaf}", _with_tensors(changed, tensors_among(changed))
 
 
 def in_all_else(leaves: Leaves, types: Sequence[str], rng: Random) -> Iterator[Variant]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from fakekernels.check.inputs.neighbours import Variant, distinct, in_all_else, in_layouts
+from fakekernels.check.inputs.neighbours import Variant, distinct, in_all_else, in_layouts, tensors_among
 from fakekernels.check.inputs.variants import LAYOUTS, contiguous
 from fakekernels.check.model.calls import Call, Describer, TensorMeta
 from fakekernels.check.model.cases import (
@@ -100,7 +100,7 @@ class Subject:
             return Case(
                 call, tuple(map(Values.corner_of, tensors_in((args, kwargs)))), "", variant.name, variant.is_probe
             )
-        metas = tuple(leaf for leaf in variant.leaves if isinstance(leaf, TensorMeta))
+        metas = tuple(tensors_among(variant.leaves))
         return Case(Call(f"({self.name})", metas, {}), (NO_VALUES,) * len(metas), "", variant.name, variant.is_probe)
 
     def run(self, variant: Variant, mode: Any = None, function: Callable[..., Any] | None = None) -> list[Any]:

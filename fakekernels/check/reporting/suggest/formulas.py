@@ -87,7 +87,9 @@ def _candidates(table: Table, rows: Rows, wanted: Sequence[int]) -> Iterator[str
     """A longer formula needs more distinct values to vouch for it."""
     names = [each for each in _atoms(table, rows) if all(type(value) is int for value in table.values(each, rows))]
     yield from (each for each in names if ".shape[" in each or len(set(wanted)) > 1)
-    if len(set(wanted)) == 1:
+    # A constant that some argument has in every row is likelier copied from that.
+    is_own = wanted[0] < 2 or any(all(table.value(each, row) != wanted[0] for each in names) for row in rows)
+    if len(set(wanted)) == 1 and is_own:
         yield str(wanted[0])
     if len(set(wanted)) == 1 or not names:
         return

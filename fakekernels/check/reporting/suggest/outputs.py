@@ -32,12 +32,14 @@ def _pieces(table: Table, rows: Rows) -> Iterator[str]:
     batched = [name for name in tensors if len(set(table.values(f"{name}.ndim", rows))) > 1]
     yield from (f"{name}.shape" for name in tensors)
     yield from table.named(list, rows, int)
-    for group in [*itertools.combinations(tensors[:4], 2), tensors][: len(tensors) > 1 and None]:
+    for group in [tensors, *itertools.combinations(tensors[:4], 2)] if len(tensors) > 1 else ():
         for part in ("", "[:-1]", "[:-2]") if set(group) & set(batched) else ("",):
             yield f"torch.broadcast_shapes({', '.join(f'{name}.shape{part}' for name in group)})"
-    for one, other in itertools.permutations(tensors[:3], 2):  # A vector may be viewed as a column, or as a row.
+    for one, other in itertools.permutations(tensors[:3], 2):  # A vector may be viewed along any dim.
+        for dim in (each for each in table.named(int, rows) if "dim" in each or "axis" in each):
+            yield f"torch.broadcast_shapes({one}.shape, [{other}.numel()] + [1] * len({one}.shape[{dim}:][1:]))"
         yield f"torch.broadcast_shapes({one}.shape, ({other}.numel(), 1))"
-        for third in set(tensors[:3]) - {one, other}:
+        for third in (each for each in tensors[:3] if each not in (one, other)):
             yield f"torch.broadcast_shapes({one}.shape, ({other}.numel(), {third}.numel()))"
     for name in tensors:
         yield from (f"{name}.shape{part}" for dim in table.named(int, rows) for part in (f"[:{dim}]", f"[{dim}:][1:]"))

@@ -8,8 +8,9 @@ from random import Random
 from typing import Any, NamedTuple
 
 from fakekernels import compat
-from fakekernels.check.inputs.neighbours import Variant
+from fakekernels.check.inputs.neighbours import Variant, tensors_among
 from fakekernels.check.inputs.subject import Subject
+from fakekernels.check.model.calls import Raised
 from fakekernels.check.model.cases import Case, Example, with_room
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.verdict import Kind
@@ -17,7 +18,7 @@ from fakekernels.check.reporting.shrink import affordable
 from fakekernels.check.reporting.suggest.source import Draft, Observation
 from fakekernels.check.reporting.suggest.table import name_of, signature_of
 from fakekernels.check.runners.fake import run_fake
-from fakekernels.check.runners.isolation import Sandbox, can_vary, in_fake
+from fakekernels.check.runners.isolation import Sandbox, can_fork, can_vary, in_fake, once
 from fakekernels.check.runners.real import run_real
 from fakekernels.check.verdicts import custom
 from fakekernels.check.verdicts.compare import declines, differences, output_kinds
@@ -25,7 +26,7 @@ from fakekernels.check.verdicts.conditions import Trial
 from fakekernels.compat import OpOverload, schema_of
 from fakekernels.dispatch.deferral import stock_answers
 
-_ROUNDS, _CENTRES, _AROUND_EACH, _SYMBOLIC = 3, 6, 12, 4
+_ROUNDS, _CENTRES, _AROUND_EACH, _SYMBOLIC = 4, 6, 16, 4
 # No fake cures these.
 _ADVICE = {
     Kind.UNDECLARED_MUTATION: "declare the argument in `mutates_args`, or as `Tensor(a!)` in the schema",
@@ -57,7 +58,7 @@ def suggest(findings: Sequence[Finding], examples: Sequence[Example]) -> Suggest
     with Sandbox(_observe, cases[0].call.device) as sandbox:
         observer = _Observer(sandbox, can_vary(cases[0].call.device))
         fitted = list(filter(None, sandbox.surviving([*(each.case for each in seeds), *cases])))
-        for seed in seeds:
+        for seed in [*seeds, Example(cases[-1], ())][: None if examples else 1]:
             subject = Subject.of(affordable(seed)._replace(requires_grad=(False,) * len(seed.case.values)))
             fitted += observer.around(subject, subject.given._replace(is_probe=seed.case.is_probe))
         if not fitted:
@@ -86,7 +87,9 @@ def _search(
         tried = [each for each in (*new, *fitted) if not (keeps and each.fake.error)]
         if (failure := _failure(head + body, cases, tried)) is None:
             decorator = f"@torch.library.register_fake({cases[0].call.overload.name()!r}, allow_override=True)\n"
-            return Suggestion(draft.layout, head + decorator + body)
+            if (failure := _failure_when_pasted(head + decorator + body, tried[-1])) is None:
+                return Suggestion(draft.layout, head + decorator + body)
+            break
         fitted = [*fitted, *new]
     return Suggestion(f"{draft.layout} (but a fake written that way {failure})")
 
@@ -108,7 +111,9 @@ class _Observer:
     def further(self) -> list[Observation]:
         """Variants of variants."""
         changed = [each for each in self._accepted if each[1].is_probe] or self._accepted
-        centres = self._rng.sample(changed, min(_CENTRES, len(changed)))
+        # Several tensors can be changed in many more pairs of ways.
+        count = _CENTRES * max((len(tensors_among(variant.leaves)) for _, variant in changed), default=1)
+        centres = self._rng.sample(changed, min(count, 4 * _CENTRES, len(changed)))
         return [each for subject, centre in centres for each in self.around(subject, centre, _AROUND_EACH)]
 
 
@@ -175,6 +180,18 @@ def _failure(text: str, cases: Sequence[Case], observations: Sequence[Observatio
         if found := custom.consequential(Trial(Case(call, (), is_varied=repr(call) not in exact), real), found):
             return f"gives {found[0].fake} for {found[0].real}, in {call}"
     return None
+
+
+def _failure_when_pasted(text: str, observation: Observation) -> str | None:
+    """Registering it may change what the existing fake does. That cannot be undone, so it needs a process to spare."""
+    call, real, _ = observation
+
+    def paste() -> Raised | None:
+        exec(text, {})
+        return run_fake(call, real).error
+
+    error = once(paste, call.device) if can_fork(call.device) else None
+    return error and f"raises {error} once it is registered"
 
 
 def _trials(observations: Sequence[Observation]) -> Iterator[tuple[bool, Observation]]:

@@ -105,6 +105,7 @@ class Table:
             found += [f"{name} == {each!r}" for each in sorted(options, key=str)]
         for name in self.tensors(rows)[:2]:
             found += [f"{name}.ndim == {ndim}" for ndim in range(5)]
+            found += [f"{name}.dtype == {each}" for each in sorted({*self.values(f"{name}.dtype", rows)}, key=str)]
             found += [f"{name}.numel() == 0", f"{name}.is_contiguous()"]
         return [each for each in found if {True, False} == set(self.values(each, rows))]
 
