@@ -15,7 +15,7 @@ from fakekernels.check.drivers.measure import measure
 from fakekernels.check.model.calls import dtype_name
 from fakekernels.check.model.settings import Settings, judge_of
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.reporting.counts import counts, verdict_counts
+from fakekernels.check.reporting.counts import counts, deferred_shares, verdict_counts
 from fakekernels.check.reporting.findings import as_json
 from fakekernels.check.reporting.reach import reach
 from fakekernels.check.storage import fault_list
@@ -115,6 +115,7 @@ def _as_json(
         },
         "verdicts": {side: verdict_counts(each) for side, each in sides.items()},
         "calls": dict(sorted((+tally.calls).items())),
+        "deferred": deferred_shares(tally),
         "findings": [as_json(finding) for finding in tally.findings],
         "lost": sorted(tally.mishaps),
         "not_captured": sorted(tally.not_captured),

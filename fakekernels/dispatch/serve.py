@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,17 +12,20 @@ import torch
 from fakekernels.compat import UnsupportedOperatorException, tree_map_only
 from fakekernels.dispatch.allocate import realise
 from fakekernels.dispatch.caller import current_caller, keep_out_of_cache
-from fakekernels.dispatch.deferral import carry_on, stock_answers
+from fakekernels.dispatch.deferral import carry_on, stock_answers, wants_stock
 from fakekernels.dispatch.guards import settle
 from fakekernels.dispatch.plan import Plan
 from fakekernels.dispatch.resolve import resolve
 from fakekernels.rules.results import Defer, Resized, WithEffects
+
+deferrals: Counter[str] = Counter()  # For the checker, which reports what share of its calls a rule leaves to stock.
 
 
 def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     caller = current_caller()
     answer = resolve(plan, caller, args, kwargs, functools.partial(carry_on, mode))
     if isinstance(answer, Defer):
+        deferrals[plan.name] += not wants_stock()
         return carry_on(mode, plan.op, args, kwargs)
     rule, device, result, premises = answer
     shape_env = mode.shape_env

@@ -150,10 +150,14 @@ def require_indexable(sizes: Ints, index_sizes: Ints, error: Error = RuntimeErro
         require(implies(has_elements(index_sizes), is_filled), lambda: f"cannot index into sizes {list(sizes)}", error)
 
 
-def require_launchable(on: Target, sizes: Ints) -> None:
+def require_grid(sizes: Ints) -> None:
     """For a CUDA kernel that is launched even with nothing to do, which fails."""
+    require_of_device(has_elements(sizes), lambda: f"cannot launch a kernel over sizes {list(sizes)}")
+
+
+def require_launchable(on: Target, sizes: Ints) -> None:
     if on.is_cuda:
-        require_of_device(has_elements(sizes), lambda: f"cannot launch a kernel over sizes {list(sizes)}")
+        require_grid(sizes)
 
 
 def require_writable(x: Tensor) -> None:

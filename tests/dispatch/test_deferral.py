@@ -8,8 +8,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import fakekernels
+from fakekernels.check.drivers.trials import Trials
+from fakekernels.check.reporting.counts import deferred_shares
+from fakekernels.check.runners.capture import Capture
 from fakekernels.dispatch.deferral import carry_on, stock_answers
-from fakekernels.rules.results import Defer
+from fakekernels.rules.results import Defer, like
 from tests.support import aten, on_fakes, planted, swapped, tensors
 
 # Stock answers these by a shortcut, a decomposition, a Python meta, a C++ meta, a handler, and not at all.
@@ -68,3 +71,14 @@ def test_a_failure_of_stock_is_logged_only_where_the_user_meets_it(caplog, monke
         with pytest.raises(RuntimeError):
             carry_on(*call)
         assert "failed while attempting to run meta" in caplog.text
+
+
+def test_the_checker_reports_the_share_of_calls_that_a_rule_leaves_to_stock():
+    with Capture("test") as capture:
+        torch.ones(3).neg()
+        torch.ones(3, 2).neg()
+    trials = Trials()
+    with planted("aten.neg.default", lambda on, x: Defer("a vector") if x.ndim == 1 else like(x)):
+        for case in capture.cases.values():
+            trials.check(case)
+    assert deferred_shares(trials.tally) == {"aten.neg.default": 0.5}

@@ -18,6 +18,7 @@ from fakekernels.check.verdicts.compare import trace_differences
 from fakekernels.check.verdicts.conditions import Trial
 from fakekernels.check.verdicts.decide import MADE_UP, fake_outcome, forbidden, verdict_on
 from fakekernels.check.verdicts.exemptions import Allows, exemption_for, names_allowing
+from fakekernels.dispatch.serve import deferrals
 from fakekernels.hooks.patch import is_enabled
 from fakekernels.schemas import is_composite
 
@@ -44,12 +45,14 @@ class Trials:
             return NotRun("fakekernels failed" if isinstance(lost, StepFailed) else "the real kernel crashed or hung")
 
     def check(self, case: Case) -> RealRun | NotRun:
-        real = self.run_real(case)
+        real, deferred = self.run_real(case), deferrals[case.call.op]
         verdict = verdict_on(case, real, dynamic=self.dynamic, steps=self.steps)
         if isinstance(real, NotRun):
             self.tally.enter(case, verdict)
             return real
         findings = self.tally.enter(case, verdict, real.outcome, self.dynamic)
+        if deferrals[case.call.op] > deferred and not real.outcome.error and not isinstance(verdict, NotRun):
+            self.tally.deferred[case.call.op] += 1
         self.tally.suspects += [Suspect(finding, real.outcome) for finding in findings]
         is_repeatable = not isinstance(verdict, NotRun) and verdict.reason not in _UNRECORDED
         if self.record and is_repeatable and case.onednn and not is_composite(case.call.overload):

@@ -32,6 +32,7 @@ class Tally:
     verdicts: Counter[Counted] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)  # Those that were run, by overload.
     accepted: Counter[str] = field(default_factory=Counter)  # Those that the real kernel did not refuse.
+    deferred: Counter[str] = field(default_factory=Counter)  # Those of the accepted that a rule left to stock.
     values: Counter[str] = field(default_factory=Counter)  # By the `values` of their verdicts.
     mishaps: list[str] = field(default_factory=list)  # Real kernels that crashed or hung, and broken samples.
     not_captured: set[str] = field(default_factory=set)  # Overloads at which Dynamo breaks the graph.
@@ -116,6 +117,7 @@ class Tally:
         self.verdicts.update(other.verdicts)
         self.calls += other.calls
         self.accepted += other.accepted
+        self.deferred += other.deferred
         self.values += other.values
         self.reuses += other.reuses
         self.suspects += other.suspects

@@ -40,6 +40,7 @@ def counts(tally: Tally) -> dict[str, int]:
         "  in guards": overloads(Kind.LOST_GUARD, Kind.ADDED_GUARD),
         "  worse than stock": len({finding.op for finding in tally.findings if finding.regression}),
         "overloads that break the graph": len(tally.not_captured | tally.breaking),
+        "rules that leave most calls to stock": sum(share > 0.5 for share in deferred_shares(tally).values()),
         "calls with the right values": tally.values["same"],
         "calls with wrong values": tally.values["misread"],
         "calls uninformative for values": tally.values["uninformative"],
@@ -48,6 +49,11 @@ def counts(tally: Tally) -> dict[str, int]:
         "probes that eager runs unchecked": exempt(Allows.TOO_STRICT),
         "traces tried at other sizes": tally.reuses,
     }
+
+
+def deferred_shares(tally: Tally) -> dict[str, float]:
+    """Of each rule's valid calls, the share that stock has answered. Those answers are judged like any other."""
+    return {op: round(count / tally.accepted[op], 3) for op, count in sorted(tally.deferred.items())}
 
 
 def verdict_counts(tally: Tally) -> dict[str, dict[str, dict[str, int]]]:

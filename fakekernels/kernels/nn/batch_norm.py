@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -82,40 +82,59 @@ def _normalised(
     return formatted(x.shape, x.dtype, memory_format or suggested_format(x)), saved, saved
 
 
-@kernel("native_batch_norm", "_native_batch_norm_legit", out=Out(contiguous=True))
-def native_batch_norm(
-    on: Target,
-    input: Tensor,
-    weight: Maybe,
-    bias: Maybe,
-    running_mean: Maybe,
-    running_var: Maybe,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> tuple[Spec, ...]:
-    return _normalised(input, weight, bias, running_mean, running_var, training=training)
+def register_forward(kernel: Family, normalised: Callable[..., tuple[Spec, ...]], out: Out | None) -> None:
+    """The overloads that differ between devices only in `normalised`."""
+
+    @kernel("native_batch_norm", "_native_batch_norm_legit", out=out)
+    def native_batch_norm(
+        on: Target,
+        input: Tensor,
+        weight: Maybe,
+        bias: Maybe,
+        running_mean: Maybe,
+        running_var: Maybe,
+        training: bool,
+        momentum: float,
+        eps: float,
+    ) -> tuple[Spec, ...]:
+        return normalised(input, weight, bias, running_mean, running_var, training=training)
+
+    @kernel("_native_batch_norm_legit.no_stats", out=out)
+    def native_batch_norm_legit_no_stats(
+        on: Target, input: Tensor, weight: Maybe, bias: Maybe, training: bool, momentum: float, eps: float
+    ) -> tuple[Spec, ...]:
+        return normalised(input, weight, bias, None, None, training=training)
+
+    @kernel("_native_batch_norm_legit_no_training")
+    def native_batch_norm_legit_no_training(
+        on: Target,
+        input: Tensor,
+        weight: Maybe,
+        bias: Maybe,
+        running_mean: Tensor,
+        running_var: Tensor,
+        momentum: float,
+        eps: float,
+    ) -> tuple[Spec, ...]:
+        return normalised(input, weight, bias, running_mean, running_var, training=False)
+
+    @kernel("_native_batch_norm_legit_functional")
+    def native_batch_norm_legit_functional(
+        on: Target,
+        input: Tensor,
+        weight: Maybe,
+        bias: Maybe,
+        running_mean: Tensor,
+        running_var: Tensor,
+        training: bool,
+        momentum: float,
+        eps: float,
+    ) -> tuple[Spec, ...]:
+        copies = like(running_mean), like(running_var)
+        return *normalised(input, weight, bias, *copies, training=training), *copies
 
 
-@kernel("_native_batch_norm_legit.no_stats", out=Out(contiguous=True))
-def native_batch_norm_legit_no_stats(
-    on: Target, input: Tensor, weight: Maybe, bias: Maybe, training: bool, momentum: float, eps: float
-) -> tuple[Spec, ...]:
-    return _normalised(input, weight, bias, None, None, training=training)
-
-
-@kernel("_native_batch_norm_legit_no_training")
-def native_batch_norm_legit_no_training(
-    on: Target,
-    input: Tensor,
-    weight: Maybe,
-    bias: Maybe,
-    running_mean: Tensor,
-    running_var: Tensor,
-    momentum: float,
-    eps: float,
-) -> tuple[Spec, ...]:
-    return _normalised(input, weight, bias, running_mean, running_var, training=False)
+register_forward(kernel, _normalised, Out(contiguous=True))
 
 
 @kernel("_batch_norm_with_update", out=Out(contiguous=True))
@@ -144,22 +163,6 @@ def batch_norm_no_update(
     eps: float,
 ) -> tuple[Spec, ...]:
     return *_normalised(input, weight, bias, running_mean, running_var, training=False), nothing(torch.uint8)
-
-
-@kernel("_native_batch_norm_legit_functional")
-def native_batch_norm_legit_functional(
-    on: Target,
-    input: Tensor,
-    weight: Maybe,
-    bias: Maybe,
-    running_mean: Tensor,
-    running_var: Tensor,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> tuple[Spec, ...]:
-    copies = like(running_mean), like(running_var)
-    return *_normalised(input, weight, bias, *copies, training=training), *copies
 
 
 @kernel("_batch_norm_with_update_functional")

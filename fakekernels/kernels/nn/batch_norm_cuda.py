@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import parameter_dtype
+from fakekernels.kernels.nn.batch_norm import parameter_dtype, register_forward
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
     all_same,
@@ -25,6 +25,7 @@ from fakekernels.layouts.symbolic import (
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
+    require_grid,
     require_kernel_for,
     require_min_ndim,
     require_ndim,
@@ -98,11 +99,6 @@ def require_planes(x: Tensor) -> None:
     require(has_elements(x.shape[:2]), lambda: f"needs a batch and channels, got {shape(x)}")
 
 
-def require_elements(x: Tensor) -> None:
-    """The channels-last kernels are launched even with nothing to do, which fails."""
-    require_of_device(has_elements(x.shape), lambda: f"cannot launch a kernel over {shape(x)}")
-
-
 def transformed(x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Spec:
     kernels = _kernels_for(x, weight, bias, *statistics)
     if kernels is not _Kernels.ELEMENTWISE:
@@ -111,7 +107,7 @@ def transformed(x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> S
     if kernels is _Kernels.CONTIGUOUS or not is_empty(x.shape):  # At other sizes, an empty input counts as contiguous.
         require_planes(x)
     if kernels is _Kernels.CHANNELS_LAST:
-        require_elements(x)
+        require_grid(x.shape)
     return like(x)
 
 
@@ -141,19 +137,8 @@ def normalised(
     return transformed(x, weight, bias), saved, saved
 
 
-@kernel("native_batch_norm", "_native_batch_norm_legit", out=None)
-def native_batch_norm(
-    on: Target,
-    input: Tensor,
-    weight: Maybe,
-    bias: Maybe,
-    running_mean: Maybe,
-    running_var: Maybe,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> tuple[Spec, ...]:
-    return normalised(input, weight, bias, running_mean, running_var, training=training)
+# Among them _native_batch_norm_legit_no_training and _native_batch_norm_legit_functional.
+register_forward(kernel, normalised, out=None)
 
 
 @kernel("native_batch_norm.out", "_native_batch_norm_legit.out")
@@ -190,43 +175,6 @@ def native_batch_norm_legit_no_stats_out(
     return native_batch_norm_out(on, input, weight, bias, None, None, training, momentum, eps, out=out)
 
 
-@kernel("_native_batch_norm_legit.no_stats", out=None)
-def native_batch_norm_legit_no_stats(
-    on: Target, input: Tensor, weight: Maybe, bias: Maybe, training: bool, momentum: float, eps: float
-) -> tuple[Spec, ...]:
-    return normalised(input, weight, bias, None, None, training=training)
-
-
-@kernel("_native_batch_norm_legit_no_training")
-def native_batch_norm_legit_no_training(
-    on: Target,
-    input: Tensor,
-    weight: Maybe,
-    bias: Maybe,
-    running_mean: Tensor,
-    running_var: Tensor,
-    momentum: float,
-    eps: float,
-) -> tuple[Spec, ...]:
-    return normalised(input, weight, bias, running_mean, running_var, training=False)
-
-
-@kernel("_native_batch_norm_legit_functional")
-def native_batch_norm_legit_functional(
-    on: Target,
-    input: Tensor,
-    weight: Maybe,
-    bias: Maybe,
-    running_mean: Tensor,
-    running_var: Tensor,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> tuple[Spec, ...]:
-    copies = like(running_mean), like(running_var)
-    return *normalised(input, weight, bias, *copies, training=training), *copies
-
-
 @kernel("batch_norm_update_stats")
 def batch_norm_update_stats(
     on: Target, input: Tensor, running_mean: Maybe, running_var: Maybe, momentum: float
@@ -258,7 +206,7 @@ def _planar_gradients(x: Tensor, weight: Maybe, wanted: Sequence[bool]) -> tuple
 def _training_gradient(grad: Tensor, x: Tensor, *parameters: Maybe) -> Spec:
     kernels = {_kernels_for(each, *parameters) for each in (grad, x)}
     if kernels == {_Kernels.CHANNELS_LAST}:
-        require_elements(x)
+        require_grid(x.shape)
         return like(x)
     return contiguous_like(x) if kernels == {_Kernels.CONTIGUOUS} else suggested_like(x)
 

@@ -11,7 +11,6 @@ from fakekernels.kernels.nn.batch_norm import parameter_dtype
 from fakekernels.kernels.nn.batch_norm_cuda import (
     are_all_channels_last,
     reduced_gradients,
-    require_elements,
     require_planes,
     statistic_of,
     transformed,
@@ -20,6 +19,7 @@ from fakekernels.kernels.nn.batch_norm_cuda import (
 from fakekernels.rules.checks import (
     require_dtype,
     require_kernel_for,
+    require_launchable,
     require_ndim,
     require_same_dtype,
     require_sizes,
@@ -149,7 +149,7 @@ def batch_norm_backward_elemt(
     statistic_of(input, weight)
     parameter_dtype(input, weight)
     if are_all_channels_last(grad_out, input, mean, invstd):
-        require_elements(input)
+        require_launchable(on, input.shape)
         return like(input)
     require_planes(input)
     return contiguous_like(input)

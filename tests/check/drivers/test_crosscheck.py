@@ -35,7 +35,8 @@ def test_a_wrong_fake_is_found_from_one_contiguous_example_and_the_suggestion_cu
     function, sizes, culprit, kind, layout = PLANTED[name]
     args = [torch.randn(each, requires_grad=name == "wrong in backward") for each in sizes]
     report = crosscheck(function, args)
-    (finding,) = (each for each in report.findings if each.kind != "unit-stride")
+    finding, *others = (each for each in report.findings if each.kind != "unit-stride")
+    assert [each.kind for each in others] == ["size"] * (name == "other sizes")  # Its fake takes a vector for a matrix.
     assert not report.ok
     assert (finding.op, finding.layout) == (f"planted.{culprit}.default", layout)
     assert finding.kind == kind
@@ -53,6 +54,22 @@ def test_a_wrong_fake_is_found_from_one_contiguous_example_and_the_suggestion_cu
     finally:
         if culprit in ops.FAKES:
             torch.library.register_fake(f"planted::{culprit}", ops.FAKES[culprit])
+
+
+def test_a_suggestion_breaks_no_call_that_was_right():
+    def real(x, mode):
+        return x.new_zeros(x.shape if mode == "same" else [x.numel() ** 2 % 7])
+
+    schema = "(Tensor x, str mode) -> Tensor"
+    fakes = {"strides": torch.empty_like, "sizes": lambda x: x.new_empty(3, 4)}
+    for name, wrong in fakes.items():
+        op = ops.define(
+            f"modal_{name}", real, lambda x, mode, f=wrong: f(x) if mode == "same" else real(x, mode), schema
+        )
+        exec(crosscheck(op, (torch.ones(3, 4), "same")).findings[0].suggestion, {})
+        assert crosscheck(
+            lambda x, op=op: [op(x, mode) for mode in ("same", "other")], (swapped(5, 2),), variants=False
+        ).ok
 
 
 def test_a_repro_is_small_and_runs_in_a_process_of_its_own():

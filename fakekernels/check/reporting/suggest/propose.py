@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, NamedTuple
@@ -35,6 +36,7 @@ _ADVICE = {
     Kind.COMPILE_ERROR: "its backward may call only operators, and read no data; a mutated argument is not returned",
     Kind.KERNEL_CRASH: "make the inputs contiguous in the kernel, or refuse other layouts",
 }
+_EXISTING_COMMENT = "# The fake that is registered now. Beside its source, call it by its name."
 _FIND_REGISTERED = "torch._library.simple_registry.singleton.find({!r}).fake_impl.kernel"
 _FIND_DEFINED = "torch._library.custom_ops._maybe_get_opdef({!r})._abstract_fn"
 _FIND_META = (
@@ -58,7 +60,7 @@ def suggest(findings: Sequence[Finding], examples: Sequence[Example]) -> Suggest
     with Sandbox(_observe, cases[0].call.device) as sandbox:
         observer = _Observer(sandbox, can_vary(cases[0].call.device))
         fitted = list(filter(None, sandbox.surviving([*(each.case for each in seeds), *cases])))
-        for seed in [*seeds, Example(cases[-1], ())][: None if examples else 1]:
+        for seed in (*seeds, Example(cases[-1], ())) if examples else seeds:
             subject = Subject.of(affordable(seed)._replace(requires_grad=(False,) * len(seed.case.values)))
             fitted += observer.around(subject, subject.given._replace(is_probe=seed.case.is_probe))
         if not fitted:
@@ -66,25 +68,29 @@ def suggest(findings: Sequence[Finding], examples: Sequence[Example]) -> Suggest
                 f"unknown: {sandbox.losses[0].blame() if sandbox.losses else 'the call cannot be repeated'}"
             )
         may_keep = not any(each.kind in (Kind.CRASH, Kind.SPECIALISED, Kind.BOUND) for each in curable)
-        result = _search(cases, fitted, observer.further, may_keep)
-        if result.code is None and may_keep and _has_right_sizes(fitted):
+        keeps = may_keep and _has_right_sizes(fitted)
+        result = _search(cases, fitted, observer.further, keeps)
+        if result.code is None and keeps:
             anew = _search(cases, fitted, observer.further, False)
             return anew if anew.code else result
     return result
 
 
 def _search(
-    cases: Sequence[Case], fitted: list[Any], further: Callable[[], list[Observation]], may_keep: bool
+    cases: Sequence[Case], fitted: list[Any], further: Callable[[], list[Observation]], keeps: bool
 ) -> Suggestion:
-    """A draft that fails on new calls is made again with them, and then meets newer ones."""
+    """A draft that fails on new calls is made again with them, and then meets newer ones.
+
+    One that keeps the existing fake's sizes answers for those calls alone where they are right.
+    """
+    fitted = list(filter(_is_sized_rightly, fitted)) if keeps else fitted
     for _ in range(_ROUNDS):
-        keeps = may_keep and _has_right_sizes(fitted)
-        draft = Draft([each for each in fitted if not (keeps and each.fake.error)], keeps)
+        draft = Draft(fitted, keeps)
         if not draft.is_whole:
             return Suggestion(draft.layout)
-        head, body = _source(fitted[0], draft)
-        new = further()
-        tried = [each for each in (*new, *fitted) if not (keeps and each.fake.error)]
+        head, body = _source(fitted, draft)
+        new = [each for each in further() if not keeps or _is_sized_rightly(each)]
+        tried = [*new, *fitted]
         if (failure := _failure(head + body, cases, tried)) is None:
             decorator = f"@torch.library.register_fake({cases[0].call.overload.name()!r}, allow_override=True)\n"
             if (failure := _failure_when_pasted(head + decorator + body, tried[-1])) is None:
@@ -132,39 +138,46 @@ def _has_right_sizes(observations: Sequence[Observation]) -> bool:
     """Whether the existing fake can be built on. It may have been written for more dims than some calls have."""
     most = max(len(each.call.tensors[0].sizes) if each.call.tensors else 0 for each in observations[:1])
     answered = [each for each in observations if not each.fake.error or not _has_fewer_dims(each, most)]
-    return bool(answered) and all(
-        not fake.error
-        and len(real.outputs) == len(fake.outputs)
-        and not any(Kind.SIZE in output_kinds(*pair) for pair in zip(real.outputs, fake.outputs, strict=True))
-        for _, real, fake in answered
-    )
+    return bool(answered) and all(map(_is_sized_rightly, answered))
+
+
+def _is_sized_rightly(observation: Observation) -> bool:
+    _, real, fake = observation
+    if fake.error or len(real.outputs) != len(fake.outputs):
+        return False
+    return not any(Kind.SIZE in output_kinds(*pair) for pair in zip(real.outputs, fake.outputs, strict=True))
 
 
 def _has_fewer_dims(observation: Observation, most: int) -> bool:
     return any(len(meta.sizes) < most for meta in observation.call.tensors)
 
 
-def _source(observation: Observation, draft: Draft) -> tuple[str, str]:
+def _source(observations: Sequence[Observation], draft: Draft) -> tuple[str, str]:
     """What comes before the decorator, and the function."""
-    op, lines, existing = observation.call.overload, draft.lines, ""
-    if draft.uses_existing:
-        passed = (
-            f"{each.name}={name_of(each)}" if each.kwarg_only else name_of(each) for each in schema_of(op).arguments
-        )
-        lines = [f"old = existing_fake({', '.join(passed)})", *lines]
+    op = observations[0].call.overload
+    name = "existing_" + str(op).removesuffix(".default").replace(".", "_")  # Others may be pasted beside it.
+    passed = (f"{each.name}={name_of(each)}" if each.kwarg_only else name_of(each) for each in schema_of(op).arguments)
+    call, existing = f"{name}({', '.join(passed)})", ""
+    has_fake = any(not each.fake.error for each in observations)
+    lines = [f"old = {call}"] if draft.uses_existing else _for_other_strings(observations, call if has_fake else None)
+    body = "".join(f"    {line}".rstrip() + "\n" for line in (*lines, *draft.lines))
+    if call in body:
         finder = _FIND_REGISTERED if compat.find_registered(op.name()).fake_impl.kernel else _FIND_META
         finder = _FIND_DEFINED if compat.custom_op_definition(op) else finder
-        existing = (
-            "# The fake that is registered now, whose sizes are right. Beside its source, call it by its name.\n"
-            f"existing_fake = {finder.format(op.name())}\n\n"
-        )
-    body = "".join(f"    {line}".rstrip() + "\n" for line in lines)
-    modules = [name for name in ("functools", "math") if f"{name}." in existing + body]
-    head = "".join(f"import {name}\n" for name in (*modules, "torch")) + f"\n{existing}"
-    name = "existing_" + str(op).removesuffix(".default").replace(".", "_")  # Others may be pasted beside it.
-    return head.replace("existing_fake", name), f"def _({signature_of(observation.call)}):\n{body}".replace(
-        "existing_fake", name
-    )
+        existing = f"{_EXISTING_COMMENT}\n{name} = {finder.format(op.name())}\n\n"
+    modules = [each for each in ("functools", "math") if f"{each}." in existing + body]
+    head = "".join(f"import {each}\n" for each in (*modules, "torch")) + f"\n{existing}"
+    return head, f"def _({signature_of(observations[0].call)}):\n{body}"
+
+
+def _for_other_strings(observations: Sequence[Observation], existing_call: str | None) -> list[str]:
+    """No variant changes a string, so what was inferred holds only for those seen."""
+    seen = defaultdict(set)
+    for parameter, value in (pair for each in observations for pair in each.call.named()):
+        seen[name_of(parameter)].add(value if isinstance(value, str) or value is None else 0)
+    otherwise = f"return {existing_call}" if existing_call else "raise NotImplementedError('not yet written for this')"
+    strings = {name: sorted(values, key=repr) for name, values in seen.items() if any(values)}
+    return [line for name, values in strings.items() for line in (f"if {name} not in {values}:", f"    {otherwise}")]
 
 
 def _failure(text: str, cases: Sequence[Case], observations: Sequence[Observation]) -> str | None:
