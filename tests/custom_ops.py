@@ -40,7 +40,9 @@ product = define(
     "(Tensor a, Tensor b, *, float scale=1.0) -> Tensor",
 )
 sorted_ = define("sorted", lambda x: tuple(x.sort()), FAKES["sorted"], "(Tensor x) -> (Tensor, Tensor)")
-padded = define("padded", lambda x: x.new_zeros(*x.shape, 2)[..., 0], layouts.contiguous)
+padded = define(
+    "padded", lambda x: torch.from_numpy(x.new_zeros(*x.shape, 2).numpy()[..., 0, None])[..., 0], layouts.contiguous
+)
 
 gradient = define("gradient", torch.clone, FAKES["gradient"])
 wrong_backward = define("wrong_backward", _dense, layouts.contiguous)

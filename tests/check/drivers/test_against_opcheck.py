@@ -12,7 +12,6 @@ from fakekernels import crosscheck
 from tests.custom_ops import define
 
 ONE, TWO = "(Tensor x) -> Tensor", "(Tensor x, Tensor y) -> Tensor"
-WITHOUT_SUGGESTION = {"wrong offset", "size 1"}
 library, numbers = torch.library.Library("tabled", "FRAGMENT"), itertools.count()
 
 
@@ -200,7 +199,7 @@ def test_our_verdict_beside_opchecks(name):
         exec(finding.suggestion, {})
         exec(finding.repro, {})
     else:
-        assert finding.layout.startswith("no fake cures this") or name in WITHOUT_SUGGESTION, finding.layout
+        assert finding.layout.startswith("no fake cures this"), finding.layout
 
 
 def test_the_table_is_as_large_as_the_docs_say():

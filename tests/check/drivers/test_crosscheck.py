@@ -85,6 +85,12 @@ def test_it_says_so_when_no_layout_fits():
     assert (finding.layout, finding.suggestion) == ("no named layout fits", None)
 
 
+def test_a_kernel_that_no_formula_fits_may_be_its_own_fake():
+    op = ops.define("gapped", lambda x: x.new_zeros(*x.shape, 2)[..., 0], torch.empty_like)
+    exec(crosscheck(op, (torch.randn(2, 3),)).findings[0].suggestion, {})
+    assert crosscheck(op, (torch.randn(4, 5, 2),), variants=False).ok
+
+
 @pytest.mark.parametrize("function", [ops.right, ops.all_nan, ops.insists, lambda x: ops.densifies(x.contiguous())])
 def test_right_operators_give_no_finding(function):
     report = crosscheck(function, (torch.randn(3, 4, 5),), dynamic=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
@@ -20,6 +22,7 @@ from fakekernels.check.reporting.suggest.source import Draft, Observation
 from fakekernels.check.reporting.suggest.table import name_of, signature_of
 from fakekernels.check.runners.fake import run_fake
 from fakekernels.check.runners.isolation import Sandbox, can_fork, can_vary, in_fake, once
+from fakekernels.check.runners.pool import StepLost
 from fakekernels.check.runners.real import run_real
 from fakekernels.check.verdicts import custom
 from fakekernels.check.verdicts.compare import declines, differences, output_kinds
@@ -39,10 +42,15 @@ _ADVICE = {
 _EXISTING_COMMENT = "# The fake that is registered now. Beside its source, call it by its name."
 _FIND_REGISTERED = "torch._library.simple_registry.singleton.find({!r}).fake_impl.kernel"
 _FIND_DEFINED = "torch._library.custom_ops._maybe_get_opdef({!r})._abstract_fn"
-_FIND_META = (
-    "functools.partial(\n    torch.library.get_kernel({!r}, 'Meta').call_boxed, "
-    "torch.DispatchKeySet(torch.DispatchKey.Meta)\n)"
+_FIND_KERNEL = (
+    "functools.partial(\n    torch.library.get_kernel({!r}, {key!r}).call_boxed,\n"
+    "    torch.DispatchKeySet(torch.DispatchKey.{key}),\n)"
 )
+_KERNEL_COMMENT = (
+    "# The real kernel only calls operators, so it is its own fake. Beside its source, call it by its name."
+)
+_DECORATOR = "@torch.library.register_fake({!r}, allow_override=True)\n"
+_SECONDS_TO_TRY = 60
 
 
 class Suggestion(NamedTuple):
@@ -72,8 +80,39 @@ def suggest(findings: Sequence[Finding], examples: Sequence[Example]) -> Suggest
         result = _search(cases, fitted, observer.further, keeps)
         if result.code is None and keeps:
             anew = _search(cases, fitted, observer.further, False)
-            return anew if anew.code else result
-    return result
+            result = anew if anew.code else result
+        return result._replace(code=result.code or _kernel_as_fake(cases, [*fitted, *observer.further()]))
+
+
+def _kernel_as_fake(cases: Sequence[Case], observations: Sequence[Observation]) -> str | None:
+    """A kernel in Python that only calls operators can run on fake tensors, whatever its formulas are."""
+    call = observations[0].call
+    op, key = call.overload, compat.dispatch_key_for_device(call.device)
+    origin = re.search(
+        rf"^({key}|CompositeExplicitAutograd\S*): registered at (\S*)", compat.dump_kernels(op.name()), re.M
+    )
+    if origin is None or ".c" in origin[2].rpartition("/")[2] or not can_fork(call.device):
+        return None
+    name = _name_for("kernel", op)
+    head = (
+        f"import functools\nimport torch\n\n{_KERNEL_COMMENT}\n{name} = {_FIND_KERNEL.format(op.name(), key=key)}\n\n"
+    )
+    body = f"def _({signature_of(call)}):\n    return {name}({_passed_on(op)})\n"
+    with contextlib.suppress(StepLost):
+        if once(lambda: _failure(head + body, cases, observations), call.device, _SECONDS_TO_TRY) is None:
+            return head + _DECORATOR.format(op.name()) + body
+    return None
+
+
+def _name_for(what: str, op: OpOverload) -> str:
+    """Other suggestions may be pasted into the same module."""
+    return f"{what}_{str(op).removesuffix('.default').replace('.', '_')}"
+
+
+def _passed_on(op: OpOverload) -> str:
+    return ", ".join(
+        f"{each.name}={name_of(each)}" if each.kwarg_only else name_of(each) for each in schema_of(op).arguments
+    )
 
 
 def _search(
@@ -92,7 +131,7 @@ def _search(
         new = [each for each in further() if not keeps or _is_sized_rightly(each)]
         tried = [*new, *fitted]
         if (failure := _failure(head + body, cases, tried)) is None:
-            decorator = f"@torch.library.register_fake({cases[0].call.overload.name()!r}, allow_override=True)\n"
+            decorator = _DECORATOR.format(cases[0].call.overload.name())
             if (failure := _failure_when_pasted(head + decorator + body, tried[-1])) is None:
                 return Suggestion(draft.layout, head + decorator + body)
             break
@@ -155,16 +194,15 @@ def _has_fewer_dims(observation: Observation, most: int) -> bool:
 def _source(observations: Sequence[Observation], draft: Draft) -> tuple[str, str]:
     """What comes before the decorator, and the function."""
     op = observations[0].call.overload
-    name = "existing_" + str(op).removesuffix(".default").replace(".", "_")  # Others may be pasted beside it.
-    passed = (f"{each.name}={name_of(each)}" if each.kwarg_only else name_of(each) for each in schema_of(op).arguments)
-    call, existing = f"{name}({', '.join(passed)})", ""
+    name = _name_for("existing", op)
+    call, existing = f"{name}({_passed_on(op)})", ""
     has_fake = any(not each.fake.error for each in observations)
     lines = [f"old = {call}"] if draft.uses_existing else _for_other_strings(observations, call if has_fake else None)
     body = "".join(f"    {line}".rstrip() + "\n" for line in (*lines, *draft.lines))
     if call in body:
-        finder = _FIND_REGISTERED if compat.find_registered(op.name()).fake_impl.kernel else _FIND_META
+        finder = _FIND_REGISTERED if compat.find_registered(op.name()).fake_impl.kernel else _FIND_KERNEL
         finder = _FIND_DEFINED if compat.custom_op_definition(op) else finder
-        existing = f"{_EXISTING_COMMENT}\n{name} = {finder.format(op.name())}\n\n"
+        existing = f"{_EXISTING_COMMENT}\n{name} = {finder.format(op.name(), key='Meta')}\n\n"
     modules = [each for each in ("functools", "math") if f"{each}." in existing + body]
     head = "".join(f"import {each}\n" for each in (*modules, "torch")) + f"\n{existing}"
     return head, f"def _({signature_of(observations[0].call)}):\n{body}"
