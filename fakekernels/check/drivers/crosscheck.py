@@ -17,7 +17,7 @@ from fakekernels.check.inputs.subject import Subject
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting.report import Report
-from fakekernels.check.runners.isolation import PATIENCE, can_fork, can_vary, forks_can_differentiate
+from fakekernels.check.runners.isolation import PATIENCE, can_vary
 from fakekernels.check.runners.state import generators_restored, leaving_no_trace
 from fakekernels.compat import disable_current_modes
 from fakekernels.schemas import is_custom
@@ -55,7 +55,8 @@ def crosscheck(
                 subject.run(subject.given, watch)
             tally, patience = watch.take_tally(), PATIENCE + 5 * (time.monotonic() - began)
             others = _variants(subject, tally, seed) if variants else []
-            refused = _explore(subject, others, watch, tally, patience)
+            found, refused = explore(subject, others, watch, _device(tally), patience)
+            tally.merge(found)
     finally:
         watch.process = None  # A thread that the function has started may live on.
     for example in tally.all_examples() if variants and backward else ():
@@ -78,17 +79,3 @@ def _device(tally: Tally) -> str:
 def _variants(subject: Subject, tally: Tally, seed: int) -> list[Variant]:
     has_custom = any(map(is_custom, [*tally.calls, subject.name]))
     return subject.variants(Random(seed), has_custom and can_vary(_device(tally)))
-
-
-def _explore(
-    subject: Subject, variants: Sequence[Variant], watch: Watch, tally: Tally, patience: float
-) -> list[tuple[Variant, str]]:
-    """Where a forked process cannot differentiate, the layouts are tried in this one."""
-    is_stuck_here = bool(variants) and subject.backward and can_fork(_device(tally)) and not forks_can_differentiate()
-    here = [each for each in variants if is_stuck_here and not each.is_probe]
-    away = [each for each in variants if not is_stuck_here or each.is_probe]
-
-    parts = explore(subject, here, watch, None), explore(subject, away, watch, _device(tally), patience)
-    for part in parts:
-        tally.merge(part.tally)
-    return [each for part in parts for each in part.refused]

@@ -12,7 +12,7 @@ from fakekernels.check.model.cases import Example, tensors_in
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.verdict import Difference, Kind
-from fakekernels.check.runners.isolation import PATIENCE, once
+from fakekernels.check.runners.isolation import PATIENCE, forks_can_differentiate, once
 from fakekernels.check.runners.pool import StepLost
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.compat import aot_function
@@ -24,8 +24,9 @@ def check_tracing(example: Example, tally: Tally, patience: float = PATIENCE) ->
     """A fake that is known to be wrong or missing would fail here too, so it comes after all other checks."""
     if tally.findings:
         return
+    is_stuck_here = any(example.requires_grad) and not forks_can_differentiate()
     try:
-        found = once(lambda: _obstacle(example), example.case.call.device, 6 * patience)
+        found = once(lambda: _obstacle(example), None if is_stuck_here else example.case.call.device, 6 * patience)
     except StepLost as lost:
         tally.mishaps.append(f"{lost.blame()} under AOTAutograd: {example.case.call}")
         return

@@ -19,13 +19,14 @@ from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.verdict import Difference, Kind, Mismatch, NotRun
 from fakekernels.check.reporting.shrink import affordable
-from fakekernels.check.runners.isolation import PATIENCE, GivenUp, Sandbox, can_vary
+from fakekernels.check.runners.isolation import PATIENCE, GivenUp, Sandbox, can_fork, can_vary, forks_can_differentiate
 from fakekernels.check.runners.pool import StepFailed, StepLost
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.state import leaving_no_trace
 from fakekernels.hooks.patch import is_enabled
 from fakekernels.schemas import has_backend_kernel, is_custom
 
+_NO_BACKWARD = NotRun("a backward pass, which torch refuses in this forked process")
 _GIVEN_UP = NotRun("given up after too many crashes or hangs")
 
 
@@ -35,22 +36,37 @@ class Exploration(NamedTuple):
 
 
 def explore(
-    subject: Subject, variants: Sequence[Variant], watch: Watch, device: str | None, patience: float = PATIENCE
+    subject: Subject, variants: Sequence[Variant], watch: Watch, device: str, patience: float = PATIENCE
 ) -> Exploration:
-    """In this very process if `device` is None."""
-    tally, refused = Tally(), []
+    """Where a forked process cannot differentiate, the layouts, which are valid calls, are tried in this one."""
+    result = Exploration(Tally(), [])
+    if subject.is_differentiated and can_fork(device) and not forks_can_differentiate():
+        _try_all(subject, [each for each in variants if not each.is_probe], watch, None, patience, result)
+        variants = [each for each in variants if each.is_probe]
+        result.tally.count(_NO_BACKWARD, times=len(variants))
+    _try_all(subject, variants, watch, device, patience, result)
+    return result
+
+
+def _try_all(
+    subject: Subject,
+    variants: Sequence[Variant],
+    watch: Watch,
+    device: str | None,
+    patience: float,
+    result: Exploration,
+) -> None:
     with Sandbox[int, Any](lambda at: _try(subject, variants[at], watch), device, patience) as run:
         for at, variant in enumerate(variants):
             try:
                 found, refusal = run(at)
             except GivenUp:
-                tally.count(_GIVEN_UP, subject.name)
+                result.tally.count(_GIVEN_UP, subject.name)
             except StepLost as lost:
-                _enter_loss(tally, subject, variant, lost, watch)
+                _enter_loss(result.tally, subject, variant, lost, watch)
             else:
-                tally.merge(found)
-                refused += [(variant, refusal)] if refusal else []
-    return Exploration(tally, refused)
+                result.tally.merge(found)
+                result.refused.extend([(variant, refusal)] if refusal else [])
 
 
 def _try(subject: Subject, variant: Variant, watch: Watch) -> tuple[Tally, str | None]:

@@ -64,6 +64,8 @@ class Subject:
                 leaf = describer(leaf) if first.setdefault(id(leaf), at) == at else _Again(first[id(leaf)])
             leaves.append(leaf)
         self.given = Variant(AS_GIVEN, leaves)
+        # A run may show that parameters require grad too.
+        self.is_differentiated = backward and any(each.requires_grad for each in tensors_in(self._originals))
 
     @classmethod
     def of(cls, example: Example) -> Subject:
@@ -111,6 +113,7 @@ class Subject:
         roots = [each for each in outputs if isinstance(each, Tensor) and each.requires_grad and is_plain(each)]
         if not (self.backward and roots):
             return outputs
+        self.is_differentiated = True
         seeds = [_seed_for(root, variant.name.split()[0]) for root in roots]
         try:
             with mode or nullcontext():

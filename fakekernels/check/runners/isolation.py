@@ -33,12 +33,12 @@ def can_vary(device: str) -> bool:
 
 
 def forks_can_differentiate() -> bool:
-    """Once autograd has started a thread for an accelerator, it refuses to run in a forked process."""
-    if not torch.accelerator.device_count():
-        return True
+    """On a build for an accelerator, autograd refuses to run in a process that was forked after a backward pass."""
+    if sys.platform != "linux":
+        return False
     with _children_reapable():
         try:
-            return in_child(lambda: torch.ones((), requires_grad=True).exp().backward() is None)
+            return in_child(lambda: torch.ones((), requires_grad=True, device="cpu").backward() is None)
         except StepLost:
             return False
 
@@ -84,6 +84,7 @@ class Sandbox(Generic[Task, Result]):
     """Calls a function in a process of its own, which is forked on the first call and again after each crash.
 
     The function need not be picklable, but its argument and result must be. A call that is lost raises StepLost.
+    If `device` is None, or cannot be used after a fork, the function runs in this process.
     """
 
     def __init__(self, function: Callable[[Task], Result], device: str | None, timeout: float = PATIENCE) -> None:
@@ -127,7 +128,7 @@ class Sandbox(Generic[Task, Result]):
                 yield self(item)
 
 
-def once(function: Callable[[], Result], device: str, timeout: float = PATIENCE) -> Result:
+def once(function: Callable[[], Result], device: str | None, timeout: float = PATIENCE) -> Result:
     with Sandbox[None, Result](lambda _: function(), device, timeout) as run:
         return run(None)
 

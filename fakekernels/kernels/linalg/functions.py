@@ -76,5 +76,5 @@ def linalg_matrix_sqrth(on: Target, self: Tensor) -> Spec | AsStock:
 
 @kernel("linalg_polar", out=None)
 def linalg_polar(on: Target, A: Tensor) -> AsStock:
-    require_lapack_to_run(on, A)
+    require_lapack_to_run(on, A, inexact_up_front=True)
     return AsStock()
