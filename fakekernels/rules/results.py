@@ -178,5 +178,6 @@ def entry_count(op: str, x: Tensor) -> Int | None:
         return None
     epoch, count = vars(x).get("fakekernels_entries", (None, None))
     if epoch != mode.epoch:  # Each retrace must make its own.
-        vars(x)["fakekernels_entries"] = mode.epoch, (count := unbacked_size(op))
+        count = unbacked_size(op, may_be_dropped=True)  # Torch itself asks for the entries, outside any graph.
+        vars(x)["fakekernels_entries"] = mode.epoch, count
     return count

@@ -79,6 +79,7 @@ def test_compile_finds_a_decomposition_with_its_own_layout(cli):
 def test_coverage_takes_each_status_from_a_run(cli):
     names = "geqrf.default", "nonzero.default", "igamma.default", "_to_sparse.default", "_cudnn_rnn.default"
     with planted("aten.igamma.default", lambda on, x, other: contiguous_like(x)):
+        fakekernels.enable(skip="_to_sparse")  # Stock has no fake for it.
         status, output, errors = cli("coverage", *names, "--json", "--fail-under", 100)
     statuses = {row["op"].removeprefix("aten."): row["status"] for row in json.loads(output)["fallbacks"]}
     assert [statuses[name] for name in names] == [

@@ -49,6 +49,13 @@ def test_the_count_of_a_sparse_tensors_entries_is_not_baked_in(name):
     assert_exports(SPARSE[name], torch.ones(3, 4), torch.ones(3, 4).tril(-1))
 
 
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr], ids=str)
+def test_nor_is_that_of_a_sparse_input(layout, decompose):
+    example, other = (x.to_sparse(layout=layout) for x in (torch.ones(3, 4), torch.rand(3, 4).tril()))
+    assert_exports(mean_of_entries, example, other, decompose=decompose)
+
+
 @pytest.mark.parametrize("name", ["logsumexp", "roll", "cummax"])
 def test_a_decomposition_that_asks_about_an_unbacked_size_is_left_out(name):
     def function(x):

@@ -50,7 +50,7 @@ class Program(NamedTuple):
             if os.getpid() != process:  # The program has forked. Its child must not report, or write our files.
                 _flush()
                 os._exit(status)
-            _join_threads(threads)
+            watch.tally.mishaps += [f"thread {each} outlived the check" for each in _join_threads(threads)]
         watch.process = None
         return status
 
@@ -81,12 +81,13 @@ class Program(NamedTuple):
         return 0
 
 
-def _join_threads(earlier: Collection[threading.Thread]) -> None:
-    """As Python does at exit. An idle executor's thread would never end, so none is awaited for longer than a while."""
+def _join_threads(earlier: Collection[threading.Thread]) -> list[str]:
+    """As Python does at exit. An idle executor's thread would never end, so the wait is short. Names those left."""
     deadline = time.monotonic() + _SECONDS_FOR_THREADS
-    for thread in set(threading.enumerate()).difference(earlier):
-        if not thread.daemon:
-            thread.join(max(deadline - time.monotonic(), 0))
+    threads = [each for each in threading.enumerate() if each not in earlier and not each.daemon]
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return [each.name for each in threads if each.is_alive()]
 
 
 def _flush() -> None:

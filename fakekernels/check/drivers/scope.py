@@ -20,6 +20,16 @@ def seeing_everything(watch: Watch) -> Iterator[None]:
     edits = Edits()
     try:
         _watch_new_threads(watch, edits)
+        with running_eagerly():
+            yield
+    finally:
+        edits.undo()
+
+
+@contextmanager
+def running_eagerly() -> Iterator[None]:
+    edits = Edits()
+    try:
         _unroll("call_cond", _cond, edits)
         _unroll("call_while_loop", _while_loop, edits)
         with torch.compiler.set_stance("force_eager"):  # Compiled code makes no calls that could be watched.

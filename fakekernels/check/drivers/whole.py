@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from fakekernels import dry_cuda
+from fakekernels.check.drivers.scope import running_eagerly
 from fakekernels.check.drivers.watch import users_line
 from fakekernels.check.inputs.neighbours import Variant, tensors_among
 from fakekernels.check.inputs.subject import Subject
@@ -54,7 +55,7 @@ def _verdict(subject: Subject, variant: Variant, dynamic: bool, draws: bool) -> 
             count = len(tree_leaves(result))
             return result
 
-        with torch.compiler.set_stance("force_eager"), leaving_no_trace(function, subject.given.leaves, journal):
+        with running_eagerly(), leaving_no_trace(function, subject.given.leaves, journal):
             return subject.run(variant, function=counted)
 
     eager, again = run_eager(0), run_eager(1)

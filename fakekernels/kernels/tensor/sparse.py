@@ -30,8 +30,8 @@ def to_sparse_sparse_dim(on: Target, self: Tensor, sparse_dim: int) -> Sparse:
 def to_sparse(
     on: Target, self: Tensor, layout: torch.layout | None, blocksize: Sequence[int] | None, dense_dim: int | None
 ) -> Sparse | Defer:
-    if blocksize is not None or dense_dim is not None:
-        return Defer("only the COO layout without dense dims is modelled")
+    if layout is not None or blocksize is not None or dense_dim is not None:
+        return Defer("only the default layout without dense dims is modelled")
     return to_sparse_sparse_dim(on, self, self.ndim)
 
 
