@@ -29,8 +29,10 @@ def run_command(line, folder):
     [
         "fix-a-crash.md",
         "test-a-custom-op.md",
-        "guard-an-upgrade.md",
-        *(pytest.param(page, marks=pytest.mark.sweep) for page in ("record-on-a-gpu.md", "audit-a-library.md")),
+        *(
+            pytest.param(page, marks=pytest.mark.sweep)
+            for page in ("guard-an-upgrade.md", "record-on-a-gpu.md", "audit-a-library.md")
+        ),
     ],
 )
 def test_examples_run(page, tmp_path):

@@ -1,5 +1,6 @@
 """What lets a reader find an operator's rule, and read it beside the schema."""
 
+import importlib
 import inspect
 import keyword
 from collections import defaultdict
@@ -59,7 +60,8 @@ def test_a_rule_is_named_after_its_operator(module):
 @in_each_module
 def test_a_search_for_an_operator_finds_its_rule(module):
     rules = [rule for rule in catalogue.all_rules() if rule.module.endswith(f".{module}")]
-    text = inspect.getsource(__import__(f"fakekernels.kernels.{module}", fromlist=["_"]))
+    homes = {f"fakekernels.kernels.{module}", *(rule.function.__module__ for rule in rules)}
+    text = "".join(inspect.getsource(importlib.import_module(each)) for each in homes if ".kernels." in each)
     names = {rule.base.split(".")[1] for rule in rules}
     assert [name for name in names if not any(f"{start}{name}{end}" in text for start in '":' for end in '".')] == []
     assert all(rule.source for rule in rules)

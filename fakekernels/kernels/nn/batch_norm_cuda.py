@@ -137,7 +137,6 @@ def normalised(
     return transformed(x, weight, bias), saved, saved
 
 
-# Among them _native_batch_norm_legit_no_training and _native_batch_norm_legit_functional.
 register_forward(kernel, normalised, out=None)
 
 

@@ -50,8 +50,8 @@ def _cudnn_format(one: Tensor | Spec, other: Tensor | Spec) -> torch.memory_form
 
 
 def _cudnn_serves(on: Target, x: Tensor, weight: Tensor, window: Window) -> bool:
-    """A build without cuDNN cannot say, and traces for a machine that has it. Nor can one release for another."""
-    if not on.cudnn or not compat.has_cudnn or on.release != versions.TORCH:
+    """Torch can say only for its own release and a GPU that is present. Otherwise one with cuDNN is assumed."""
+    if not (on.cudnn and compat.has_cudnn and on.release == versions.TORCH and torch.cuda.is_available()):
         return on.cudnn and max(hints(window.output_padding)) < min(hints(window.steps))
     examples = [each.new_empty_strided(hints(each.shape), hints(each.stride())) for each in (x, weight)]
     options = [hints(each) if isinstance(each, list) else hint(each) for each in window]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.library import get_ctx
 
-from fakekernels import crosscheck
+from fakekernels import crosscheck, versions
 from tests.custom_ops import define
 
 ONE, TWO = "(Tensor x) -> Tensor", "(Tensor x, Tensor y) -> Tensor"
@@ -186,7 +186,8 @@ def test_our_verdict_beside_opchecks(name):
     op = planted(row)
     report = crosscheck(op, arguments(row), dynamic=row.kind == "specialised" or name == "insists on a size")
     theirs = torch.library.opcheck(op, tuple(arguments(row)), raise_exception=False)
-    assert any(result != "SUCCESS" for result in theirs.values()) == row.opcheck_finds, theirs
+    is_too_old = name == "wrong stride" and versions.TORCH == (2, 11)  # That opcheck compares no strides.
+    assert any(result != "SUCCESS" for result in theirs.values()) == (row.opcheck_finds and not is_too_old), theirs
     if row.kind is None:
         assert report.ok, str(report)
         return
