@@ -76,7 +76,7 @@ def _renaming(function: Callable[..., Any]) -> Callable[..., Any]:
 @functools.cache
 def _kernels() -> tuple[torch.library.Library, ...]:
     """They stay registered, as no call outside `meta_as` carries their key."""
-    fallback, library = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    fallback, library = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")  # noqa: TOR901
     fallback.fallback(torch.library.fallthrough_kernel, _KEY)
     for name in {*compat.registrations_for_key("AutocastCPU"), *compat.registrations_for_key("AutocastCUDA")}:
         if name.startswith("aten::"):

@@ -81,6 +81,18 @@ def test_bad_usage_is_named(cli, folder, args, message):
     assert (status, message in error) == (2, True), error
 
 
+def test_a_recorded_call_that_the_fake_refuses_is_a_finding(cli, folder):
+    def picky(x):
+        torch._check(x.shape[0] != 11)
+        return torch.empty_like(x)
+
+    define("picky", torch.sin, picky, namespace="recorded")
+    (folder / "use.py").write_text("import torch\ntorch.ops.recorded.picky(torch.ones(11))\n")
+    cli("record", "-o", "calls.jsonl", "--script", "use.py")
+    status, output, _ = cli("audit", "recorded", "--recording", "calls.jsonl", "--brief")
+    assert (status, "too-strict" in output) == (1, True)
+
+
 def test_run_takes_variants_and_a_namespace(cli, folder):
     assert cli("run", "use.py")[0] == 0
     status, _, report = cli("run", "--variants", "--namespace", "audited", "use.py")

@@ -122,10 +122,7 @@ def _audit_operator(namespaces: Sequence[str], harvested: Tally, settings: Setti
     try:
         with quietly(), Sandbox(_refusal, settings.device_type) as refusal:
             given = [each for each in known if not each.case.is_varied] or known[:1]
-            given = [
-                each for each in given if (None, False) in refusal.surviving([each.case]) or not each.case.is_probe
-            ]
-            found = given or _found(find_overload(op), settings, refusal)
+            found = list(filter(None, map(_vouched_for, given))) or _found(find_overload(op), settings, refusal)
             if losses := refusal.losses:
                 tally.mishaps.append(f"{losses[0].blame()} on {len(losses)} made-up calls of {op}")
             obstacle, examples = (found, []) if isinstance(found, str) else ("", found)
@@ -136,6 +133,16 @@ def _audit_operator(namespaces: Sequence[str], harvested: Tally, settings: Setti
         obstacle = f"fakekernels itself failed with {error!r} in {traceback.extract_tb(error.__traceback__)[-1].name}"
         tally.count(OUR_ERROR, op)
     return op, tally, obstacle
+
+
+def _vouched_for(example: Example) -> Example | None:
+    """A recorded call was valid, and still is if the real kernel takes the values that were made up for it."""
+    if not example.case.is_probe:
+        return example
+    with contextlib.suppress(StepLost):
+        if once(lambda: not run_real(example.case).outcome.error, example.case.call.device):
+            return example._replace(case=example.case._replace(is_probe=False))
+    return None
 
 
 def _found(op: OpOverload, settings: Settings, sandbox: Sandbox[Case, tuple[str | None, bool]]) -> list[Example] | str:

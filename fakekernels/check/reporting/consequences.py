@@ -1,12 +1,14 @@
-"""What a fault does to a program under torch.compile. The tests hold each claim against Inductor."""
+"""What a fault does to a program under torch.compile. Where that depends on the program, it says "may"."""
 
 from __future__ import annotations
+
+import re
 
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting import coverage
 from fakekernels.compat import custom_op_definition
-from fakekernels.schemas import is_custom
+from fakekernels.schemas import has_backend_kernel, is_custom
 
 CRASH = "a crash in compiled code"
 LAYOUT_CHANGE = "a visible layout change"
@@ -28,6 +30,7 @@ _OF_ANY_OPERATOR = {
     Kind.AUTOGRAD: "compiled code may give other gradients than eager, or none",
     Kind.NUMBER: "a trace holds the wrong number",
 }
+_EMPTY = re.compile(r"\w+\[(\d+, )*0\b")  # A tensor, as it is shown.
 _LAYOUT_KINDS = (Kind.STRIDE, Kind.OFFSET, Kind.ALIASING, Kind.CONJ, Kind.NEG)
 
 
@@ -39,13 +42,14 @@ def consequence_of(finding: Finding) -> str:
         )
     if kind is Kind.MISSING and is_custom(op) and custom_op_definition(finding.case.call.overload):
         return CRASH  # Dynamo does not break the graph at one that `custom_op` has defined.
+    if kind is Kind.MISSING and not is_custom(op):
+        return "tracing runs the real kernel on zeros, or breaks the graph"
     if kind in _OF_ANY_OPERATOR:
         return _OF_ANY_OPERATOR[kind]
-    # Inductor writes its own code for most aten operators, in whatever layout the fake gives.
-    if op.startswith("aten.") and op not in coverage.inductor_fallbacks():
+    # Inductor writes its own code for most aten operators and composites, in whatever layout the fake gives.
+    is_composite = is_custom(op) and not has_backend_kernel(finding.case.call.overload)
+    if is_composite or (op.startswith("aten.") and op not in coverage.inductor_fallbacks()):
         return LAYOUT_CHANGE if kind in _LAYOUT_KINDS else MAY_GO_WRONG
     # It asserts the sizes and strides of a kernel's result, unless that is empty. It may not look at the rest.
-    is_asserted = (
-        kind in (Kind.SIZE, Kind.STRIDE) and "[0" not in finding.real and " 0" not in finding.real.split("/")[0]
-    )
+    is_asserted = kind in (Kind.SIZE, Kind.STRIDE) and not _EMPTY.match(finding.real)
     return CRASH if is_asserted and finding.difference.where.startswith("output") else MAY_GO_WRONG

@@ -12,7 +12,7 @@ from fakekernels import crosscheck, versions
 from tests.custom_ops import define
 
 ONE, TWO = "(Tensor x) -> Tensor", "(Tensor x, Tensor y) -> Tensor"
-library, numbers = torch.library.Library("tabled", "FRAGMENT"), itertools.count()
+library, numbers = torch.library.Library("tabled", "FRAGMENT"), itertools.count()  # noqa: TOR901
 
 
 def fresh(x, *rest):
