@@ -31,6 +31,11 @@ def is_inconsistent(finding):
     return finding.kind == "too-strict" and covers(TRUSTING + ENCODING_SIZES, finding.op)
 
 
+def needs_a_cuda_build(finding):
+    """These rules rest on stock's fake, whose C++ cannot place a tensor on CUDA in a CPU build."""
+    return finding.op.startswith("aten._unsafe_masked_index") and "not linked with support for cuda" in finding.fake
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("path", SURVEY, ids=lambda path: path.name.split(".")[0])
 def test_calls_that_the_gpu_accepted_get_its_results(path, tmp_path):
@@ -38,6 +43,7 @@ def test_calls_that_the_gpu_accepted_get_its_results(path, tmp_path):
     (tmp_path / "some.jsonl").write_bytes(b"".join([header, *filter(is_ruled_and_accepted, lines[::ONE_IN]), end]))
     tally, listed = replay(Reader(tmp_path / "some.jsonl")), fault_list.load()
     unlisted = [each for each in tally.findings if not (fault_list.excuse(each, listed) or is_inconsistent(each))]
+    unlisted = [each for each in unlisted if not needs_a_cuda_build(each)]
     unknown = [each for each in unlisted if (each.op, each.kind, each.difference.where) not in SEEN_ONLY_ON_A_GPU]
     assert list(map(str, unknown)) == []
     assert len(+tally.calls) > 300

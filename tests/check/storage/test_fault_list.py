@@ -44,6 +44,7 @@ def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
 
 
 @pytest.mark.slow
+@pytest.mark.sweep
 @is_measured
 def test_a_seeded_sample_compiles_to_eagers_results():
     (tally,) = measure([], [Settings(rounds=1)], [False], compiled=True, sample=50)
