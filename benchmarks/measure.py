@@ -1,4 +1,4 @@
-"""One measurement in this process, printed as JSON: `measure.py stock|patched WHAT [MODEL]`. `run.py` calls it."""
+"""One measurement in this process, printed as JSON: `measure.py SIDE WHAT [MODEL CASE...]`. `run.py` calls it."""
 
 import contextlib
 import functools
@@ -87,18 +87,23 @@ def every_rule():
     return results
 
 
-def fake_step(module, x, dims):
+def symbolic_step(module, x, dims, device="cpu"):
     import workloads
 
     mode = workloads.new_mode()
-    state = {name: workloads.fake(mode, each) for name, each in [*module.named_parameters(), *module.named_buffers()]}
-    x = workloads.fake(mode, x, dims)
+    named = [*module.named_parameters(), *module.named_buffers()]
+    state = {name: workloads.fake(mode, each.to(device)) for name, each in named}
+    x = workloads.fake(mode, x.to(device), dims)
 
     def step():
-        with mode:
+        with mode, torch.autograd.set_multithreading_enabled(False):
             torch.func.functional_call(module, state, (x,)).sum().backward()
 
     return cpu_seconds(step)
+
+
+def static_step(module, x, dims, device="cpu"):
+    return symbolic_step(module, x, (), device)
 
 
 def export(module, x, dims):
@@ -106,27 +111,41 @@ def export(module, x, dims):
     return cpu_seconds(lambda: torch.export.export(module, (x,), dynamic_shapes=shapes))
 
 
-def cold_compile(module, x, dims):
+def static_compile(module, x, dims):
+    torch.compiler.reset()
     return cpu_seconds(lambda: torch.compile(module, backend="aot_eager")(x).sum().backward())
 
 
-def tracing(name):
-    """Seconds in each mode. A toy model goes first, so that lazy imports are not timed; caches start empty."""
+def dynamic_compile(module, x, dims):
+    x = x.clone()
+    for dim in dims:
+        torch._dynamo.maybe_mark_dynamic(x, dim)
+    return static_compile(module, x, dims)
+
+
+CASES = {each.__name__: each for each in (symbolic_step, static_step, export, dynamic_compile, static_compile)}
+CASES |= {f"cuda_{name}": functools.partial(CASES[name], device="cuda") for name in ("symbolic_step", "static_step")}
+
+
+def tracing(name, *cases):
+    """Seconds in each case. A toy model goes first, so that lazy imports are not timed; caches start empty."""
+    import sympy
     import workloads
     from torch._subclasses.fake_tensor import FakeTensorMode
 
     model, results = workloads.model(name), {}
-    if sys.argv[1] == "patched":
+    if "fakekernels" in sys.modules:
         from fakekernels.kernels.catalogue import all_rules
 
         all_rules()
-    for mode in (fake_step, export, cold_compile):
-        mode(torch.nn.Linear(3, 3), torch.randn(4, 3), (0,))
+    for case in cases:
+        CASES[case](torch.nn.Linear(3, 3), torch.randn(4, 3), (0,))
         FakeTensorMode.cache_clear()
+        sympy.core.cache.clear_cache()
         settle_collector()
         start_together()
-        results[mode.__name__] = mode(*model)
-    return results
+        results[case] = CASES[case](*model)
+    return results | {"peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
 
 
 def compiled_speed():
@@ -178,5 +197,5 @@ if __name__ == "__main__":
     side, what, *rest = sys.argv[1:]
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    seconds = cpu_seconds(lambda: side == "patched" and __import__("fakekernels"))
+    seconds = cpu_seconds(lambda: side in ("patched", "both") and __import__("fakekernels"))
     print(json.dumps({"import ms": 1e3 * seconds} if what == "import" else globals()[what](*rest)))

@@ -23,17 +23,20 @@ READY = "ready"
 NOISE = 0.9  # A speed-up above this is not told from none.
 SIDES = ("stock", "patched")
 MODELS = ("llama-4", "fnet-4", "resnet")
-MODES = ("fake_step", "export", "cold_compile")
+CASES = ("symbolic_step", "static_step", "export", "dynamic_compile", "static_compile")
+PEAK = "peak MB"
 
 
-def run_together(sides, what):
+def run_together(sides, what, launcher):
     """What each side's process measured. Each waits at every `READY` until the others are there too."""
     with ExitStack() as stack:
         children = []
         for side in sides:
             cache = stack.enter_context(tempfile.TemporaryDirectory())
             environment = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": cache, "PYTHONPATH": str(HERE.parent)}
-            command = [sys.executable, HERE / "measure.py", side, *what]
+            environment["CPP_FAKETENSOR"] = str(int(side in ("cpp", "both")))
+            environment["FAKEKERNELS"] = str(int(side in ("patched", "both")))
+            command = [sys.executable, *launcher, HERE / "measure.py", side, *what]
             child = subprocess.Popen(command, env=environment, stdin=PIPE, stdout=PIPE, text=True, bufsize=1)
             children.append(stack.enter_context(child))
         while all(lines := [child.stdout.readline() for child in children]):
@@ -48,11 +51,11 @@ def run_together(sides, what):
     sys.exit(f"{' '.join(what)} failed")
 
 
-def measure(rounds, *what, groups=(SIDES,)):
+def measure(rounds, *what, groups=(SIDES,), launcher=()):
     """For each side, name -> the value of each round. The sides of a group run together."""
     results = {side: {} for sides in groups for side in sides}
     for sides in groups * rounds:
-        for side, values in zip(sides, run_together(sides, what), strict=True):
+        for side, values in zip(sides, run_together(sides, what, launcher), strict=True):
             for name, value in values.items():
                 results[side].setdefault(name, []).append(value)
     return results.values()
@@ -100,19 +103,38 @@ def rules(rounds):
         )
 
 
-def models(rounds, names=MODELS):
-    rows, gains = [], {mode: [] for mode in MODES}
+def speed_ups(rounds, names, cases, sides=SIDES, launcher=()):
+    """A row for each model and side, with its speed-up over stock in each case."""
+    rows, gains = [], {side: [] for side in sides[1:]}
     for name in names:
-        stock, patched = measure(rounds, "tracing", name)
-        for mode in MODES:
-            rows.append([name, mode, *compared(stock[mode], patched[mode])])
-            gains[mode].append(median(ratios(stock[mode], patched[mode])))
-    means = [["geometric mean", mode, "", "", f"{geometric_mean(each):.2f}x"] for mode, each in gains.items()]
-    table(["Model", "Mode", "Stock s", "Patched s", "Speed-up"], rows + means * (len(names) > 1))
+        stock, *others = measure(rounds, "tracing", name, *cases, groups=(sides,), launcher=launcher)
+        rows.append([name, "stock", *(spread(stock[case], " s") for case in cases), spread(stock[PEAK], " MB")])
+        for side, times in zip(sides[1:], others, strict=True):
+            gains[side].append(gain := [ratios(stock[case], times[case]) for case in cases])
+            rows.append(["", side, *(spread(each, "x") for each in gain), spread(times[PEAK], " MB")])
+    for side, by_model in gains.items() if len(names) > 1 else ():
+        means = [list(map(geometric_mean, zip(*each, strict=True))) for each in zip(*by_model, strict=True)]
+        rows.append(["geometric mean", side, *(spread(each, "x") for each in means), ""])
+    table(["Model", "Side", *cases, "Peak memory"], rows)
+
+
+def models(rounds):
+    speed_ups(rounds, MODELS, CASES)
 
 
 def large(rounds):
-    models(rounds, ["llama-40"])
+    speed_ups(rounds, ["llama-40"], CASES[:3])
+
+
+def peers(rounds):
+    """Beside the C++ fake mode of torch 2.16, in which the Llama does not run."""
+    speed_ups(rounds, ["bert-4", *MODELS[1:]], CASES, ("stock", "cpp", "patched", "both"))
+
+
+def cuda(rounds):
+    """In a dry run, since a backward pass needs a device."""
+    cases = [f"{device}{case}" for case in CASES[:2] for device in ("", "cuda_")]
+    speed_ups(rounds, MODELS, cases, launcher=("-m", "fakekernels", "dry-cuda"))
 
 
 def compiled(rounds):
@@ -135,12 +157,16 @@ def overheads(rounds):
 
 if __name__ == "__main__":
     parts = {each.__name__: each for each in (calls, rules, models, large, compiled, overheads)}
+    extras = {each.__name__: each for each in (peers, cuda)}  # They need torch 2.16 with CUDA.
+    defaults, parts = list(parts), parts | extras
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all but the last two)"
+    )
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if set(arguments.parts) - set(parts) or arguments.rounds < 1:
         parser.error(f"parts must be among {', '.join(parts)}, and rounds at least 1")
     print(f"torch {version('torch')}, Python {platform.python_version()}, {os.cpu_count()} {platform.machine()} cores")
-    for part in arguments.parts or parts:
+    for part in arguments.parts or defaults:
         parts[part](arguments.rounds)

@@ -93,6 +93,9 @@ def model(name):
         layers = int(name.removeprefix("llama-"))
         config = transformers.LlamaConfig(num_hidden_layers=layers, num_attention_heads=4, use_cache=False, **small)
         return _FirstOutput(transformers.LlamaModel(config)), tokens, (0, 1)
+    if name == "bert-4":
+        config = transformers.BertConfig(num_hidden_layers=4, num_attention_heads=4, **small)
+        return _FirstOutput(transformers.BertModel(config)), tokens, (0, 1)
     if name == "fnet-4":
         return (
             _FirstOutput(transformers.FNetModel(transformers.FNetConfig(num_hidden_layers=4, **small))),

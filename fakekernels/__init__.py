@@ -1,10 +1,10 @@
 """Stride-correct fake kernels for PyTorch. Importing this package turns them on."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 from fakekernels.hooks.patch import disable, disabled, enable, is_enabled
+from fakekernels.hooks.patch import is_switched_off as _is_switched_off
 from fakekernels.versions import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -26,5 +26,5 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-if os.environ.get("FAKEKERNELS", "").strip().lower() not in ("0", "false", "off", "no"):
+if not _is_switched_off("FAKEKERNELS"):
     enable()

@@ -1,4 +1,4 @@
-"""Every private name of torch that this package uses. No other module spells one.
+"""Every private name of torch that this package uses. No other module spells one, but for `hooks/fast/`.
 
 `from fakekernels.compat import is_alias_of` resolves a name on first use. `missing` tries a whole group, so that the
 patch finds out before it edits anything.
@@ -43,6 +43,7 @@ _PATCH = {
     # Tensors
     "has_symbolic_sizes": "torch:Tensor#_has_symbolic_sizes_strides",
     "is_alias_of": "torch._C:_is_alias_of",
+    "make_wrapper": "torch:Tensor._make_wrapper_subclass",
     "set_conj": "torch._C:_set_conj",
     "set_neg": "torch._C:_set_neg",
     "guard": "torch:_check",
@@ -130,6 +131,7 @@ GROUPS = {
     "torch": _PATCH | (_CPP_FAKE_MODE if HAS_CPP_FAKE_MODE else {}),
     SYMBOLIC_SHAPES: {
         "ShapeEnv": f"{_SHAPES}:ShapeEnv",
+        "suppresses_guards": f"{_SHAPES}:ShapeEnv._suppress_guards_tls",
         "statically_known_true": f"{_SHAPES}:statically_known_true",
         "GuardOnDataDependentSymNode": f"{_SHAPES}:GuardOnDataDependentSymNode",
     },
@@ -184,6 +186,9 @@ _CHECKER = {
     "call_while_loop": "torch._higher_order_ops.while_loop:WhileLoopOp.__call__",
     "scoped_library": "torch.library:_scoped_library",
     "aot_function": "torch._functorch.aot_autograd:aot_function",
+    "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "make_fx": f"{_PROXIES}:make_fx",
+    "maybe_mark_dynamic": "torch._dynamo:maybe_mark_dynamic",
     "op_db": "torch.testing._internal.common_methods_invocations:op_db",
 }
 

@@ -14,13 +14,14 @@ from fakekernels.compat import (
     DisablePythonDispatcher,
     DisableTorchDispatch,
     in_kernel_invocation_manager,
+    make_wrapper,
     set_conj,
     set_neg,
     wrap_meta,
 )
 from fakekernels.dispatch.guards import examples
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import any_unbacked, product, times
+from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, product, times
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects
 
 _META = torch.device("meta")
@@ -29,11 +30,9 @@ _META = torch.device("meta")
 def realise(mode: Any, device: torch.device, result: Any) -> Any:
     kind = type(result)
     if kind is Spec:
-        return _allocate(mode, device, result)
+        return allocate(mode, device, result, storage_bytes(result))
     if kind is View:
-        with in_kernel_invocation_manager(mode), DisablePythonDispatcher():
-            meta = Tensor.as_strided(result.base, result.sizes, result.strides, result.offset)
-        return wrap_meta(mode, meta, device)
+        return view(mode, device, *result)
     if kind is Sparse:
         return _allocate_sparse(mode, device, result)
     if kind is Resized:
@@ -46,17 +45,33 @@ def realise(mode: Any, device: torch.device, result: Any) -> Any:
     return result
 
 
-def _allocate(mode: Any, device: torch.device, spec: Spec) -> Tensor:
+class _Unchecked(Tensor):
+    """Only a wrapper subclass can be given sizes, strides and a storage with no symbolic arithmetic or guard."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
+        raise NotImplementedError("only the metadata of this tensor is used")
+
+
+def allocate(mode: Any, device: torch.device, spec: Spec, nbytes: Int | None) -> Tensor:
+    """`nbytes` is what `storage_bytes` gives."""
+    sizes, strides, dtype, conj, neg = spec
     with DisableTorchDispatch(), DisablePythonDispatcher():
-        if (count := _symbolic_count(spec)) is None:
-            meta = torch.empty_strided(spec.sizes, spec.strides, dtype=spec.dtype, device=_META)
+        if nbytes is None:
+            meta = torch.empty_strided(sizes, strides, dtype=dtype, device=_META)
         else:
-            with count.node.shape_env.suppress_guards():
-                meta = torch.empty((count,), dtype=spec.dtype, device=_META).as_strided(spec.sizes, spec.strides, 0)
-    if spec.conj:
+            unchecked = make_wrapper(_Unchecked, sizes, strides, 0, dtype=dtype, device=_META, storage_size=nbytes)
+            meta = Tensor.detach(unchecked)
+    if conj:
         set_conj(meta, True)
-    if spec.neg:
+    if neg:
         set_neg(meta, True)
+    return wrap_meta(mode, meta, device)
+
+
+def view(mode: Any, device: torch.device, base: Tensor, sizes: Ints, strides: Ints, offset: Int) -> Tensor:
+    with in_kernel_invocation_manager(mode), DisablePythonDispatcher():
+        meta = Tensor.as_strided(base, sizes, strides, offset)
     return wrap_meta(mode, meta, device)
 
 
@@ -69,14 +84,14 @@ def _allocate_sparse(mode: Any, device: torch.device, result: Sparse) -> Tensor:
     return wrap_meta(mode, meta, device)
 
 
-def _symbolic_count(spec: Spec) -> torch.SymInt | None:
-    """The elements in the storage of a dense symbolic tensor. `empty_strided` is slower, and adds guards."""
+def storage_bytes(spec: Spec) -> torch.SymInt | None:
+    """Those of a dense symbolic tensor, for which `empty_strided` is slow and adds guards. None for any other."""
     symbols = [size for size in spec.sizes if type(size) is not int]
     if not symbols or any_unbacked(*symbols, *spec.strides):
         return None
     if not _is_dense(tuple(examples(spec.sizes)), tuple(examples(spec.strides))):
         return None
-    count = times(product(symbols), math.prod(size for size in spec.sizes if type(size) is int))
+    count = times(product(symbols), spec.dtype.itemsize * math.prod(size for size in spec.sizes if type(size) is int))
     return count if isinstance(count, torch.SymInt) else None
 
 

@@ -30,6 +30,11 @@ def is_deferred(qualified_name: str) -> bool:
     return _thread.deferred == qualified_name
 
 
+def is_deferring() -> bool:
+    """Whether this thread is within a call that stock answers."""
+    return _thread.deferred is not None or _thread.wants_stock
+
+
 def wants_stock() -> bool:
     return _thread.wants_stock
 

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
 from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked
@@ -42,7 +43,7 @@ def settle(
     marginal = [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
     if not noted and not marginal:
         return None
-    question = op, frozenset(each.node.expr for each in noted + marginal)
+    question = op, compat.suppresses_guards(), frozenset(each.node.expr for each in noted + marginal)
     if question in settled.questions:
         return None
     ours = list(_specs(result))

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from fakekernels.compat import UnsupportedOperatorException, tree_map_only
 from fakekernels.dispatch.allocate import realise
-from fakekernels.dispatch.caller import current_caller, keep_out_of_cache
+from fakekernels.dispatch.caller import current_caller, is_kept_out_of_cache, keep_out_of_cache
 from fakekernels.dispatch.deferral import carry_on, stock_answers, wants_stock
 from fakekernels.dispatch.guards import settle
 from fakekernels.dispatch.plan import Plan
 from fakekernels.dispatch.resolve import resolve
 from fakekernels.rules.results import Defer, Resized, WithEffects
 
+Remember = Callable[[torch.device, Any], None]
+
 deferrals: Counter[str] = Counter()  # For the checker, which reports what share of its calls a rule leaves to stock.
 
 
-def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], remember: Remember | None = None) -> Any:
+    """`remember` is told the device and the rule's answer, if an equal call would get the same."""
     caller = current_caller()
     answer = resolve(plan, caller, args, kwargs, functools.partial(carry_on, mode))
     if isinstance(answer, Defer):
@@ -37,6 +40,8 @@ def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         raise UnsupportedOperatorException(plan.op)
     if not rule.cacheable or type(result) in (Resized, WithEffects):
         keep_out_of_cache()
+    if remember is not None and not (premises.reads_storage or is_kept_out_of_cache()):
+        remember(device, result)
     return realise(mode, device, result)
 
 

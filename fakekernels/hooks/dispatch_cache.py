@@ -38,7 +38,7 @@ def clear_dispatch_caches(ops: Collection[str], edits: Edits) -> None:
 
 
 def _clear_dispatch_caches() -> None:
-    compat.clear_dispatch_cache()
+    compat.current("clear_dispatch_cache")()
     # Each ShapeEnv has a cache of its own, and nothing lists the live ones.
     if shape_env_class := getattr(sys.modules.get(compat.SYMBOLIC_SHAPES), "ShapeEnv", None):
         for candidate in gc.get_referrers(shape_env_class):

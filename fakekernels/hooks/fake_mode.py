@@ -149,7 +149,7 @@ def make_room_for_users(ops: Collection[str], edits: Edits) -> None:
             return register(holder, *args, **kwargs)
         finally:
             holder.kernels.insert(0, ours)
-            compat.clear_dispatch_cache()
+            compat.current("clear_dispatch_cache")()
 
     edits.replace("register_fake_kernel", register_above_ours)
 

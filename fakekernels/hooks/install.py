@@ -37,7 +37,7 @@ _HOOKS = {
         "dispatch_cache.clear_dispatch_caches",
         "caches.tag_compile_caches",
     ),
-    compat.SYMBOLIC_SHAPES: (),
+    compat.SYMBOLIC_SHAPES: ("install.add_fast_paths",),
     compat.INDUCTOR_GRAPH: (
         "inductor.conform_lowerings",
         "inductor.pin_layouts",
@@ -55,6 +55,7 @@ class _State:
     def __init__(self) -> None:
         self.edits = Edits()
         self.active: frozenset[str] | None = None
+        self.is_fast = True
         self.warned: set[str] = set()
 
 
@@ -64,6 +65,11 @@ _state = _State()
 
 def active() -> frozenset[str] | None:
     return _state.active
+
+
+def is_fast() -> bool:
+    """Whether the fast paths are wanted with the rules."""
+    return _state.is_fast
 
 
 def has_private_names(module: str = "torch") -> bool:
@@ -76,10 +82,10 @@ def has_private_names(module: str = "torch") -> bool:
     return not gone
 
 
-def activate(rules: frozenset[str] | None) -> None:
+def activate(rules: frozenset[str] | None, fast: bool = True) -> None:
     """Exactly these rules, or stock for None. If it is interrupted, torch is left stock."""
     with lock:
-        if rules is not None and rules == _state.active:
+        if rules is not None and (rules, fast) == (_state.active, _state.is_fast):
             return
         collects = gc.isenabled()
         try:
@@ -87,6 +93,7 @@ def activate(rules: frozenset[str] | None) -> None:
             gc.disable()
             _remove_hooks()
             if rules is not None:
+                _state.is_fast = fast
                 _install_hooks(rules)
             _resume_collector(collects)
         except BaseException:
@@ -105,8 +112,12 @@ def _remove_hooks() -> None:
     _state.edits.undo()
 
 
+def _is_tested() -> bool:
+    return versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED
+
+
 def _install_hooks(rules: frozenset[str]) -> None:
-    if not versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED:
+    if not _is_tested():
         tested = " to ".join(".".join(map(str, each)) for each in (versions.OLDEST_TESTED, versions.NEWEST_TESTED))
         warn_once(
             f"torch {torch.__version__} is untested (tested: {tested}); `fakekernels check` tries the rules on it"
@@ -140,17 +151,31 @@ def warn_once(message: str) -> None:
         warnings.warn(f"fakekernels: {message}", RuntimeWarning, stacklevel=3)
 
 
+def add_fast_paths(ops: Collection[str], edits: Edits) -> None:
+    """The rules do without them."""
+    if not (_state.is_fast and _is_tested()):
+        return
+    own = Edits()
+    edits.on_undo(own.undo)
+    try:
+        importlib.import_module("fakekernels.hooks.fast.switch").install(ops, own)
+    except (AttributeError, ImportError, KeyError) as error:
+        own.undo()
+        warn_once(f"the fast paths are off, because torch {torch.__version__} has changed what they use: {error}")
+
+
 def send_rules_to_worker(ops: Collection[str], edits: Edits) -> None:
     """Inductor may compile in another process, which has imported nothing of ours."""
-    edits.replace("compile_in_worker", staticmethod(functools.partial(_compile_in_worker, frozenset(ops))))
+    job = functools.partial(_compile_in_worker, frozenset(ops), _state.is_fast)
+    edits.replace("compile_in_worker", staticmethod(job))
 
 
-def _compile_in_worker(rules: frozenset[str], /, *args: Any, **kwargs: Any) -> Any:
+def _compile_in_worker(rules: frozenset[str], fast: bool, /, *args: Any, **kwargs: Any) -> Any:
     """The worker's next job may come from a parent that has gone back to stock."""
     activate(None)
     job = compat.current("compile_in_worker")
     try:
-        activate(rules)
+        activate(rules, fast)
         return job(*args, **kwargs)
     finally:
         activate(None)

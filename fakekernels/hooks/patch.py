@@ -11,21 +11,28 @@ from fakekernels import compat
 from fakekernels.hooks import install
 
 SKIP_VARIABLE = "FAKEKERNELS_SKIP"
+FAST_VARIABLE = "FAKEKERNELS_FAST"
 
 
 class _Suspensions:
     def __init__(self) -> None:
         self.blocks: set[object] = set()
         self.rules_before: frozenset[str] | None = None
+        self.was_fast = True
 
 
 _suspensions = _Suspensions()
 
 
-def enable(skip: Any = ()) -> None:
+def is_switched_off(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("0", "false", "off", "no")
+
+
+def enable(skip: Any = (), *, fast: bool | None = None) -> None:
     """Turn the rules on, but for the operators in `skip` and in FAKEKERNELS_SKIP, which stay stock.
 
     `skip` is one operator or several: a name such as "_fft_c2c" or "aten.sort.stable", a glob, or the operator itself.
+    `fast=False` turns the fast paths off, as FAKEKERNELS_FAST=0 does by default. Torch's dispatch then calls the rules.
     """
     if not install.has_private_names():
         disable()
@@ -40,7 +47,7 @@ def enable(skip: Any = ()) -> None:
             skipped |= _matching([name], ruled)
         except ValueError as error:
             install.warn_once(f"{SKIP_VARIABLE}: {error}")
-    install.activate(ruled - skipped)
+    install.activate(ruled - skipped, not is_switched_off(FAST_VARIABLE) if fast is None else bool(fast))
 
 
 def disable() -> None:
@@ -63,7 +70,7 @@ def disabled() -> Iterator[None]:
     try:
         with install.lock:
             if not _suspensions.blocks:
-                _suspensions.rules_before = install.active()
+                _suspensions.rules_before, _suspensions.was_fast = install.active(), install.is_fast()
             _suspensions.blocks.add(block)
             disable()
         yield
@@ -71,7 +78,7 @@ def disabled() -> Iterator[None]:
         with install.lock:
             if block in _suspensions.blocks:
                 _suspensions.blocks.remove(block)
-                install.activate(None if _suspensions.blocks else _suspensions.rules_before)
+                install.activate(None if _suspensions.blocks else _suspensions.rules_before, _suspensions.was_fast)
 
 
 def _matching(operators: Iterable[Any], ruled: frozenset[str]) -> set[str]:

@@ -29,13 +29,14 @@ _current = _Current()
 class Premises:
     """Collects the conditions that are noted within its `with` block. Each holds for the example values."""
 
-    __slots__ = ("_outer", "cases", "checks", "may_guard", "orders")
+    __slots__ = ("_outer", "cases", "checks", "may_guard", "orders", "reads_storage")
 
     def __init__(self, may_guard: Callable[[Any], bool]) -> None:
         self.may_guard = may_guard
         self.checks: list[Bool] = []  # Where one fails, eager refuses the call.
         self.cases: list[Bool] = []  # Where one fails, the answer may be untrue in any way.
         self.orders: list[Bool] = []  # Where one fails, eager only orders the dims otherwise.
+        self.reads_storage = False  # The answer rests on more than the arguments' sizes, strides and offsets.
 
     def __enter__(self) -> None:
         self._outer, _current.premises = _current.premises, self
@@ -69,3 +70,10 @@ def note_case(condition: Bool, *, is_order: bool = False) -> None:
         compat.guard(condition)
     elif not is_known(condition):
         (premises.orders if is_order else premises.cases).append(condition)
+
+
+def storage_capacity(x: Any) -> Any:
+    """How many elements of its dtype fit in the storage of a tensor."""
+    if _current.premises is not None:
+        _current.premises.reads_storage = True
+    return x.untyped_storage().nbytes() // x.itemsize

@@ -13,6 +13,7 @@ from fakekernels.compat import has_symbolic_sizes
 from fakekernels.kernels.nn.windows import window_count
 from fakekernels.kernels.tensor.views import clamped_at_any_size, selected_position, sliced_range
 from fakekernels.layouts import dense
+from fakekernels.layouts.premises import storage_capacity
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,
@@ -47,7 +48,7 @@ def _copy_of_storage(x: Tensor) -> Spec | AsStock:
     """The whole storage is copied, unless the tensor is expanded. That is a plain clone if the tensor fills it."""
     if is_expanded(x):
         return like(x)
-    if has_symbolic_sizes(x) or not is_identical(x.untyped_storage().nbytes(), x.numel() * x.itemsize):
+    if has_symbolic_sizes(x) or not is_identical(storage_capacity(x), x.numel()):
         return AsStock()
     return like(x) if x.numel() and dense.is_dense(x.shape, x.stride()) else AsStock()
 
@@ -128,7 +129,7 @@ def _last_element(sizes: Ints, strides: Ints, offset: Int) -> Int:
 
 
 def _require_within_storage(x: Tensor, last: Int) -> Int:
-    capacity = x.untyped_storage().nbytes() // x.itemsize
+    capacity = storage_capacity(x)
     require(last < capacity, lambda: f"the slice reaches element {last} of a storage of {capacity}")
     return capacity
 
