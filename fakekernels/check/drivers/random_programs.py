@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from itertools import chain, repeat, zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -13,16 +14,19 @@ from fakekernels.check.drivers.sweep import Progress, no_progress
 from fakekernels.check.inputs.programs import EXAMPLE, OTHER, RandomProgram, random_program
 from fakekernels.check.model.calls import Describer
 from fakekernels.check.runners.compiled import describe_failure
-from fakekernels.check.runners.fake import new_mode
+from fakekernels.check.runners.fake import new_mode, warm_up
 from fakekernels.check.runners.isolation import Sandbox, in_parallel
 from fakekernels.check.runners.pool import StepLost
 from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.runners.transcripts import WAYS, transcript
 from fakekernels.check.verdicts.compare_compiled import layout_differences, value_differences
-from fakekernels.hooks.patch import disabled
+from fakekernels.compat import enable_python_dispatcher
+from fakekernels.hooks import install
 
-WAYS = FAKE, EXPORT, AOT_EAGER, INDUCTOR = "fake", "export", "aot_eager", "inductor"
+FAKE, SYMBOLIC, EXPORT, AOT_EAGER, INDUCTOR = "fake", "symbolic", "export", "aot_eager", "inductor"
+TRANSCRIBED = {f"fast-{way}": way for way in WAYS}  # These hold the fast paths against the rules alone.
 _SEVERITY = {"": 0, "layout": 1, "error": 2, "values": 3}
-_BATCH, _SECONDS = 25, 300.0
+_BATCH, _SECONDS = 50, 300.0
 
 
 class Regression(NamedTuple):
@@ -30,6 +34,9 @@ class Regression(NamedTuple):
     way: str
     fault: str
     program: RandomProgram  # Shrunk.
+
+
+Report = Callable[[Regression], None]
 
 
 class Results(NamedTuple):
@@ -50,33 +57,38 @@ class _Module(torch.nn.Module):
 def fault_of(program: RandomProgram, way: str) -> str:
     """Empty, or "layout", "error" or "values" and then a colon and the details."""
     make, function = program.load()
+    is_fake = way in (FAKE, SYMBOLIC)
     torch.compiler.reset()
     try:
         traced = _traced(function, make(EXAMPLE), way)
-        for n in (EXAMPLE,) if way == FAKE else (EXAMPLE, OTHER):
+        for n in (EXAMPLE,) if is_fake else (EXAMPLE, OTHER):
             with torch.compiler.set_stance("force_eager"):
                 expected = list(function(*(before := make(n))))
             results = list(traced(*(after := make(n))))
-            if way != FAKE and (found := value_differences([], [*expected, *before], [*results, *after])):
+            if not is_fake and (found := value_differences([], [*expected, *before], [*results, *after])):
                 return f"values: {found[0].fake} for {found[0].real}"
-            if found := layout_differences(*(Describer().outcome([], each) for each in (expected, results))):
+            if found := layout_differences(*(Describer(_example).outcome([], each) for each in (expected, results))):
                 return f"layout: {found[0].fake} for {found[0].real}"
     except Exception as error:
         return f"error: {describe_failure(error)}"
     return ""
 
 
+def _example(size: Any) -> int:
+    return int(size if type(size) is int else size.node.hint)
+
+
 def _traced(function: Callable[..., Any], example: Sequence[torch.Tensor], way: str) -> Callable[..., Any]:
     if way == EXPORT:
         dims = [{0: torch.export.Dim.AUTO}] * len(example)
         return torch.export.export(_Module(function), tuple(example), dynamic_shapes=dims).run_decompositions().module()
-    if way != FAKE:
+    if way not in (FAKE, SYMBOLIC):
         return torch.compile(function, backend=way, fullgraph=True, dynamic=True)
 
     def on_fakes(*inputs: torch.Tensor) -> Any:
-        mode = new_mode()
-        fakes = list(map(mode.from_tensor, inputs))
-        with mode:
+        mode = new_mode(cached=True)
+        fakes = [mode.from_tensor(x, static_shapes=way == FAKE) for x in inputs]
+        with mode, enable_python_dispatcher() if way == SYMBOLIC else nullcontext():  # As under torch.compile.
             return function(*fakes)
 
     return on_fakes
@@ -86,56 +98,77 @@ def _severity(fault: str) -> int:
     return _SEVERITY[fault.partition(":")[0]]
 
 
-def _try_batch(tasks: Sequence[tuple[int, str]]) -> Results:
+def _transcript_of(program: RandomProgram, way: str) -> str:
+    make, function = program.load()
+    return "\n".join(transcript(_Module(function), make(EXAMPLE), (0,), way))
+
+
+def _try_batch(tasks: Sequence[tuple[int, Sequence[str]]]) -> Results:
     results = Results(Counter(), Counter(), [])
-    with quietly(), _side(True) as stock, _side(False) as patched:
+    with quietly(), _side(None) as stock, _side(True) as patched, _side(False) as slow:
 
-        def faults(program: RandomProgram, way: str) -> tuple[str, str]:
-            return _ask(stock, program, way), _ask(patched, program, way)
+        def judge(program: RandomProgram, way: str) -> tuple[str, str]:
+            """The faults of stock and of the patch."""
+            if way in TRANSCRIBED:
+                off, on = (
+                    _ask(side, _transcript_of, program, TRANSCRIBED[way]).splitlines() for side in (slow, patched)
+                )
+                return "", next((f"error: {b} for {a}" for a, b in zip_longest(off, on) if a != b), "")
+            return _ask(stock, fault_of, program, way), _ask(patched, fault_of, program, way)
 
-        for seed, traced in tasks:
+        for seed, ways in tasks:
             program = random_program(seed)
-            for way in (FAKE, traced):
-                theirs, ours = faults(program, way)
+            for way in ways:
+                theirs, ours = judge(program, way)
                 results.tried[way] += 1
                 results.wrong.update({(way, "stock"): bool(theirs), (way, "patched"): bool(ours)})
                 if _severity(ours) > _severity(theirs):
-                    results.regressions.append(_shrunk(Regression(seed, way, ours, program), faults))
+                    results.regressions.append(_shrunk(Regression(seed, way, ours, program), judge))
     return results
 
 
-def _side(is_stock: bool) -> Sandbox[tuple[RandomProgram, str], str]:
-    """Each side has a process of its own, so that neither meets what the other has cached."""
+def _side(is_fast: bool | None) -> Sandbox[tuple[Any, ...], str]:
+    """Stock for None. Each side has a process of its own, so that none meets what another has cached."""
+    rules = install.active()
 
-    def run(task: tuple[RandomProgram, str]) -> str:
-        with disabled() if is_stock else nullcontext():
-            return fault_of(*task)
+    def run(task: tuple[Any, ...]) -> str:
+        install.activate(None if is_fast is None else rules, bool(is_fast))
+        return str(task[0](*task[1:]))
 
     return Sandbox(run, "cpu", _SECONDS)
 
 
-def _ask(side: Sandbox[tuple[RandomProgram, str], str], program: RandomProgram, way: str) -> str:
+def _ask(side: Sandbox[tuple[Any, ...], str], *task: Any) -> str:
     try:
-        return side((program, way))
+        return side(task)
     except StepLost as lost:
         return f"error: {lost}"
 
 
-def _shrunk(found: Regression, faults: Callable[[RandomProgram, str], tuple[str, str]]) -> Regression:
+def _shrunk(found: Regression, judge: Callable[[RandomProgram, str], tuple[str, str]]) -> Regression:
     for shorter in filter(RandomProgram.runs, found.program.without_one_step()):
-        theirs, ours = faults(shorter, found.way)
+        theirs, ours = judge(shorter, found.way)
         if _severity(ours) > _severity(theirs):
-            return _shrunk(found._replace(fault=ours, program=shorter), faults)
+            return _shrunk(found._replace(fault=ours, program=shorter), judge)
     return found
 
 
-def try_programs(seeds: range, inductor: int, jobs: int, progress: Progress = no_progress) -> Results:
-    """Each runs on fakes, and in one other way with a dynamic first dim. The first `inductor` go through Inductor."""
-    tasks = [(seed, INDUCTOR if at < inductor else (EXPORT, AOT_EAGER)[seed % 2]) for at, seed in enumerate(seeds)]
+def try_programs(
+    seeds: range, shares: Mapping[str, int], jobs: int, progress: Progress = no_progress, report: Report | None = None
+) -> Results:
+    """Each runs on static and on symbolic fakes. `shares` says how many go in each other way too, one after another.
+
+    `report` is given each regression as it is found.
+    """
+    others = chain(*(repeat([way], count) for way, count in shares.items()), repeat([]))
+    tasks = [(seed, [FAKE, SYMBOLIC, *other]) for seed, other in zip(seeds, others, strict=False)]
     batches = [tasks[at : at + _BATCH] for at in range(0, len(tasks), _BATCH)]
     total = Results(Counter(), Counter(), [])
+    warm_up()
     for part in progress(in_parallel(_try_batch, batches, "cpu", jobs), len(batches), "Trying programs"):
         total.tried.update(part.tried)
         total.wrong.update(part.wrong)
         total.regressions.extend(part.regressions)
+        for regression in part.regressions if report else ():
+            report(regression)
     return total

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
+import sys
 from collections.abc import Callable, Iterator
 from random import Random
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -46,6 +48,7 @@ _STEPS = (
     "torch.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x.roll(1, {d})), (torch.tensor(0), {a}.clone()))[1]",
 )
 EXAMPLE, OTHER = 6, 10  # The values of `n` at which a program is traced, and is then run.
+_MODULE = "random_program"
 _MOST_ELEMENTS = 20_000
 _VALUE = re.compile(r"\bv\d+\b")
 _SOURCE = """\
@@ -76,9 +79,9 @@ class RandomProgram(NamedTuple):
 
     def load(self) -> tuple[Callable[[int], Any], Callable[..., Any]]:
         """What makes fresh inputs, and the function."""
-        namespace: dict[str, Any] = {"__name__": "__main__"}
-        exec(str(self), namespace)
-        return namespace["inputs"], namespace["program"]
+        module = sys.modules.setdefault(_MODULE, ModuleType(_MODULE))  # Dynamo finds a function's globals by import.
+        exec(str(self), vars(module))
+        return module.inputs, module.program
 
     def runs(self) -> bool:
         """In eager, at both sizes, and to modest finite results."""

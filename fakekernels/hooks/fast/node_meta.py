@@ -18,7 +18,7 @@ from torch.fx.passes import shape_prop
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.fast.keys import Description, NotPlain
 from fakekernels.hooks.fast.memos import memos_of
-from fakekernels.hooks.fast.proxies import active_proxy_mode
+from fakekernels.hooks.fast.proxies import active_proxy_mode, has_function_mode
 
 _MOST_FRAMES = 4096
 _frames: dict[tuple[int, int], tuple[FrameSummary, CodeType]] = {}  # The code is held so that its id stays its own.
@@ -53,8 +53,9 @@ def _summarise(frame: FrameType, key: tuple[int, int]) -> tuple[FrameSummary, Co
 def _contiguity(stock: Callable[..., bool]) -> Callable[..., bool]:
     @functools.wraps(stock)
     def is_contiguous(a: Any, *, memory_format: Any) -> bool:
-        # A proxy mode would record the arithmetic.
-        if type(a) is FakeTensor and a._has_symbolic_sizes_strides and not active_proxy_mode():
+        # A proxy mode would record the arithmetic, and export's function mode counts what is asked of a tensor.
+        is_watched = active_proxy_mode() or has_function_mode()
+        if not is_watched and type(a) is FakeTensor and a._has_symbolic_sizes_strides:
             call = Description(a.fake_mode)
             try:
                 key = call.of_values((a, memory_format, getattr(TLS, "suppress_guards", False)))

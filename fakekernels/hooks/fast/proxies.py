@@ -1,4 +1,4 @@
-"""Finds the proxy mode, and sets it aside, at less cost than torch's own functions."""
+"""Finds a tracer's modes, and sets its proxy mode aside, at less cost than torch's own functions."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _get_mode, _set_mode, _unset_mode = (
     torch._C._set_dispatch_mode,
     torch._C._unset_dispatch_mode,
 )
+has_function_mode = torch._C._is_torch_function_mode_enabled
 _PRE_DISPATCH_MODES = "_ModeStackStateForPreDispatch__infra_modes"
 _AT = 0  # The proxy mode's place among those.
 

@@ -18,12 +18,12 @@ _ABSENT = object()
 
 def _evaluate(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
-    def evaluate_sym_node(env: Any, sym_node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
+    def evaluate_sym_node(env: Any, sym_node: Any, *args: Any, **kwargs: Any) -> Any:
         if type(hint := sym_node._hint) is not bool or (memos := memos_of(env)) is None:
-            return stock(env, sym_node, size_oblivious, fallback_value)
-        key = sym_node._expr, hint, size_oblivious, fallback_value, getattr(TLS, "suppress_guards", False)
+            return stock(env, sym_node, *args, **kwargs)
+        key = sym_node._expr, hint, args, *kwargs.items(), getattr(TLS, "suppress_guards", False)
         if (answer := memos.answers.get(key)) is None:
-            answer = memos.answers[key] = stock(env, sym_node, size_oblivious, fallback_value)
+            answer = memos.answers[key] = stock(env, sym_node, *args, **kwargs)
         return answer
 
     return evaluate_sym_node

@@ -15,15 +15,15 @@ def test_a_seed_gives_one_program_that_eager_runs():
 
 @pytest.mark.slow
 def test_a_few_are_no_worse_than_on_stock():
-    tried, _, regressions = random_programs.try_programs(range(8), inductor=0, jobs=1)
-    assert (tried["fake"], regressions) == (8, [])
+    shares = dict.fromkeys(["export", "aot_eager", *random_programs.TRANSCRIBED], 1)
+    tried, _, regressions = random_programs.try_programs(range(20), shares, jobs=1)
+    assert (tried, regressions) == ({"fake": 20, "symbolic": 20, **shares}, [])
 
 
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     steps = ("v2", "v0.sin()"), ("v3", "v2.flip(0)"), ("v4", "v3 + 1")
     program = RandomProgram(("torch.randn(3, n).t()",) * 2, steps)
     monkeypatch.setattr(random_programs, "random_program", lambda seed: program)
-    monkeypatch.setattr(random_programs, "INDUCTOR", random_programs.FAKE)
     with planted("aten.flip.default", lambda on, x, dims: new(x.shape, x.dtype)):
-        regression, _ = random_programs.try_programs(range(1), inductor=1, jobs=1).regressions
+        regression, _ = random_programs.try_programs(range(1), {}, jobs=1).regressions
     assert (regression.fault.split(":")[0], regression.program.steps) == ("layout", (("v3", "v0.flip(0)"),))
