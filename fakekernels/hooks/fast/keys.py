@@ -10,7 +10,11 @@ from torch import SymInt
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.sym_node import SymNode
 
+from fakekernels.compat import HAS_CPP_FAKE_MODE
+
 _STRIDED = torch.strided
+_CPP_FAKES = (torch.Tensor, torch.nn.Parameter) if HAS_CPP_FAKE_MODE else ()
+_cpp_mode_of: Any = torch._C._maybe_get_fake_mode if HAS_CPP_FAKE_MODE else None  # type: ignore[attr-defined]
 _TAGGED = frozenset({bool, float, complex})  # They can equal an int, or each other.
 _PLAIN = frozenset({int, type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
 
@@ -33,7 +37,9 @@ class Description:
         for value in values:
             kind = type(value)
             if kind is FakeTensor:
-                parts.append(self._of_tensor(value))
+                if value.fake_mode is not self.mode or value.constant is not None:
+                    raise NotPlain
+                parts.append(self._of_tensor(value, value.fake_device))
             elif kind in _PLAIN:
                 parts.append(value)
             elif kind is SymInt:
@@ -42,13 +48,13 @@ class Description:
                 parts.append((kind, value))
             elif isinstance(value, (list, tuple)):
                 parts.append(self.of_values(value))
+            elif kind in _CPP_FAKES and _cpp_mode_of(value) is self.mode:  # That mode has seen to constants.
+                parts.append(self._of_tensor(value, value.device))
             else:
                 raise NotPlain
         return tuple(parts)
 
-    def _of_tensor(self, x: Any) -> Any:
-        if x.fake_mode is not self.mode or x.constant is not None:
-            raise NotPlain
+    def _of_tensor(self, x: Any, device: torch.device) -> Any:
         if x.layout is not _STRIDED or x.is_nested or x.is_mkldnn:
             raise NotPlain
         tensors = self.tensors
@@ -59,7 +65,7 @@ class Description:
         numbers: Any = (*x.shape, *x.stride(), x.storage_offset())
         if x._has_symbolic_sizes_strides:
             numbers = tuple([each if type(each) is int else self._of_symbol(each) for each in numbers])
-        return x.dtype, x.fake_device, numbers, x.is_conj(), x.is_neg()
+        return x.dtype, device, numbers, x.is_conj(), x.is_neg()
 
     def _of_symbol(self, size: Any) -> Any:
         """With the node's place, since a result that passes a node on must pass on that very one."""

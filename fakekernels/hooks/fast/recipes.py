@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import SymInt
-from torch._subclasses.fake_tensor import FakeTensor
 
 from fakekernels.dispatch.allocate import allocate, storage_bytes, view
 from fakekernels.hooks.fast.keys import Description, NotPlain
@@ -50,7 +49,7 @@ class _Writer:
             return self._allocator(result)
         if kind is View:
             return self._viewer(result)
-        if kind is FakeTensor:
+        if isinstance(result, torch.Tensor):
             at = self._argument(result)
             return lambda mode, tensors, pool: tensors[at]
         if kind in (tuple, list):

@@ -15,16 +15,24 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, in_kernel_
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental.symbolic_shapes import TLS
 
-from fakekernels.compat import DisablePythonDispatcher, OpOverload, is_alias_of
+from fakekernels.compat import (
+    FAKE_MODE_KEY,
+    HAS_CPP_FAKE_MODE,
+    DisablePythonDispatcher,
+    OpOverload,
+    get_dispatch_mode,
+    is_alias_of,
+)
 from fakekernels.dispatch.caller import as_cacheable
 from fakekernels.dispatch.deferral import is_deferring
 from fakekernels.dispatch.overrides import is_overridden
 from fakekernels.dispatch.plan import Plan, plan_of
 from fakekernels.dispatch.serve import serve
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.fake_mode import OurKernel
 from fakekernels.hooks.fast.keys import Description, NotPlain
 from fakekernels.hooks.fast.memos import forget_symbolic, memos_of
-from fakekernels.hooks.fast.proxies import active_proxy_mode
+from fakekernels.hooks.fast.proxies import active_proxy_mode, has_function_mode
 from fakekernels.hooks.fast.recipes import Recipe
 from fakekernels.schemas import dotted
 from fakekernels.target import switches
@@ -66,7 +74,7 @@ def _answer(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         key: Any = plan, call.of_values(args), call.of_values(kwargs.items()) if kwargs else (), switches()
     except NotPlain:
         return _LONG_WAY
-    if not call.tensors or is_overridden(plan.op):
+    if not call.tensors or has_function_mode() or is_overridden(plan.op):
         return _LONG_WAY
     if plan.is_mutable and any(itertools.starmap(is_alias_of, itertools.combinations(call.tensors, 2))):
         return _LONG_WAY  # The rule looks at how they overlap.
@@ -77,7 +85,7 @@ def _answer(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
         calls, key = memos.calls, (key, getattr(TLS, "suppress_guards", False), torch.compiler.is_exporting())
     elif len(calls) > _MOST_STATIC_CALLS:
         calls.clear()
-    if not mode.cache_enabled:
+    if not (is_cached := getattr(mode, "cache_enabled", True)):
         calls = {}
     recipe = calls.get(key)
     if recipe is _LONG_WAY:
@@ -92,7 +100,7 @@ def _answer(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any]) 
             recipe = Recipe(call, device, result)
         except NotPlain:
             return
-        _memo.misses += mode.cache_enabled
+        _memo.misses += is_cached
 
     with mode:
         results = as_cacheable(serve, plan, mode, args, kwargs, remember)
@@ -136,6 +144,25 @@ def install(edits: Edits, ops: Collection[str]) -> None:
     edits.on_undo(_memo.clear)
     edits.set_attribute(FakeTensorMode, "__torch_dispatch__", torch_dispatch)
     _count_as_cache(edits)
+    if HAS_CPP_FAKE_MODE:
+        _remember_for_cpp_mode(edits, ops)
+
+
+def _remember_for_cpp_mode(edits: Edits, ops: Collection[str]) -> None:
+    """That mode's own dispatch is quick, and ends in our registered kernel."""
+    stock = OurKernel.__call__
+
+    @functools.cache
+    def short_plan(op: str) -> Plan | None:
+        return _plan_if_short(plan_of(op).op, ops)
+
+    def call(kernel: OurKernel, /, *args: Any, **kwargs: Any) -> Any:
+        mode = get_dispatch_mode(FAKE_MODE_KEY)
+        is_plain = not (isinstance(mode, FakeTensorMode) or mode.propagate_real_tensors or is_deferring())
+        results = _answer(plan, mode, args, kwargs) if is_plain and (plan := short_plan(kernel.op)) else _LONG_WAY
+        return stock(kernel, *args, **kwargs) if results is _LONG_WAY else results
+
+    edits.set_attribute(OurKernel, "__call__", call)
 
 
 def _count_as_cache(edits: Edits) -> None:
