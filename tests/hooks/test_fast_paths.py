@@ -19,7 +19,7 @@ import fakekernels
 from fakekernels import versions
 from fakekernels.check.runners.transcripts import WAYS, both_ways
 from fakekernels.hooks import install
-from fakekernels.hooks.fast import memos, recipes
+from fakekernels.hooks.fast import memos, node_meta, recipes
 from fakekernels.rules.results import like
 from tests.support import IN_CPP_MODE, aten, metadata, planted
 
@@ -307,3 +307,17 @@ def test_without_a_private_name_they_are_off_and_the_rules_on(monkeypatch):
     assert fakekernels.is_enabled()
     assert edited() == stock
     fakekernels.disable()
+
+
+def test_remembered_frames_die_with_their_code():
+    scope = {}
+    exec("def function(x):\n    return x.sin()", scope)
+    code, identity = weakref.ref(scope["function"].__code__), id(scope["function"].__code__)
+    tracer = torch.fx.Tracer()
+    tracer.record_stack_traces = True
+    tracer.trace(scope["function"])
+    assert identity in {key[0] for key in node_meta._frames}
+    del scope, tracer
+    gc.collect()
+    assert code() is None
+    assert identity not in {key[0] for key in node_meta._frames}

@@ -169,6 +169,7 @@ def try_programs(
         total.tried.update(part.tried)
         total.wrong.update(part.wrong)
         total.regressions.extend(part.regressions)
-        for regression in part.regressions if report else ():
-            report(regression)
+        if report:
+            for regression in part.regressions:
+                report(regression)
     return total

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from traceback import FrameSummary, StackSummary
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from torch._subclasses.fake_tensor import FakeTensor
@@ -20,8 +21,7 @@ from fakekernels.hooks.fast.keys import Description, NotPlain
 from fakekernels.hooks.fast.memos import memos_of
 from fakekernels.hooks.fast.proxies import active_proxy_mode, has_function_mode
 
-_MOST_FRAMES = 4096
-_frames: dict[tuple[int, int], tuple[FrameSummary, CodeType]] = {}  # The code is held so that its id stays its own.
+_frames: dict[tuple[int, int], tuple[FrameSummary, object]] = {}  # By a code object's id, and a place in it.
 
 
 class _Stack:
@@ -42,11 +42,11 @@ class _Stack:
         return StackSummary(reversed(self._summaries))
 
 
-def _summarise(frame: FrameType, key: tuple[int, int]) -> tuple[FrameSummary, CodeType]:
-    if len(_frames) > _MOST_FRAMES:
-        _frames.clear()
+def _summarise(frame: FrameType, key: tuple[int, int]) -> tuple[FrameSummary, object]:
+    """The entry dies with the code, since Dynamo frees a compiled graph when its code goes."""
     code = frame.f_code
-    entry = _frames[key] = FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False), code
+    watch = weakref.ref(code, lambda _: _frames.pop(key, None))
+    entry = _frames[key] = FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False), watch
     return entry
 
 
