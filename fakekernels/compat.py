@@ -91,6 +91,7 @@ _PATCH = {
     "global_ctx_getter": "torch._library.fake_impl:global_ctx_getter",
     # Tracing
     "ProxyTorchDispatchMode": f"{_PROXIES}:ProxyTorchDispatchMode",
+    "FunctionalTensorMode": "torch._subclasses.functional_tensor:FunctionalTensorMode",
     "get_proxy_mode": f"{_PROXIES}:get_proxy_mode",
     "disable_proxy_modes_tracing": f"{_PROXIES}:disable_proxy_modes_tracing",
     "maybe_handle_decomp": f"{_PROXIES}:maybe_handle_decomp",
@@ -143,6 +144,7 @@ GROUPS = {
         "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
         "layout_constraints": "torch._inductor.lowering:_maybe_layout_constraints",
         "constrain_to_fx_strides": "torch._inductor.lowering:constrain_to_fx_strides",
+        "fallback_handler": "torch._inductor.lowering:fallback_handler",
         "lower_to_dtype": "torch._inductor.lowering:to_dtype",
         "convert_shape_to_inductor": "torch._inductor.utils:convert_shape_to_inductor",
         "V": "torch._inductor.virtualized:V",

@@ -7,6 +7,7 @@ authority: where no rule answers, the decomposition stays as it is.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -54,8 +55,20 @@ def to_rule_traced(
         result = decompose(proxy_mode, op, mended, kwargs)
     if result is NotImplemented or (answer := _ask_rule(op, ops, args, kwargs)) is None:
         return result
+    if str(op) == "aten.nll_loss2d_backward.default" and current_caller().is_compiler and _is_permuted(args[2]):
+        # A later pass of Inductor's turns its scatter into a `where`, which takes the target's layout.
+        with _tracing(proxy_mode):
+            target = copied_in_order(args[2], list(range(args[2].ndim)))
+        result = decompose(proxy_mode, op, (*args[:2], target, *args[3:]), kwargs)
     with _tracing(proxy_mode):
+        if str(op) == "aten.rrelu_with_noise_functional.default" and not (args[4:5] or [kwargs.get("training")])[0]:
+            result = result[0], torch.ops.aten.clone.default(args[1])  # In evaluation, Inductor's drops the noise.
         return _conformer(answer, proxy_mode, mark)(result)
+
+
+def _is_permuted(x: Tensor) -> bool:
+    with disable_proxy_modes_tracing():
+        return any(compat.statically_known_true(outer < inner) for outer, inner in itertools.pairwise(x.stride()))
 
 
 def _mending(

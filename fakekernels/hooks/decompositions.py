@@ -6,11 +6,15 @@ import functools
 from collections.abc import Collection
 from typing import Any
 
+import torch
+
 from fakekernels import compat
 from fakekernels.compat import DispatchKey, OpOverload, dispatch_cache_of, qualified_name_of
 from fakekernels.dispatch.caller import as_compiler
+from fakekernels.dispatch.plan import plan_of
 from fakekernels.hooks.edits import Edits
 from fakekernels.schemas import dotted
+from fakekernels.target import device_type
 
 
 def conform_traced(ops: Collection[str], edits: Edits) -> None:
@@ -36,6 +40,21 @@ def conform_dispatched(ops: Collection[str], edits: Edits) -> None:
             dispatch_cache_of(op).clear()
             edits.on_undo(dispatch_cache_of(op).clear)
             edits.set_item(op.py_kernels, key, functools.partial(_run_conformed, op, op.py_kernels[key], ops))
+
+
+def conform_functionalized(ops: Collection[str], edits: Edits) -> None:
+    """`rrelu_with_noise` has a contiguous result, but the functional form that replaces it keeps its input's layout."""
+    op = torch.ops.aten.rrelu_with_noise.default
+
+    def functionalize(mode: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        with mode:
+            x = x.contiguous() if device_type(x.device) in plan_of(str(op)).rules else x
+        return mode.__torch_dispatch__(op, (type(x),), (x, *args), kwargs)
+
+    if str(op) in ops:
+        dispatch_cache_of(op).clear()
+        edits.on_undo(dispatch_cache_of(op).clear)
+        edits.set_item(op.python_key_table, compat.FunctionalTensorMode, functionalize)
 
 
 def _run_conformed(op: OpOverload, decomposition: Any, ops: Collection[str], /, *args: Any, **kwargs: Any) -> Any:

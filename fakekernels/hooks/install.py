@@ -37,8 +37,9 @@ _HOOKS = {
         "dispatch_cache.clear_dispatch_caches",
         "caches.tag_compile_caches",
     ),
-    compat.SYMBOLIC_SHAPES: ("install.add_fast_paths",),
+    compat.SYMBOLIC_SHAPES: ("decompositions.conform_functionalized", "install.add_fast_paths"),
     compat.INDUCTOR_GRAPH: (
+        "real_kernels.replace_wrong_lowerings",
         "inductor.conform_lowerings",
         "inductor.pin_layouts",
         "inductor.order_symbolic_strides",

@@ -114,6 +114,7 @@ def test_a_shortcut_gives_stocks_answer_for_an_overridden_operator():
 
 
 def test_a_rule_that_is_running_leaves_the_context_of_other_threads_alone(monkeypatch):
+    fakekernels.enable(fast=False)  # The short path has no context at all.
     is_inside, may_leave, seen = threading.Event(), threading.Event(), []
     kernel = torch._library.simple_registry.singleton.find("aten::geqrf").fake_impl.kernel.func
     serve = kernel.serve
@@ -125,7 +126,7 @@ def test_a_rule_that_is_running_leaves_the_context_of_other_threads_alone(monkey
 
     def users_fake(x):
         thread.start()
-        is_inside.wait(30)
+        assert is_inside.wait(30)
         seen.append(torch.library.get_ctx()._shape_env)
         return x.new_empty(1)
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+import fakekernels
 from tests.support import IN_CPP_MODE, aten, metadata
 
 pytestmark = pytest.mark.skipif(IN_CPP_MODE, reason="the C++ fake mode has no such cache")
@@ -36,7 +37,13 @@ def run_twice():
     return passes
 
 
+def test_the_memo_tells_apart_the_calls_whose_results_differ():
+    (first, _), (second, _) = run_twice()
+    assert first == second == metadata([op(*args) for op, *args in distinct_calls()])
+
+
 def test_every_distinct_call_misses_once_and_then_hits():
+    fakekernels.enable(fast=False)
     real = [op(*args) for op, *args in distinct_calls()]
     (first, misses), (second, later_misses) = run_twice()
     assert first == second == metadata(real)

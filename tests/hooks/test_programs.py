@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim, export
 
@@ -101,6 +102,38 @@ def test_inductor_compiles_what_eager_runs():
     assert_compiles_to_eager(
         function, torch.rand(2, 6, 5, 5), *masks, torch.tensor(0.25), swapped(3, 6), nhwc(2, 3, 4, 5)
     )
+
+
+@pytest.mark.slow
+def test_large_pooling_windows_over_transposed_images_give_eagers_gradients():
+    def function(image, volume):
+        return [
+            F.max_pool2d(image.mT, 7, 2),
+            F.max_pool2d(image.sin().mT.contiguous(), (6, 5), 2),
+            F.adaptive_max_pool2d(image[..., :14].mT, 2),
+            F.max_pool3d(volume.permute(0, 1, 4, 2, 3), 3, 2),
+        ]
+
+    inputs = [torch.randn(sizes, requires_grad=True) for sizes in ((2, 3, 14, 15), (2, 2, 6, 6, 5))]
+    assert_compiles_to_eager(function, *inputs)
+
+
+@pytest.mark.slow
+def test_calls_that_inductors_own_code_refuses_or_lays_out_otherwise():
+    aten, indices, offsets = torch.ops.aten, torch.tensor([0, 1, 2, 3, 4, 0]), torch.tensor([0, 2, 6])
+
+    def function(image, weight, noise, target, one):
+        return [
+            F.avg_pool2d(image, 3, 1, [1]),
+            aten._embedding_bag_forward_only(weight, indices, offsets, False, 0, False, None, True)[1].float() * 0,
+            aten.rrelu_with_noise(weight, noise),
+            F.rrelu(image.mT).view(-1),
+            aten.nll_loss2d_backward(one, image.detach(), target, None, 2, -100, one),
+            noise,
+        ]
+
+    image, target = torch.randn(2, 3, 4, 5, requires_grad=True), torch.randint(3, (2, 5, 4)).mT
+    assert_compiles_to_eager(function, image, torch.randn(4, 5).t(), torch.randn(5, 4), target, torch.ones(()))
 
 
 @pytest.mark.filterwarnings("ignore:ComplexHalf")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Iterable
@@ -30,8 +31,7 @@ class Memos:
         self.nodes: dict[Any, Mould] = {}
         self.answers: dict[Any, Any] = {}
         self.calls: dict[Any, Any] = {}
-        identity = id(env)
-        self.watch = weakref.ref(env, lambda _: _memos.pop(identity, None))
+        self.watch = weakref.ref(env, functools.partial(_memos.pop, id(env)))
 
 
 _memos: dict[int, Memos] = {}

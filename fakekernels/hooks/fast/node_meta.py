@@ -45,7 +45,7 @@ class _Stack:
 def _summarise(frame: FrameType, key: tuple[int, int]) -> tuple[FrameSummary, object]:
     """The entry dies with the code, since Dynamo frees a compiled graph when its code goes."""
     code = frame.f_code
-    watch = weakref.ref(code, lambda _: _frames.pop(key, None))
+    watch = weakref.ref(code, functools.partial(_frames.pop, key))  # It may be called as Python shuts down.
     entry = _frames[key] = FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False), watch
     return entry
 

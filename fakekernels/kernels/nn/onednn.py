@@ -110,3 +110,21 @@ def convolution_pointwise_binary_in_place(
 @kernel("mkldnn::_linear_pointwise.binary", source="mkldnn/Linear.cpp", compiles=False)
 def linear_pointwise_binary(on: Target, X: Tensor, other: Tensor, W: Tensor, B: Tensor | None, attr: str) -> Spec:
     return new([*X.shape[:-1], W.shape[0]], X.dtype)
+
+
+@kernel("mkldnn::_linear_pointwise.default", source="mkldnn/Linear.cpp")
+def linear_pointwise(
+    on: Target,
+    X: Tensor,
+    W: Tensor,
+    B: Tensor | None,
+    attr: str,
+    scalars: Sequence[float | None],
+    algorithm: str | None,
+) -> Spec:
+    return new([*X.shape[:-1], W.shape[0]], X.dtype)
+
+
+@kernel("mkl::_mkl_linear", source="mkldnn/Linear.cpp")
+def mkl_linear(on: Target, X: Tensor, MKL_W: Tensor, ORI_W: Tensor, B: Tensor | None, batch_size: int) -> Spec:
+    return new([*X.shape[:-1], ORI_W.shape[0]], X.dtype)

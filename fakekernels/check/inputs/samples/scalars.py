@@ -88,6 +88,7 @@ def activation_backwards(make: Maker) -> Iterator[Sample]:
         yield sample(aten._dirichlet_grad.default, grad, x, x + 1)
         for training in (True, False):
             yield sample(aten.rrelu_with_noise_backward.default, grad, x, make(*sizes), 0.1, 0.3, training, False)
+            yield sample(aten.rrelu_with_noise.default, x, make(*sizes), 0.1, 0.3, training)
     x, half = make(3, 4, 5), make(3, 2, 5)
     yield sample(aten.glu_jvp.default, half, x, make(3, 4, 5), 1)
     yield sample(aten.glu_backward_jvp.default, x, half, make(3, 4, 5), make(3, 2, 5), make(3, 4, 5), 1)
