@@ -1,14 +1,18 @@
 """One measurement in this process, printed as JSON: `measure.py SIDE WHAT [MODEL CASE...]`. `run.py` calls it."""
 
+import collections
 import contextlib
 import functools
 import gc
 import json
 import logging
 import resource
+import signal
 import sys
 import time
+import traceback
 import warnings
+from unittest import mock
 
 import torch
 
@@ -146,6 +150,35 @@ def tracing(name, *cases):
         start_together()
         results[case] = CASES[case](*model)
     return results | {"peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+
+
+PARTS = {
+    "Fake dispatch": ("fakekernels/dispatch/", "fakekernels/kernels/", "short_dispatch", "_subclasses/fake_"),
+    "Symbolic sizes": ("sympy/", "sym_node", "symbolic_shapes", "fast/arithmetic", "fast/questions"),
+    "FX and proxy tracing": ("torch/fx/", "fast/node_meta"),
+    "AOTAutograd": ("_functorch/", "functional_tensor"),
+    "Dynamo": ("_dynamo/",),
+}
+
+
+def profile(name, case):
+    """Percent of stack samples, by the innermost frame that belongs to a part."""
+    samples = collections.Counter()
+
+    def sample(_, frame):
+        files = (each.f_code.co_filename for each, _ in traceback.walk_stack(frame))
+        parts = (part for file in files for part, marks in PARTS.items() if any(mark in file for mark in marks))
+        samples[next(parts, "Other")] += 1
+
+    def sampled(function):
+        signal.setitimer(signal.ITIMER_PROF, 0.002, 0.002)
+        function()
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+    signal.signal(signal.SIGPROF, sample)
+    with mock.patch(f"{__name__}.cpu_seconds", sampled), mock.patch(f"{__name__}.start_together", samples.clear):
+        tracing(name, case)
+    return {part: 100 * samples[part] / samples.total() for part in (*PARTS, "Other")}
 
 
 def compiled_speed():

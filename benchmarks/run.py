@@ -6,6 +6,7 @@ few milliseconds, and both meet the same conditions. The tables give medians, wi
 """
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -137,6 +138,15 @@ def cuda(rounds):
     speed_ups(rounds, MODELS, cases, launcher=("-m", "fakekernels", "dry-cuda"))
 
 
+def profile(rounds):
+    """What is left of a compile when patched."""
+    rows = []
+    for case, name in itertools.product(CASES[3:], MODELS):
+        (shares,) = measure(rounds, "profile", name, case, groups=(("patched",),))
+        rows.append([case, name, *(f"{median(each):.0f}%" for each in shares.values())])
+    table(["Case", "Model", *shares], rows)
+
+
 def compiled(rounds):
     stock, patched = measure(rounds, "compiled_speed")
     rows = [
@@ -156,7 +166,7 @@ def overheads(rounds):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (calls, rules, models, large, compiled, overheads)}
+    parts = {each.__name__: each for each in (calls, rules, models, large, profile, compiled, overheads)}
     extras = {each.__name__: each for each in (peers, cuda)}  # They need torch 2.16 with CUDA.
     defaults, parts = list(parts), parts | extras
     parser = argparse.ArgumentParser(description=__doc__)
