@@ -134,6 +134,7 @@ WITHOUT_EACH_NAME = """
 """
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_without_any_one_private_name_the_import_warns_and_torch_stays_stock():
     outcomes = json.loads(output_of(WITHOUT_EACH_NAME.replace("{root}", str(ROOT))))

@@ -44,6 +44,7 @@ def test_it_fails_each_test_with_a_finding(run_pytest):
     assert "always contiguous" in output
 
 
+@pytest.mark.long
 def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path):
     options = "--fakekernels", "--fakekernels-baseline=known.jsonl"
     output = run_pytest(SUITE, *options, "--fakekernels-update", "-n", "2")

@@ -41,6 +41,7 @@ def test_check_finds_a_fault_of_stock_that_the_rules_lack():
     assert report["counts"]["patched"]["calls with the right values"] == 0
 
 
+@pytest.mark.long
 @needs_cuda_wheel
 @pytest.mark.slow
 def test_the_layers_of_real_models_get_cudas_layouts():

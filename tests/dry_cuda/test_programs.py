@@ -29,6 +29,7 @@ def test_eager_calls(tmp_path):
     passes_and_spares_the_caches("inside_eager.py", tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_compiled_calls(tmp_path):
     passes_and_spares_the_caches("inside_compiled.py", tmp_path)
