@@ -96,7 +96,8 @@ def symbolic_step(module, x, dims, device="cpu"):
 
     mode = workloads.new_mode()
     named = [*module.named_parameters(), *module.named_buffers()]
-    state = {name: workloads.fake(mode, each.to(device)) for name, each in named}
+    leaves = {name: each.detach().to(device).requires_grad_(each.requires_grad) for name, each in named}
+    state = {name: workloads.fake(mode, each) for name, each in leaves.items()}
     x = workloads.fake(mode, x.to(device), dims)
 
     def step():
