@@ -24,6 +24,7 @@ READY = "ready"
 NOISE = 0.9  # A speed-up above this is not told from none.
 SIDES = ("stock", "patched")
 MODELS = ("llama-4", "fnet-4", "resnet")
+MODELS_WITH_BERT = ("bert-4", *MODELS[1:])
 CASES = ("symbolic_step", "static_step", "export", "dynamic_compile", "static_compile")
 PEAK = "peak MB"
 
@@ -129,13 +130,13 @@ def large(rounds):
 
 def peers(rounds):
     """Beside the C++ fake mode of torch 2.16, in which the Llama does not run."""
-    speed_ups(rounds, ["bert-4", *MODELS[1:]], CASES, ("stock", "cpp", "patched", "both"))
+    speed_ups(rounds, MODELS_WITH_BERT, CASES, ("stock", "cpp", "patched", "both"))
 
 
 def cuda(rounds):
-    """In a dry run, since a backward pass needs a device."""
+    """In a dry run, since a backward pass needs a device. Stock cannot pad the Llama's symbolic attention mask."""
     cases = [f"{device}{case}" for case in CASES[:2] for device in ("", "cuda_")]
-    speed_ups(rounds, MODELS, cases, launcher=("-m", "fakekernels", "dry-cuda"))
+    speed_ups(rounds, MODELS_WITH_BERT, cases, launcher=("-m", "fakekernels", "dry-cuda"))
 
 
 def profile(rounds):
