@@ -202,7 +202,9 @@ def test_a_later_register_fake_wins_over_the_memo(static):
     with mode:
         assert [x.sin().dtype for _ in range(2)] == [torch.float32] * 2
         holder = torch._library.simple_registry.singleton.find("aten::sin").fake_impl
-        handle = holder.register(lambda x: x.new_empty(x.shape, dtype=torch.int8), "a user", lib=mock.Mock())
+        handle = holder.register(
+            lambda x: x.new_empty(x.shape, dtype=torch.int8), "a user", lib=mock.Mock(), allow_override=True
+        )
         try:
             assert x.sin().dtype == torch.int8
         finally:

@@ -187,7 +187,7 @@ def test_our_verdict_beside_opchecks(name):
     op = planted(row)
     report = crosscheck(op, arguments(row), dynamic=row.kind == "specialised" or name == "insists on a size")
     theirs = torch.library.opcheck(op, tuple(arguments(row)), raise_exception=False)
-    is_too_old = name == "wrong stride" and versions.TORCH == (2, 11)  # That opcheck compares no strides.
+    is_too_old = name == "wrong stride" and versions.TORCH < (2, 13)  # Their opcheck compares no strides.
     assert any(result != "SUCCESS" for result in theirs.values()) == (row.opcheck_finds and not is_too_old), theirs
     if row.kind is None:
         assert report.ok, str(report)
