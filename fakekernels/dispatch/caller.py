@@ -26,6 +26,11 @@ class Caller(NamedTuple):
     is_compiling: bool
     is_exporting: bool
 
+    @property
+    def may_break_graph(self) -> bool:
+        """Export cannot, though it counts as a compile when strict, and always from torch 2.15."""
+        return self.is_compiling and not self.is_exporting
+
     def may_guard(self, shape_env: Any) -> bool:
         """Where the user has promised a range, a guard that stock lacks is an error, even if it is eager's check."""
         if self.is_exporting or forbids_new_guards(shape_env):

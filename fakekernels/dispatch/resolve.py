@@ -86,9 +86,9 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
     if plan.breaks_graph[rule.device]:
         keep_out_of_cache()
         # Without a fake, stock runs the real kernel on zeros. What comes of that compiles on CUDA, but not on the CPU.
-        if caller.is_compiling and rule.device == "cpu" and not has_kernel(plan.op, "Meta"):
+        if caller.may_break_graph and rule.device == "cpu" and not has_kernel(plan.op, "Meta"):
             raise compat.UnsupportedOperatorException(plan.op)
-        if caller.is_compiling:
+        if caller.may_break_graph:
             return Defer("Inductor cannot compile the rule's answer")
     return rule, device
 

@@ -36,7 +36,7 @@ def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], re
         ask = functools.partial(_ask_stock, plan, mode, args, kwargs)
         if (theirs := settle(plan.name, shape_env, (*args, *kwargs.values()), premises, result, ask)) is not None:
             return carry_on(mode, plan.op, args, kwargs) if plan.is_mutable else theirs
-    if type(result) is WithEffects and result.breaks_graph and caller.is_compiling:
+    if type(result) is WithEffects and result.breaks_graph and caller.may_break_graph:
         raise UnsupportedOperatorException(plan.op)
     if not rule.cacheable or type(result) in (Resized, WithEffects):
         keep_out_of_cache()

@@ -129,11 +129,17 @@ def test_memos_follow_a_replacement():
 
 
 def test_memos_follow_a_range_that_narrows_with_no_guard():
-    _, x = fakes(torch.ones(9))
-    size = x.shape[0]
-    before = (size - 5) % 3
-    symbolic_shapes.constrain_range(size, min=6)
-    assert [type(each.node._expr).__name__ for each in (before, (size - 5) % 3)] == ["PythonMod", "Mod"]
+    def kinds_of_mod():
+        _, x = fakes(torch.ones(9))
+        size = x.shape[0]
+        before = (size - 5) % 3
+        symbolic_shapes.constrain_range(size, min=6)
+        return [type(each.node._expr).__name__ for each in (before, (size - 5) % 3)]
+
+    with fakekernels.disabled():
+        stock = kinds_of_mod()
+    assert stock == ["PythonMod", "Mod"] or versions.TORCH == (2, 15)  # That release does not follow the range.
+    assert kinds_of_mod() == stock
 
 
 def test_a_guard_names_the_line_that_asked_for_it():

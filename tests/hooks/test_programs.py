@@ -19,8 +19,8 @@ class Function(nn.Module):
         return self.function(x)
 
 
-def assert_exports(function, example, other, dims=None, decompose=False):
-    program = export(Function(function), (example,), dynamic_shapes=dims and (dims,))
+def assert_exports(function, example, other, dims=None, decompose=False, strict=False):
+    program = export(Function(function), (example,), dynamic_shapes=dims and (dims,), strict=strict)
     module = (program.run_decompositions() if decompose else program).module()
     for x in (example, other):
         torch.testing.assert_close(module(x), function(x))
@@ -48,6 +48,25 @@ SPARSE = {
 @pytest.mark.parametrize("name", SPARSE)
 def test_the_count_of_a_sparse_tensors_entries_is_not_baked_in(name):
     assert_exports(SPARSE[name], torch.ones(3, 4), torch.ones(3, 4).tril(-1))
+
+
+def fused_sgd_step(x):
+    weight = x.clone()
+    flags = dict.fromkeys(("nesterov", "maximize", "is_first_step"), False)
+    torch._fused_sgd_([weight], [x * 2], [], weight_decay=0.0, momentum=0.0, lr=0.1, dampening=0.0, **flags)
+    return weight
+
+
+def first_observation(x):
+    on, zero_point = x.new_ones(1, dtype=torch.int64), x.new_zeros(1, dtype=torch.int32)
+    statistics = x.new_empty(0), x.new_empty(0), x.new_ones(1), zero_point
+    return torch.fused_moving_avg_obs_fake_quant(x, on, on, *statistics, 0.01, -128, 127, 0, True, True)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("function", [SPARSE["coo"], fused_sgd_step, first_observation])
+def test_what_breaks_the_graph_of_a_compile_still_exports(function, strict):
+    assert_exports(function, torch.ones(3, 4), torch.ones(3, 4).tril(-1), strict=strict)
 
 
 @pytest.mark.parametrize("decompose", [False, True])
