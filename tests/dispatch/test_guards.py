@@ -202,3 +202,13 @@ def test_resizing_an_out_tensor_adds_no_guard_that_stock_lacks():
     with fakekernels.disabled():
         stock = guards()
     assert guards() <= stock
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_unique_slices_do_not_rest_on_a_derived_size_being_1(dim):
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    rows, columns = mode.from_tensor(ones(5, 3), static_shapes=False).shape
+    symbol = columns.node.expr
+    with mode:
+        aten.unique_dim(torch.empty_strided((rows, columns - 2), (1, rows)), dim)
+    assert [each.expr for each in mode.shape_env.guards if not each.expr.subs(symbol, 4)] == []

@@ -65,11 +65,12 @@ def _unique_slices(on: Target, op: str, x: Tensor, dim: int, with_inverse: bool,
     others = [each for each in range(x.ndim) if each != dim]
     require(has_elements([x.shape[each] for each in others]), lambda: f"only dim {dim} may be empty, got {shape(x)}")
     require_kernel_for(x, REALS | BOOL)
-    if is_empty(x.shape):
+    length = x.shape[dim]
+    if is_empty([length]) if any_unbacked(length) else surely(length == 0):
         return contiguous_like(x), nothing(torch.int64), nothing(torch.int64)
-    count = unbacked_size(op, most=x.shape[dim])
+    count = unbacked_size(op, most=length)
     sizes = with_size(x.shape, dim, count)
-    inverse, counts, absent = new([x.shape[dim]], torch.int64), new([count], torch.int64), nothing(torch.int64)
+    inverse, counts, absent = new([length], torch.int64), new([count], torch.int64), nothing(torch.int64)
     if on.is_cuda:
         return new(sizes, x.dtype), inverse if with_inverse else absent, counts if with_counts else absent
     return Spec(sizes, dense.in_order(sizes, [dim, *others]), x.dtype), inverse, counts
