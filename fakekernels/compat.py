@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import operator
+import sys
 from typing import Any
 
 import torch
@@ -263,6 +264,13 @@ def expression_as_made(node: Any) -> Any:
 
 def forbids_new_guards(shape_env: Any) -> bool:
     return getattr(shape_env, "_error_on_new_guards", False)
+
+
+def forbids_graph_breaks() -> bool:
+    """Whether Dynamo is tracing with `fullgraph=True`, or within `error_on_graph_break`."""
+    state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    is_error = getattr(sys.modules.get("torch._dynamo.utils"), "_get_error_on_graph_break", bool)
+    return getattr(getattr(state, "current_tx", None), "one_graph", False) or is_error()
 
 
 def operator_of_context(context: Any) -> Any:

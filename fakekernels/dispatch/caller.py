@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels.compat import current_compile, forbids_new_guards
+from fakekernels.compat import current_compile, forbids_graph_breaks, forbids_new_guards
 
 
 class _Thread(threading.local):
@@ -27,9 +27,13 @@ class Caller(NamedTuple):
     is_exporting: bool
 
     @property
-    def may_break_graph(self) -> bool:
-        """Export cannot, though it counts as a compile when strict, and always from torch 2.15."""
+    def is_torch_compile(self) -> bool:
+        """Export also counts as a compile when strict, and always from torch 2.15."""
         return self.is_compiling and not self.is_exporting
+
+    @property
+    def may_break_graph(self) -> bool:
+        return self.is_torch_compile and not forbids_graph_breaks()
 
     def may_guard(self, shape_env: Any) -> bool:
         """Where the user has promised a range, a guard that stock lacks is an error, even if it is eager's check."""

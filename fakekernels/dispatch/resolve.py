@@ -85,9 +85,9 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
         return Defer("a size whose example is 0 or 1 must be reasoned about as any other, as in ONNX export")
     if plan.breaks_graph[rule.device]:
         keep_out_of_cache()
-        if caller.may_break_graph:
+        if caller.is_torch_compile:
             # Without a fake, stock runs the real kernel on zeros. What comes of that compiles on CUDA, not on the CPU.
-            if rule.device == "cpu" and not has_kernel(plan.op, "Meta"):
+            if rule.device == "cpu" and not has_kernel(plan.op, "Meta") and caller.may_break_graph:
                 raise compat.UnsupportedOperatorException(plan.op)
             return Defer("Inductor cannot compile the rule's answer")
     return rule, device

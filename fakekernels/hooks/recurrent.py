@@ -36,7 +36,7 @@ def train_without_onednn(ops: Collection[str], edits: Edits) -> None:
 
     def select_for_training(x: torch.Tensor, state: Any, parameters: Any) -> Any:
         caller, others = current_caller(), compat.tree_leaves((state, parameters))
-        is_inductors = caller.is_compiler and caller.may_break_graph
+        is_inductors = caller.is_compiler and caller.is_torch_compile
         if is_inductors and torch.is_grad_enabled() and any(each.requires_grad for each in others):
             return compat.current("one_layer_lstm")
         return select(x, state, parameters)

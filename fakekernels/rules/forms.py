@@ -9,7 +9,17 @@ import torch
 from torch import Tensor
 
 from fakekernels.layouts.premises import Undecided
-from fakekernels.layouts.symbolic import all_same, any_unbacked, hints, is_empty, is_fresh, is_unbacked, surely
+from fakekernels.layouts.symbolic import (
+    Ints,
+    all_same,
+    any_unbacked,
+    hints,
+    is_empty,
+    is_fresh,
+    is_unbacked,
+    product,
+    surely,
+)
 from fakekernels.rules.checks import require, require_apart, require_writable, shape
 from fakekernels.rules.dtypes import can_cast
 from fakekernels.rules.results import (
@@ -62,7 +72,7 @@ def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), posi
         fits = False  # The usual out tensor to be resized. If data leaves it empty, its stride addresses nothing.
     elif is_unbacked(fits) and any(map(is_fresh, spec.sizes)):
         # Resizing any other tensor than an empty vector is deprecated, so it is taken to fit what data decides.
-        return Resized(target, spec._replace(strides=target.stride()))
+        return Resized(target, spec._replace(strides=_strides_unless_empty(target, spec)))
     if surely(fits):
         is_usable = not policy.must_be_contiguous or is_contiguous(target)
         require(is_usable, lambda: f"the out tensor must be contiguous, got strides {target.stride()}")
@@ -70,6 +80,14 @@ def into(target: Tensor, result: Spec | View | Tensor, policy: Out = Out(), posi
     if not restrides and any_unbacked(*target.shape):
         raise Undecided  # Kernels treat an out tensor without elements apart.
     return Resized(target, new(spec.sizes, spec.dtype) if policy.contiguous else spec)
+
+
+def _strides_unless_empty(target: Tensor, spec: Spec) -> Ints:
+    """The target's own, or the result's where data leaves the target without elements and eager resizes it."""
+    if not any_unbacked(*target.shape):
+        return target.stride()
+    is_kept = torch.sym_min(product(target.shape), 1)
+    return [fresh + (kept - fresh) * is_kept for kept, fresh in zip(target.stride(), spec.strides, strict=True)]
 
 
 def into_each(targets: Sequence[Tensor], results: Sequence[Any], policy: Out = Out()) -> tuple[Any, ...]:

@@ -212,3 +212,16 @@ def test_unique_slices_do_not_rest_on_a_derived_size_being_1(dim):
     with mode:
         aten.unique_dim(torch.empty_strided((rows, columns - 2), (1, rows)), dim)
     assert [each.expr for each in mode.shape_env.guards if not each.expr.subs(symbol, 4)] == []
+
+
+@pytest.mark.parametrize("length", [0, 3])
+def test_an_out_tensor_that_data_leaves_empty_is_laid_out_anew(length):
+    def select(size):
+        return torch.masked_select(ones(3), ones(3, dtype=torch.bool), out=torch.empty_strided([size], [2]))
+
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    size = mode.shape_env.create_unbacked_symint()
+    torch._check(size >= 0)
+    with mode:
+        (stride,) = select(size).stride()
+    assert stride.node.expr.subs(size.node.expr, length) == select(length).stride(0)

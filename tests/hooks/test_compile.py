@@ -95,13 +95,36 @@ def test_the_fused_observer_updates_its_statistics(channels_seen):
     assert_compiles_to_eager(step, swapped(8, 3), torch.tensor([1]), *statistics, fullgraph=channels_seen > 0)
 
 
-def test_an_operator_that_inductor_cannot_compile_still_breaks_the_graph():
-    def step(weight, grad):
-        options = {"weight_decay": 0.0, "momentum": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False}
-        torch._fused_sgd_([weight], [grad], [], lr=0.1, is_first_step=False, **options)
-        return weight * 2
+def fused_sgd_step(weight, grad):
+    options = {"weight_decay": 0.0, "momentum": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False}
+    torch._fused_sgd_([weight], [grad], [], lr=0.1, is_first_step=False, **options)
+    return weight * 2
 
-    assert_compiles_to_eager(step, torch.randn(4), torch.randn(4))
+
+def test_an_operator_that_inductor_cannot_compile_still_breaks_the_graph():
+    assert_compiles_to_eager(fused_sgd_step, torch.randn(4), torch.randn(4))
+
+
+def first_observation(x, like):
+    on, zero_point = like.new_ones(1, dtype=torch.int64), like.new_zeros(1, dtype=torch.int32)
+    statistics = like.new_empty(0), like.new_empty(0), like.new_ones(1), zero_point
+    return torch.fused_moving_avg_obs_fake_quant(x.view(2, 2), on, on, *statistics, 0.1, -128, 127, 0, True, False)
+
+
+def repeated_into(x, like):
+    out = like.new_empty(3, dtype=torch.int64)
+    return x[torch.ops.aten.repeat_interleave.Tensor_out(torch.tensor([1, 2]), output_size=3, out=out)]
+
+
+@pytest.mark.parametrize("forbid", ["fullgraph", "error_on_graph_break"])
+@pytest.mark.parametrize(
+    ("function", "backend"), [(fused_sgd_step, "eager"), (first_observation, "aot_eager"), (repeated_into, "aot_eager")]
+)
+def test_what_stock_traces_whole_does_not_break_the_graph_where_that_is_an_error(function, backend, forbid):
+    x, other = torch.randn(2, 4)
+    with torch._dynamo.error_on_graph_break(forbid == "error_on_graph_break"):
+        compiled = torch.compile(function, backend=backend, fullgraph=forbid == "fullgraph")(x.clone(), other)
+    torch.testing.assert_close(compiled, function(x.clone(), other))
 
 
 def test_a_decomposition_refuses_what_eager_refuses():
