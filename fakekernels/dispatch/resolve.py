@@ -53,7 +53,12 @@ def resolve(
     except (Undecided, *_REFUSALS) as error:
         return _refuse_or_defer(error, rule, caller, values)
     if type(result) is AfterStock and stock is not None:
-        functional = stock(find_overload(rule.base), args, {k: v for k, v in kwargs.items() if k not in plan.outs})
+        try:
+            functional = stock(find_overload(rule.base), args, {k: v for k, v in kwargs.items() if k not in plan.outs})
+        except compat.GuardOnDataDependentSymNode:
+            if rule.base == rule.op:
+                raise
+            return _DEPENDS_ON_DATA  # Stock's fake of this very form may not need to ask.
         if rule.base == rule.op:
             premises.checks.clear()  # Stock has had its say.
         try:

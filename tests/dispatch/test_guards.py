@@ -225,3 +225,16 @@ def test_an_out_tensor_that_data_leaves_empty_is_laid_out_anew(length):
     with mode:
         (stride,) = select(size).stride()
     assert stride.node.expr.subs(size.node.expr, length) == select(length).stride(0)
+
+
+def test_an_out_form_traces_where_only_stocks_functional_form_asks_about_data():
+    def gradients(padding):
+        x, weight = (torch.empty(2, 2, 3, 3, 3, memory_format=torch.channels_last_3d) for _ in range(2))
+        outs = {"out0": torch.empty_like(x), "out1": torch.empty_like(weight), "out2": torch.empty(2)}
+        window = [1] * 3, [padding] * 3, [1] * 3, True, [0] * 3, 1
+        return aten.convolution_backward.out(torch.empty_like(x), x, weight, [2], *window, [True] * 3, **outs)
+
+    mode = FakeTensorMode(shape_env=ShapeEnv())
+    with mode, torch._dispatch.python.enable_python_dispatcher():
+        traced = gradients(mode.shape_env.create_unbacked_symint())
+    assert list(map(addressing, traced)) == list(map(addressing, gradients(1)))

@@ -82,6 +82,8 @@ CORNERS = {
         ones(1, 4),
         ones(1, 5),
     ),
+    "squeezing a dim twice": (lambda x: x.squeeze([1, 1]), ones(5, 1, 3)),
+    "resizing to no dims": (lambda x, template: x.clone().resize_as_(template), ones(5, 4), ones(())),
     "a strided copy beyond the storage": (lambda x: torch.as_strided_copy(x, [2, 2], [1, 2], 3), ones(6)),
     "a scatter beyond the tensor's own elements": (
         lambda x, source: torch.as_strided_scatter(x[:1], source, [2, 2], [2, 1]),

@@ -147,6 +147,16 @@ def unsqueeze(on: Target, self: Tensor, dim: int) -> View:
     return View(self, sizes, strides, self.storage_offset())
 
 
+@kernel("squeeze.dims", in_place=False)
+def squeeze(on: Target, self: Tensor, dim: Sequence[int]) -> View | Defer:
+    """With symbolic sizes, stock takes a dim that is named twice."""
+    sizes, strides, named = self.shape, self.stride(), wrap_dims(dim, self.ndim)
+    if any_unbacked(*sizes):
+        return _UNBACKED
+    kept = [each for each, size in enumerate(sizes) if each not in named or surely(size != 1)]
+    return View(self, [sizes[each] for each in kept], [strides[each] for each in kept], self.storage_offset())
+
+
 def _dim_of(sizes: Ints, dim: int) -> int:
     require(len(sizes) > 0, lambda: "the input needs at least 1 dim, got none", IndexError)
     return wrap_dim(dim, len(sizes))
