@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from fakekernels import evidence, target, versions
-from fakekernels.check.drivers.measure import update_fault_list
+from fakekernels.check.drivers.measure import update_fault_list, update_symbolic_faults
 from fakekernels.check.inputs.selection import aten_overloads
 from fakekernels.check.model.text import near_names
 from fakekernels.check.storage import fault_list
@@ -31,23 +31,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")
     parser.add_argument("--update", action="store_true", help="measure the installed torch, and rewrite its entries")
     parser.add_argument("--compile", action="store_true", help="with --update: measure Inductor's entries")
+    parser.add_argument("--dynamic", action="store_true", help="with --update: measure what only symbolic sizes show")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.compile and not arguments.update:
         raise UsageError("--compile goes with --update")
+    if arguments.dynamic and (arguments.compile or not arguments.update):
+        raise UsageError("--dynamic goes with --update, and not with --compile")
     if arguments.rules:
         if arguments.open or arguments.summary or arguments.update:
             raise UsageError("--rules takes globs, and no other option")
         _list_rules(arguments.globs)
         return 0
-    if arguments.update:
+    if arguments.dynamic:
+        update_symbolic_faults(arguments.globs, options.present_device(arguments.device), display.progress)
+    elif arguments.update:
         update_fault_list(
             arguments.globs, arguments.compile, options.present_device(arguments.device), display.progress
         )
     everything = [each for each in fault_list.load() if each.device == arguments.device]
     if arguments.summary:
-        _summarise(everything)
+        _summarise([each for each in everything if not each.is_symbolic])
         return 0
     measured = sorted({each.torch for each in everything}, key=_distance)
     if measured[0] != fault_list.installed_version():

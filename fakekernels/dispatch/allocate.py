@@ -89,7 +89,8 @@ def storage_bytes(spec: Spec) -> torch.SymInt | None:
     symbols = [size for size in spec.sizes if type(size) is not int]
     if not symbols or any_unbacked(*symbols, *spec.strides):
         return None
-    if not _is_dense(tuple(examples(spec.sizes)), tuple(examples(spec.strides))):
+    is_always_empty = any(size == 0 for size in spec.sizes if type(size) is int)
+    if not is_always_empty and not _is_dense(tuple(examples(spec.sizes)), tuple(examples(spec.strides))):
         return None
     count = times(product(symbols), spec.dtype.itemsize * math.prod(size for size in spec.sizes if type(size) is int))
     return count if isinstance(count, torch.SymInt) else None

@@ -19,7 +19,7 @@ from torch import Tensor
 from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked
+from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked, same
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
@@ -32,6 +32,7 @@ class _Settled:
 
 
 _settled: weakref.WeakKeyDictionary[Any, _Settled] = weakref.WeakKeyDictionary()
+_NO_ANSWER = object()  # None is the answer of an operator that returns nothing.
 
 
 def settle(
@@ -48,8 +49,8 @@ def settle(
         return None
     ours = list(_specs(result))
     # Stock would make symbols of its own for sizes that depend on data, and nothing would ever bind those.
-    theirs = None if any(is_fresh(size) for spec in ours for size in spec.sizes) else _answer_of(stock)
-    if theirs is None:
+    theirs = _NO_ANSWER if any(is_fresh(size) for spec in ours for size in spec.sizes) else _answer_of(stock)
+    if theirs is _NO_ANSWER:
         _guard(noted)
         if not noted:
             settled.questions.add(question)
@@ -66,6 +67,9 @@ def settle(
         if agree or not premises.orders:
             settled.questions.add(question)
         return None
+    if agree and any(examples(one.strides) != examples(other.strides) for one, other in pairs):
+        # Ours also has the strides of size-1 dims right, and is as good as stock's wherever that is reused.
+        return None if all(_always_address_alike(*pair) for pair in pairs) else theirs
     if agree or any(map(is_unbacked, checks)):  # An assertion on data would not recompile, but fail.
         return theirs
     _guard(noted)
@@ -93,11 +97,10 @@ def _may_be_below_2(size: torch.SymInt, settled: _Settled) -> bool:
 
 
 def _answer_of(stock: Callable[[], Any]) -> Any:
-    """None if it has none."""
     try:
         return stock()
     except Exception:
-        return None
+        return _NO_ANSWER
 
 
 def _guard(conditions: Sequence[Bool]) -> None:
@@ -124,3 +127,10 @@ def _addressing(spec: Spec) -> tuple[Any, ...]:
     sizes = examples(spec.sizes)
     steps = [step for size, step in zip(sizes, examples(spec.strides), strict=True) if size != 1 and 0 not in sizes]
     return spec.dtype, sizes, steps
+
+
+def _always_address_alike(one: Spec, other: Spec) -> bool:
+    steps = zip(one.sizes, one.strides, other.strides, strict=True)
+    return is_known(all_same(one.sizes, other.sizes)) and all(
+        is_known(size == 1) or is_known(same(ours, theirs)) for size, ours, theirs in steps
+    )

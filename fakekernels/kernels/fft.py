@@ -10,7 +10,18 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.layouts import dense, iterator
 from fakekernels.layouts.fft import by_falling_stride, pass_order
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, hint, is_empty, is_unbacked, larger, with_size
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    has_elements,
+    hint,
+    is_empty,
+    is_unbacked,
+    larger,
+    same,
+    surely,
+    with_size,
+)
 from fakekernels.rules.checks import require, require_dtype, shape
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import (
@@ -130,7 +141,7 @@ def _cufft_real_to_complex(x: Tensor, dims: Sequence[int], halved: Ints, sizes: 
     elif hint(x.storage_offset()) % 2:  # cuFFT needs the alignment of a complex number, so it gets a copy.
         order = [*(dim for dim in range(x.ndim) if dim != last), last]
         source = source._replace(strides=dense.in_order(x.shape, order))
-    is_mirrored = hint(sizes[last]) != hint(halved[last])
+    is_mirrored = not surely(same(sizes[last], halved[last]))
     if is_direct:
         is_widened = x.dtype == torch.bfloat16 and are_powers_of_two and is_mirrored
         return new(sizes, dtype) if is_widened else _one_pass(source, dims, sizes, dtype)

@@ -151,7 +151,8 @@ def in_place_form(function: Function, policy: Out) -> Function:
             )
             return into(target, result, policy)
 
+        result = function(on, target, *args)  # First, since a check is a guard only while no case has been noted.
         _check_memory(target, args, policy)
-        return _then(function(on, target, *args), finish)
+        return _then(result, finish)
 
     return rule

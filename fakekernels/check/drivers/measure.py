@@ -74,3 +74,10 @@ def update_fault_list(globs: Sequence[str], compiled: bool, device: str, progres
     fault_list.save(fault_list.updated(known, fresh, checked, compiled, settings.device_type))
     if not compiled:
         update_evidence(patched, Platform.of(target.current(settings.device_type)), judge_of(settings.device_type))
+
+
+def update_symbolic_faults(globs: Sequence[str], device: str, progress: Progress = no_progress) -> None:
+    enable()
+    settings = Settings(device=device, dynamic=True, rounds=1)
+    (patched,) = measure(globs, [settings], [False], compiled=False, progress=progress)
+    fault_list.save(fault_list.with_symbolic_faults(fault_list.load(), patched, settings.device_type))

@@ -21,6 +21,7 @@ from fakekernels.schemas import find_overload
 
 PATH = Path(__file__).parents[2] / "fake_incorrect.tsv"
 FIXED, OPEN, GRAPH_BREAK = "fixed", "open", "graph break"
+_SYMBOLIC = " symbolic"  # Ends the backend of an entry for what only symbolic sizes show.
 _FORMAT_LINE = "# fakekernels fault list, format 1. Regenerate with: fakekernels list --update\n"
 _COLUMNS = ("overload", "backend", "torch", "kinds", "status", "reason")
 
@@ -40,6 +41,10 @@ class Entry(NamedTuple):
     @property
     def is_compiled(self) -> bool:
         return self.backend.endswith(" inductor")
+
+    @property
+    def is_symbolic(self) -> bool:
+        return self.backend.endswith(_SYMBOLIC)
 
 
 def installed_version() -> str:
@@ -74,7 +79,9 @@ def save(entries: Iterable[Entry], path: Path = PATH) -> None:
 
 def for_this_build(entries: Iterable[Entry], version: str | None = None, device: str = "cpu") -> list[Entry]:
     listed = (each for each in entries if each.torch == (version or installed_version()))
-    return [each for each in listed if each.backend == backend_of(each.op, each.is_compiled, device)]
+    return [
+        each for each in listed if each.backend.removesuffix(_SYMBOLIC) == backend_of(each.op, each.is_compiled, device)
+    ]
 
 
 @functools.cache
@@ -98,8 +105,8 @@ def measured(
 ) -> list[Entry]:
     """Entries for the installed torch. An open one has the kinds that remain, and keeps its written reason."""
     reasons = {(each.op, each.backend): each.reason for each in known if each.status == OPEN}
-    remaining, entries = _kinds_by_overload(patched, device), []
-    for op, kinds in {**_kinds_by_overload(stock, device), **remaining}.items():
+    remaining, entries = _kinds_by_overload(patched.findings, device), []
+    for op, kinds in {**_kinds_by_overload(stock.findings, device), **remaining}.items():
         backend = backend_of(op, compiled, device)
         if op in remaining:
             status: tuple[str, ...] = (OPEN, reasons.get((op, backend), ""))
@@ -109,11 +116,11 @@ def measured(
     return entries
 
 
-def _kinds_by_overload(tally: Tally, device: str) -> dict[str, str]:
+def _kinds_by_overload(findings: Iterable[Finding], device: str) -> dict[str, str]:
     """The samples of another device make some calls on the CPU."""
-    own = (finding for finding in tally.findings if finding.case.call.device == device)
+    own = (finding for finding in findings if finding.case.call.device == device)
     grouped = itertools.groupby(own, key=lambda finding: finding.op)
-    return {op: ",".join(sorted({finding.kind.value for finding in findings})) for op, findings in grouped}
+    return {op: ",".join(sorted({finding.kind.value for finding in group})) for op, group in grouped}
 
 
 def is_functional(op: str) -> bool:
@@ -127,7 +134,8 @@ def is_functional(op: str) -> bool:
 def excuse(finding: Finding, entries: Iterable[Entry]) -> Entry | None:
     """The open entry for this very kind of fault. Nothing excuses a regression."""
     backend = backend_of(finding.op, finding.compiled, finding.case.call.device)
-    own = (each for each in entries if (each.op, each.backend, each.status) == (finding.op, backend, OPEN))
+    backends = (backend, backend + _SYMBOLIC) if finding.dynamic else (backend,)
+    own = (each for each in entries if (each.op, each.status) == (finding.op, OPEN) and each.backend in backends)
     return None if finding.regression else next((each for each in own if finding.kind in each.kinds.split(",")), None)
 
 
@@ -143,17 +151,27 @@ def updated(
     return [*itertools.filterfalse(is_outdated, known), *fresh]
 
 
+def with_symbolic_faults(known: Sequence[Entry], patched: Tally, device: str) -> list[Entry]:
+    """`known`, with open entries for what a check with symbolic sizes has found beyond the static ones."""
+    own = [each for each in for_this_build(known, device=device) if each.is_symbolic and each.op in patched.calls]
+    static, reasons = [each for each in known if not each.is_symbolic], {each.op: each.reason for each in own}
+    remaining = _kinds_by_overload((each for each in patched.findings if not excuse(each, static)), device)
+    fresh = (
+        Entry(op, backend_of(op, False, device) + _SYMBOLIC, installed_version(), kinds, OPEN, reasons.get(op, ""))
+        for op, kinds in remaining.items()
+    )
+    return [*(each for each in known if each not in own), *fresh]
+
+
 def ratchet_breaks(patched: Tally, known: Sequence[Entry], compiled: bool = False, device: str = "cpu") -> list[str]:
     """How a check with the rules on contradicts the list."""
-    listed = {
-        each.op: each
-        for each in for_this_build(known, device=device)
-        if each.status == OPEN and each.is_compiled == compiled
-    }
+    own = (each for each in for_this_build(known, device=device) if each.is_compiled == compiled)
+    listed = [each for each in own if each.status == OPEN]
+    static = (each.op for each in listed if not each.is_symbolic)
     wrong = {finding.op for finding in patched.findings}
-    unexcused = (finding for finding in patched.findings if not excuse(finding, listed.values()))
+    unexcused = (finding for finding in patched.findings if not excuse(finding, listed))
     return [
         *(f"{'worse than stock' if each.regression else 'wrong but not listed as open'}: {each}" for each in unexcused),
-        *(f"listed as open but right: {op}" for op in listed if patched.calls[op] and op not in wrong),
-        *(f"open without a reason: {op}" for op, entry in listed.items() if not entry.reason),
+        *(f"listed as open but right: {op}" for op in static if patched.calls[op] and op not in wrong),
+        *(f"open without a reason: {each.op}" for each in listed if not each.reason),
     ]

@@ -96,6 +96,17 @@ def library_decides(
     return is_thin or (bias is not None and bias.dtype != x.dtype)
 
 
+def transposed_gradient_is_left_to_cudnn(trial: Trial) -> bool:
+    grad, x, weight, _, steps, padding, dilation, transposed, extra, groups, _ = trial.call.args
+    if not (runs_dry(trial) and transposed and len(grad.sizes) == len(x.sizes)):
+        return False
+    operands = (torch.empty(each.sizes, device="meta") for each in (x, weight))
+    try:
+        return torch.convolution(*operands, None, steps, padding, dilation, True, extra, groups).shape != grad.sizes
+    except (RuntimeError, IndexError):
+        return False
+
+
 def is_not_contiguous(x: Any, *rest: Any) -> bool:
     return not is_row_major(x.sizes, x.strides)
 

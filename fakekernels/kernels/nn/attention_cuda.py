@@ -10,11 +10,12 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, equals, hint, is_empty, same, swapped
+from fakekernels.layouts.symbolic import Int, equals, has_elements, hint, is_empty, is_unbacked, same, swapped
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
     require_dtype,
+    require_grid,
     require_ndim,
     require_of_device,
     require_same_dtype,
@@ -131,6 +132,7 @@ def scaled_dot_product_flash_attention_backward(
 ) -> tuple[Spec, ...]:
     _require_flash_operands(on, query, key, value, grad_out, out)
     if not is_empty(query.shape[:1]):
+        require_grid(query.shape[1:2])
         require_sizes(out, query.shape, "out")
         require_sizes(grad_out, query.shape, "grad_out")
     require(dropout_p < 1 or is_empty(query.shape), lambda: f"dropout_p must be below 1, got {dropout_p}")
@@ -166,6 +168,8 @@ def scaled_dot_product_cudnn_attention(
     _require_heads(query, key, value)
     if is_empty([*query.shape, *key.shape, *value.shape]):
         return AfterStock(lambda stock: (None, None, *stock[2:]))
+    if not is_unbacked(is_filled := has_elements([*query.shape, *key.shape, *value.shape])):
+        require(is_filled, lambda: "a trace cannot serve empty operands, for which the kernel has no output")
     _require_cudnn_operands(on, query, key, value)
 
     def correct(stock: Sequence[Any]) -> tuple[Any, ...]:

@@ -17,6 +17,7 @@ from fakekernels.layouts.symbolic import (
     has_elements,
     hint,
     hints,
+    implies,
     is_empty,
     product,
     surely,
@@ -108,6 +109,8 @@ def transformed(x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> S
         require_planes(x)
     if kernels is _Kernels.CHANNELS_LAST:
         require_grid(x.shape)
+    elif (is_filled := has_elements(x.shape)) is not True and _are_contiguous(weight, bias, *statistics):
+        require_of_device(implies(x.stride(1) == 1, is_filled), lambda: f"cannot launch a kernel over {shape(x)}")
     return like(x)
 
 

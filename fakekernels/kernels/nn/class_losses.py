@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,7 +23,7 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Defer, Resized, Spec, contiguous_like, is_contiguous, like, new, nothing
+from fakekernels.rules.results import Resized, Spec, contiguous_like, is_contiguous, like, new, nothing
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "LossNLL.cpp", CPU | CUDA)
@@ -193,20 +192,10 @@ def multilabel_margin_loss_forward_out(
     return into(out[0], loss), into(out[1], flags, Out(must_be_contiguous=not on.is_cuda))
 
 
-def _multilabel_gradient_into(on: Target, grad: Tensor, x: Tensor, *others: Any) -> Spec | Defer:
-    gradient = multilabel_margin_loss_backward(on, grad, x, *others)
-    return Defer("an empty input leaves the out tensor as it is") if is_empty(x.shape) else gradient
-
-
 @kernel(
     "multilabel_margin_loss_backward", devices=CPU, source="LossMultiLabelMargin.cpp", out=Out(must_be_contiguous=True)
 )
-@kernel(
-    "multilabel_margin_loss_backward",
-    devices=CUDA,
-    source="cuda/MultiLabelMarginCriterion.cu",
-    out=Out(rule=_multilabel_gradient_into),
-)
+@kernel("multilabel_margin_loss_backward", devices=CUDA, source="cuda/MultiLabelMarginCriterion.cu", out=None)
 def multilabel_margin_loss_backward(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, is_target: Tensor
 ) -> Spec:
@@ -216,3 +205,19 @@ def multilabel_margin_loss_backward(
         require_same_dtype(self, is_target)
         _require_loss_gradient(grad_output, self, loss.sizes, reduction)
     return contiguous_like(self)
+
+
+@kernel("multilabel_margin_loss_backward.grad_input", devices=CUDA, source="cuda/MultiLabelMarginCriterion.cu")
+def multilabel_margin_loss_backward_out(
+    on: Target,
+    grad_output: Tensor,
+    self: Tensor,
+    target: Tensor,
+    reduction: int,
+    is_target: Tensor,
+    *,
+    out: Sequence[Tensor],
+) -> Tensor | Resized:
+    """An empty input leaves the out tensor as it is."""
+    gradient = multilabel_margin_loss_backward(on, grad_output, self, target, reduction, is_target)
+    return out[0] if is_empty(self.shape) else into(out[0], gradient)

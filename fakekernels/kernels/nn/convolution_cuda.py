@@ -58,6 +58,11 @@ def _cudnn_serves(on: Target, x: Tensor, weight: Tensor, window: Window) -> bool
     return compat.select_conv_backend(*examples, None, *options).name.startswith("Cudnn")
 
 
+def _require_kernel(on: Target, x: Tensor, weight: Tensor, window: Window) -> None:
+    may_be_integral = x.dtype not in FLOATS and _cudnn_serves(on, x, weight, window)
+    require_kernel_for(x, _DTYPES if may_be_integral else FLOATS)
+
+
 def _operands(on: Target, x: Tensor, weight: Tensor, window: Window) -> tuple[Spec, Spec] | None:
     """As cuDNN gets them. None if all results are contiguous."""
     image, filters = input_image(x), as_image(weight)
@@ -95,7 +100,7 @@ def convolution(
     require_same_dtype(input, weight, bias)
     if is_empty(sizes):
         return AsStock()
-    require_kernel_for(input, _DTYPES)
+    _require_kernel(on, input, weight, window)
     operands = _operands(on, input, weight, window)
     return laid_out(sizes, input.dtype, _cudnn_format(*operands) if operands else _CONTIGUOUS)
 
@@ -118,14 +123,16 @@ def convolution_backward(
     if is_empty(weight.shape):  # cuDNN decides on these.
         return AsStock()
     window = Window(stride, padding, dilation, transposed, output_padding, groups)
-    convolved_sizes(input, weight, window)
+    sizes = convolved_sizes(input, weight, window)
     require(transposed or not any(output_padding), lambda: "output_padding needs a transposed convolution")
     if is_empty(input.shape):
         return masked((like(input), like(weight), new(bias_sizes or [0], weight.dtype)), output_mask)
-    require_ndim(grad_output, [input.ndim], "the gradient")  # Its other sizes are left to cuDNN.
+    require_ndim(grad_output, [input.ndim], "the gradient")  # Most kernels leave its other sizes to cuDNN.
+    if transposed and output_mask[1] and hints(grad_output.shape) != hints(sizes):  # It may have any output_padding.
+        require_sizes(input, convolved_sizes(grad_output, weight, window._replace(transposed=False)), "the input")
     require(same(grad_output.shape[0], input.shape[0]), lambda: f"{shape(grad_output)} do not fit {shape(input)}")
     require_same_dtype(input, weight, grad_output)
-    require_kernel_for(input, _DTYPES)
+    _require_kernel(on, input, weight, window)
     formats = _CONTIGUOUS, _CONTIGUOUS
     if operands := _operands(on, input, weight, window):
         image = operands[0] if output_mask[1] else input_image(input)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from fakekernels.compat import schema_of
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import hints
+from fakekernels.layouts.premises import Undecided
+from fakekernels.layouts.symbolic import all_same, any_unbacked, hints
 from fakekernels.rules.checks import require_of_device
 from fakekernels.rules.define import Family
 from fakekernels.rules.results import Spec, like, spec_of
@@ -34,6 +35,10 @@ def _require_lockstep(on: Target, op: str, *lists: Tensors) -> None:
     laid_out = spec_of if op.partition(".")[0].endswith("_") else like
     for tensors in zip(*filter(None, lists), strict=False):
         first, *others = map(laid_out, tensors)
+        for each in others:
+            require_of_device(all_same(each.sizes, first.sizes), lambda: "a parameter and its state differ in sizes")
+        if any_unbacked(*first.sizes) and len({tuple(hints(each.stride())) for each in tensors}) > 1:
+            raise Undecided  # The copy of an empty tensor keeps its strides.
         is_alike = all(_addressing(each) == _addressing(first) for each in others)
         require_of_device(
             is_alike and dense.is_dense(first.sizes, first.strides),

@@ -55,7 +55,7 @@ def _require_states(x: Tensor, *states: Maybe) -> None:
             require(is_contiguous(each), lambda: "the states must be contiguous")
 
 
-@kernel("_cudnn_rnn", out=None)
+@kernel("_cudnn_rnn")
 def cudnn_rnn(
     on: Target,
     input: Tensor,

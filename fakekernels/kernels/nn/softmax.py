@@ -77,6 +77,8 @@ def masked_softmax(on: Target, self: Tensor, mask: Tensor, dim: int | None, mask
         require_sizes(mask, self.shape, "mask")
     wrap_dim(dim or 0, self.ndim)
     require_kernel_for(self, FLOATS)
+    if on.is_cuda and mask.ndim == self.ndim and _fits_a_warp(self, dim):  # An empty mask counts as contiguous.
+        require_launchable(on, self.shape[:-1])
     if on.is_cuda and not (_fits_a_warp(self, dim) and is_contiguous(mask) and (mask.ndim == self.ndim or mask_type)):
         return new(self.shape or [1], self.dtype)
     require_launchable(on, self.shape[:-1])

@@ -234,7 +234,9 @@ def resize_as(on: Target, self: Tensor, the_template: Tensor, memory_format: For
 
 
 @kernel("resize_as_", source="Resize.cpp")
-def resize_as_in_place(on: Target, self: Tensor, the_template: Tensor, memory_format: Format) -> Tensor | Resized | Defer:
+def resize_as_in_place(
+    on: Target, self: Tensor, the_template: Tensor, memory_format: Format
+) -> Tensor | Resized | Defer:
     if memory_format == torch.preserve_format:
         memory_format = suggested_format(the_template)
     return resize_in_place(on, self, the_template.shape, memory_format)
