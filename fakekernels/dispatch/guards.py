@@ -19,7 +19,7 @@ from torch import Tensor
 from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_unbacked, same
+from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_identical, is_unbacked, same
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
@@ -67,9 +67,8 @@ def settle(
         if agree or not premises.orders:
             settled.questions.add(question)
         return None
-    if agree and any(examples(one.strides) != examples(other.strides) for one, other in pairs):
-        # Ours also has the strides of size-1 dims right, and is as good as stock's wherever that is reused.
-        return None if all(_always_address_alike(*pair) for pair in pairs) else theirs
+    if agree and _is_more_exact(result, pairs):
+        return None
     if agree or any(map(is_unbacked, checks)):  # An assertion on data would not recompile, but fail.
         return theirs
     _guard(noted)
@@ -108,8 +107,12 @@ def _guard(conditions: Sequence[Bool]) -> None:
         guard(condition)
 
 
+def _leaves(result: Any) -> list[Any]:
+    return tree_leaves(result, lambda each: isinstance(each, (Spec, View, Resized, Sparse, WithEffects)))
+
+
 def _specs(result: Any) -> Iterator[Spec]:
-    for leaf in tree_leaves(result, lambda each: isinstance(each, (Spec, View, Resized, Sparse, WithEffects))):
+    for leaf in _leaves(result):
         if isinstance(leaf, WithEffects):
             yield from _specs(leaf.result)
         elif isinstance(leaf, Resized):
@@ -127,6 +130,16 @@ def _addressing(spec: Spec) -> tuple[Any, ...]:
     sizes = examples(spec.sizes)
     steps = [step for size, step in zip(sizes, examples(spec.strides), strict=True) if size != 1 and 0 not in sizes]
     return spec.dtype, sizes, steps
+
+
+def _is_more_exact(result: Any, pairs: Sequence[tuple[Spec, Spec]]) -> bool:
+    """Whether ours is stock's answer at all sizes, but for what addresses nothing and stock may have wrong."""
+    if type(result) is View:  # Its offset may rest on the case.
+        may_differ = any(is_identical(size, 0) for size in result.sizes)
+    else:
+        is_new = not any(isinstance(each, View) for each in _leaves(result))
+        may_differ = is_new and any(examples(one.strides) != examples(other.strides) for one, other in pairs)
+    return may_differ and all(_always_address_alike(*pair) for pair in pairs)
 
 
 def _always_address_alike(one: Spec, other: Spec) -> bool:

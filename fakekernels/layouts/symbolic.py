@@ -97,7 +97,12 @@ def equals(value: Int, other: Int) -> bool:
 
 def is_empty(sizes: Ints) -> bool:
     """To choose a case by. A check needs `has_elements`, which holds at other sizes too."""
-    return any(size == 0 if type(size) is int else hint(size) == 0 for size in sizes)
+    return any(size == 0 if type(size) is int else _is_zero(size) for size in sizes)
+
+
+def _is_zero(size: Int) -> bool:
+    """Unlike `hint`, this rests nothing on a size being 1."""
+    return not (isinstance(size, torch.SymInt) and size.node.hint == 1) and hint(size) == 0
 
 
 def has_elements(sizes: Ints) -> Bool:

@@ -51,6 +51,7 @@ def test_a_seed_decides_the_run(cli):
         (["list", "--rules", "geqfr"], "matches no rule"),
         (["coverage", "--fail-under", "101"], "percentage"),
         (["coverage", "geqfr"], "Near names: aten.geqrf"),
+        (["list", "--dynamic"], "--dynamic goes with --update"),
         (["list", "geqfr"], "matches no aten overload"),
         (["replay", "absent.jsonl"], "cannot read absent.jsonl"),
         (["run", "absent.py"], "there is no script absent.py"),

@@ -54,6 +54,17 @@ def test_the_layers_of_real_models_get_cudas_layouts():
     assert report["counts"]["stock"]["calls wrong"] > 2 * report["counts"]["patched"]["calls wrong"]
 
 
+@pytest.mark.long
+@needs_cuda_wheel
+@pytest.mark.slow
+def test_cudas_traces_hold_at_other_sizes():
+    sources = "own.optimisers", "own.cuda.recurrent", "put", "ormqr", "nn.functional.multilabel_margin_loss"
+    done = dry("check", "--dynamic", "--rounds", 1, "--jobs", 1, "--json", "-", *sources)
+    report = json.loads(done.stdout)
+    assert report["findings"] == []
+    assert report["counts"]["patched"]["traces tried at other sizes"] > 500
+
+
 def is_open_on_cuda(entry):
     return (entry.device, entry.status) == ("cuda", fault_list.OPEN)
 

@@ -82,6 +82,7 @@ CORNERS = {
         ones(1, 4),
         ones(1, 5),
     ),
+    "a diagonal beyond the matrix": (lambda x: x.diagonal(-7, -2, -1), ones(3, 5, 5)),
     "squeezing a dim twice": (lambda x: x.squeeze([1, 1]), ones(5, 1, 3)),
     "resizing to no dims": (lambda x, template: x.clone().resize_as_(template), ones(5, 4), ones(())),
     "a strided copy beyond the storage": (lambda x: torch.as_strided_copy(x, [2, 2], [1, 2], 3), ones(6)),

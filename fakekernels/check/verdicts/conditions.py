@@ -100,9 +100,9 @@ def transposed_gradient_is_left_to_cudnn(trial: Trial) -> bool:
     grad, x, weight, _, steps, padding, dilation, transposed, extra, groups, _ = trial.call.args
     if not (runs_dry(trial) and transposed and len(grad.sizes) == len(x.sizes)):
         return False
-    operands = (torch.empty(each.sizes, device="meta") for each in (x, weight))
+    x, weight = (torch.empty(each.sizes, device="meta") for each in (x, weight))
     try:
-        return torch.convolution(*operands, None, steps, padding, dilation, True, extra, groups).shape != grad.sizes
+        return torch.convolution(x, weight, None, steps, padding, dilation, True, extra, groups).shape != grad.sizes
     except (RuntimeError, IndexError):
         return False
 

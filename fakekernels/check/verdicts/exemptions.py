@@ -126,6 +126,8 @@ EXEMPTIONS = (
         when.cpu_scalar_is_refused),
     Exemption("no kernel for the device", ANY_OPERATOR, GENERATED, Allows.ANY_RESULT,
         "fakes serve every device, but the overload has no kernel for this one", refused_with("Could not run 'aten::")),
+    Exemption("no kernel for this GPU", ("_scaled_mm",), GENERATED, Allows.ANY_RESULT,
+        "fakes serve every GPU, but float8 needs capability 8.9", refused_with("with compute capability >=")),
     Exemption("data decides the refusal", ANY_OPERATOR, GENERATED, Allows.ANY_RESULT,
         "inputs of all zeros or all ones pass, or are refused in other words", when.other_data_fares_otherwise),
     Exemption("nothing addressed", ANY_OPERATOR, VARIED, Allows.ANY_RESULT,

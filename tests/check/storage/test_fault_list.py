@@ -78,6 +78,22 @@ def test_the_ratchet_fails_both_ways():
     assert fault_list.measured(wrong, Tally(not_captured={op}), [entry])[0].status == GRAPH_BREAK
 
 
+def test_a_symbolic_entry_excuses_symbolic_checks_alone():
+    def check(dynamic):
+        settings = Settings(rounds=2, dynamic=dynamic, jobs=1)
+        return measure(["nn.functional.channel_shuffle"], [settings], [False], compiled=False)[0]
+
+    op = "aten.channel_shuffle.default"
+    with planted(op, lambda on, x, groups: Defer("planted")):
+        static, symbolic = check(False), check(True)
+    (entry,) = fault_list.with_symbolic_faults([], symbolic, "cpu")
+    assert (entry.op, entry.backend, entry.status) == (op, "cpu symbolic", OPEN)
+    assert all(fault_list.excuse(each, [entry]) for each in symbolic.findings)
+    assert static.findings and not any(fault_list.excuse(each, [entry]) for each in static.findings)
+    assert fault_list.with_symbolic_faults([entry._replace(backend="cpu")], symbolic, "cpu")[1:] == []
+    assert fault_list.with_symbolic_faults([entry], check(True), "cpu") == []
+
+
 def test_every_open_entry_has_a_reason_and_the_file_round_trips(tmp_path):
     entries = fault_list.load()
     assert [each.op for each in entries if each.status == OPEN and not each.reason] == []
