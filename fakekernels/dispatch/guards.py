@@ -19,7 +19,7 @@ from torch import Tensor
 from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, implies, is_fresh, is_identical, is_unbacked, same
+from fakekernels.layouts.symbolic import Ints, all_same, example_of, implies, is_fresh, is_unbacked, same
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
@@ -122,8 +122,7 @@ def _specs(result: Any) -> Iterator[Spec]:
 
 
 def examples(values: Ints) -> list[Any]:
-    """Unlike `hints`, this rests nothing on them. A size that depends on data stands for itself."""
-    return [each if type(each) is int else each.node.expr if is_unbacked(each) else each.node.hint for each in values]
+    return [each if type(each) is int else example_of(each) for each in values]
 
 
 def _addressing(spec: Spec) -> tuple[Any, ...]:
@@ -133,13 +132,11 @@ def _addressing(spec: Spec) -> tuple[Any, ...]:
 
 
 def _is_more_exact(result: Any, pairs: Sequence[tuple[Spec, Spec]]) -> bool:
-    """Whether ours is stock's answer at all sizes, but for what addresses nothing and stock may have wrong."""
-    if type(result) is View:  # Its offset may rest on the case.
-        may_differ = any(is_identical(size, 0) for size in result.sizes)
-    else:
-        is_new = not any(isinstance(each, View) for each in _leaves(result))
-        may_differ = is_new and any(examples(one.strides) != examples(other.strides) for one, other in pairs)
-    return may_differ and all(_always_address_alike(*pair) for pair in pairs)
+    """Whether ours is stock's answer at all sizes, but for the strides of size-1 dims, which stock has wrong."""
+    if any(isinstance(each, View) for each in _leaves(result)):  # Its offset may rest on the case.
+        return False
+    differs = any(examples(one.strides) != examples(other.strides) for one, other in pairs)
+    return differs and all(_always_address_alike(*pair) for pair in pairs)
 
 
 def _always_address_alike(one: Spec, other: Spec) -> bool:

@@ -30,6 +30,13 @@ def hint(value: Int) -> int:
     return example
 
 
+def example_of(value: Int) -> Int:
+    """Unlike `hint`, this rests nothing on it. A size that depends on data stands for itself."""
+    if not isinstance(value, torch.SymInt):
+        return value
+    return value.node.expr if value.node.hint is None else value.node.hint
+
+
 def hints(values: Ints) -> list[int]:
     return [value if type(value) is int else hint(value) for value in values]
 
@@ -101,8 +108,8 @@ def is_empty(sizes: Ints) -> bool:
 
 
 def _is_zero(size: Int) -> bool:
-    """Unlike `hint`, this rests nothing on a size being 1."""
-    return not (isinstance(size, torch.SymInt) and size.node.hint == 1) and hint(size) == 0
+    """This rests nothing on a size being 1."""
+    return example_of(size) != 1 and hint(size) == 0
 
 
 def has_elements(sizes: Ints) -> Bool:

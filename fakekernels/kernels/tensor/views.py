@@ -16,11 +16,13 @@ from fakekernels.layouts.symbolic import (
     any_unbacked,
     cancelled,
     equals,
+    example_of,
     has_elements,
     hint,
     is_empty,
     is_identical,
     is_not_negative,
+    is_unbacked,
     larger,
     product,
     same,
@@ -244,14 +246,11 @@ def split(on: Target, self: Tensor, split_size: Int, dim: int) -> list[View] | D
 def diagonal(on: Target, self: Tensor, offset: int, dim1: int, dim2: int) -> View | Defer:
     """Stock moves the offset of an empty diagonal, which eager leaves."""
     dim1, dim2 = wrap_dims([dim1, dim2], self.ndim)
-    crossed = self.shape[dim2 if offset >= 0 else dim1]
-    is_outside = surely(crossed <= abs(offset))
-    length, start = 0, self.storage_offset()
-    if not is_outside and not is_empty([self.shape[dim1], self.shape[dim2]]):
-        if has_symbolic_sizes(self):
-            return Defer("a diagonal with elements, on symbolic sizes")
-        length = min(crossed - abs(offset), self.shape[dim1 if offset >= 0 else dim2])
-        start += abs(offset) * self.stride(dim2 if offset >= 0 else dim1)
+    crossed, along = (dim2, dim1) if offset >= 0 else (dim1, dim2)
+    length = larger(smaller(self.shape[crossed] - abs(offset), self.shape[along]), 0)
+    if is_unbacked(length) or (has_symbolic_sizes(self) and example_of(length) > 0):
+        return Defer("a diagonal with elements, on symbolic sizes")
+    start = self.storage_offset() + abs(offset) * self.stride(crossed) * smaller(length, 1)
     kept = [dim for dim in range(self.ndim) if dim not in (dim1, dim2)]
     strides = [*(self.stride(dim) for dim in kept), self.stride(dim1) + self.stride(dim2)]
     return View(self, [*(self.shape[dim] for dim in kept), length], strides, start)
