@@ -98,12 +98,12 @@ def library_decides(
 
 def transposed_gradient_is_left_to_cudnn(trial: Trial) -> bool:
     grad, x, weight, _, steps, padding, dilation, transposed, extra, groups, _ = trial.call.args
-    if not (runs_dry(trial) and transposed and len(grad.sizes) == len(x.sizes)):
+    if not (runs_dry(trial) and transposed and len(grad.sizes) == len(x.sizes) == len(weight.sizes) > 2):
         return False
     x, weight = (torch.empty(each.sizes, device="meta") for each in (x, weight))
     try:
         return torch.convolution(x, weight, None, steps, padding, dilation, True, extra, groups).shape != grad.sizes
-    except (RuntimeError, IndexError):
+    except Exception:  # Host code refuses such a call too.
         return False
 
 
