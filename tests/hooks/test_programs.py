@@ -115,6 +115,7 @@ def test_inductor_compiles_what_eager_runs():
 
     def function(image, one, other, weight, *floats):
         codes = [torch.quantize_per_tensor(x, 0.1, 0, torch.qint8).dequantize() for x in floats]
+        codes += [torch.quantize_per_tensor(x, weight, weight.long(), torch.qint8).dequantize() for x in floats]
         return torch.matrix_exp(convolution(image.sinh())), torch.lerp(one, other, weight), codes
 
     masks = [torch.rand(2, 5) > 0.5 for _ in range(2)]

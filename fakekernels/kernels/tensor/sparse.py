@@ -17,6 +17,7 @@ from fakekernels.target import CPU, CUDA, Target
 kernel = Family(__name__, "TensorConversions.cpp, sparse/SparseTensor.cpp, sparse/SparseCsrTensor.cpp", CPU | CUDA)
 
 _BLOCKS = (torch.sparse_bsr, torch.sparse_bsc)
+_QUANTIZABLE = MODELLED | {torch.qint8, torch.quint8, torch.qint32}
 
 
 @kernel("_to_sparse.sparse_dim", out=None, compiles=False)
@@ -62,8 +63,10 @@ def indices(on: Target, self: Tensor) -> AfterStock:
 
 
 @kernel(
-    "quantize_per_tensor", out=None, dtypes=MODELLED | {torch.qint8, torch.quint8, torch.qint32}, source="QTensor.cpp"
+    "quantize_per_tensor", "quantize_per_tensor.tensor_qparams", out=None, dtypes=_QUANTIZABLE, source="QTensor.cpp"
 )
-def quantize_per_tensor(on: Target, self: Tensor, scale: float, zero_point: int, dtype: torch.dtype) -> Spec:
+def quantize_per_tensor(
+    on: Target, self: Tensor, scale: float | Tensor, zero_point: int | Tensor, dtype: torch.dtype
+) -> Spec:
     """No fake tensor can be quantized, so the dtype stays the input's, as on stock."""
     return suggested_like(self)
