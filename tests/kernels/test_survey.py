@@ -17,6 +17,7 @@ ONE_IN = 16
 # Faults that a dry run cannot show, so the list lacks them: cuDNN's reserve, and a stride when nothing is found.
 SEEN_ONLY_ON_A_GPU = {
     ("aten._cudnn_rnn.default", "size", "output 3"),
+    ("aten._cudnn_rnn.out", "size", "output 3"),
     ("aten.nonzero.default", "unit-stride", "output 0"),
 }
 
