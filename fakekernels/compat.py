@@ -192,6 +192,7 @@ _CHECKER = {
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "make_fx": f"{_PROXIES}:make_fx",
     "maybe_mark_dynamic": "torch._dynamo:maybe_mark_dynamic",
+    "trace_log": "torch._logging._internal:trace_log",
     "op_db": "torch.testing._internal.common_methods_invocations:op_db",
 }
 
