@@ -141,11 +141,11 @@ def _cufft_real_to_complex(x: Tensor, dims: Sequence[int], halved: Ints, sizes: 
     elif hint(x.storage_offset()) % 2:  # cuFFT needs the alignment of a complex number, so it gets a copy.
         order = [*(dim for dim in range(x.ndim) if dim != last), last]
         source = source._replace(strides=dense.in_order(x.shape, order))
-    is_mirrored = not surely(same(sizes[last], halved[last]))
+    is_mirrored = hint(sizes[last]) != hint(halved[last])
     if is_direct:
         is_widened = x.dtype == torch.bfloat16 and are_powers_of_two and is_mirrored
         return new(sizes, dtype) if is_widened else _one_pass(source, dims, sizes, dtype)
-    if is_mirrored:
+    if is_mirrored if is_unbacked(sizes[last]) else not surely(same(sizes[last], halved[last])):  # 2 is its own half.
         return new(sizes, dtype)
     return _complex_passes(_one_pass(source, [last], sizes, dtype), dims[:-1], FFT.CUFFT)
 

@@ -50,6 +50,21 @@ def test_a_symbolic_half_transform_stays_open_to_every_power_of_two():
     assert all(guard.expr.subs(length, 32) for guard in mode.shape_env.guards)
 
 
+@pytest.mark.parametrize("dims", [[1], [1, 2], [0, 1]], ids=str)
+def test_a_full_spectrum_keeps_out_no_length_that_stock_takes(dims):
+    def takes_a_length_of_2():
+        mode = new_mode()
+        (x,) = make_fakes(mode, [TensorMeta(torch.float32, (3, 8, 5), (40, 5, 1), device="cuda:0")], dynamic=True)
+        values = {size.node.expr: 2 if dim == dims[-1] else size.node.hint for dim, size in enumerate(x.shape)}
+        with mode, torch._dispatch.python.enable_python_dispatcher():
+            aten._fft_r2c(x, dims, 0, False)
+        return all(guard.expr.subs(values) for guard in mode.shape_env.guards)
+
+    with fakekernels.disabled():
+        stock = takes_a_length_of_2()
+    assert takes_a_length_of_2() >= stock
+
+
 @pytest.mark.parametrize(("release", "is_refused"), [((2, 14), True), ((2, 15), False)])
 def test_an_empty_batch_is_transformed_from_2_15(release, is_refused):
     with (
