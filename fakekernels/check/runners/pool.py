@@ -76,6 +76,8 @@ class Steps:
         try:
             return in_child(function) if real and self._isolate else function()
         finally:
+            if self.in_worker:
+                _abort_if_gpu_is_spoilt()
             self._position[0] = _OUTSIDE_STEPS
 
     @contextlib.contextmanager
@@ -86,6 +88,15 @@ class Steps:
             yield
         finally:
             self._position[3] = False
+
+
+def _abort_if_gpu_is_spoilt() -> None:
+    """A failed device-side assertion spoils every later call, so it counts as a crash."""
+    if torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            os.abort()
 
 
 def in_child(function: Callable[[], Result]) -> Result:
@@ -118,7 +129,7 @@ def _describe_exit(code: int) -> str:
     return f"crashed ({signal.Signals(-code).name})" if code < 0 else f"exited with status {code}"
 
 
-def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, parent: int) -> None:
+def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, parent: int | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):
         import resource
@@ -132,7 +143,7 @@ def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, p
     with open(os.devnull, "w") as sink:
         os.dup2(sink.fileno(), 1)
         os.dup2(sink.fileno(), 2)
-    while os.getppid() == parent:
+    while parent in (None, os.getppid()):
         if pipe.poll(1):
             task, lost, isolate = pipe.recv()
             try:
@@ -168,7 +179,9 @@ class _Worker:
     def __init__(self, context: Any, work: Callable[[Any, Steps], Any], job: _Job) -> None:
         self.position = context.RawArray("d", _IDLE)
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(work, far_end, self.position, os.getpid()))
+        # A fork holds both ends of its pipe, so that only its parent's id tells it when to stop.
+        parent = os.getpid() if context.get_start_method() == "fork" else None
+        self.process = context.Process(target=_serve, args=(work, far_end, self.position, parent))
         self.process.start()
         far_end.close()
         self.begin(job)
@@ -193,12 +206,21 @@ class _Worker:
         return _describe_exit(self.process.exitcode)
 
 
+def _fresh_context() -> Any:
+    """On a GPU each failed assertion costs a worker, so they come from a server that has imported torch."""
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fakekernels.check.drivers.measure"])  # Inductor and OpInfo would start CUDA.
+    return context
+
+
 def run_tasks(
     work: Callable[[Task, Steps], Result], tasks: Iterable[Task], *, jobs: int, timeout: float, fork: bool
 ) -> Iterator[Result]:
     """Yield `work(task, steps)` for each task, as each finishes. `timeout` is in seconds a step."""
     fork = fork and sys.platform == "linux"
-    context = multiprocessing.get_context("fork" if fork else "spawn")
+    context = multiprocessing.get_context("fork") if fork else _fresh_context()
     waiting = (_Job(task, can_isolate=fork) for task in tasks)
     workers: list[_Worker] = []
     try:

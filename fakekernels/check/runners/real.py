@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any, NamedTuple
 
 import torch
@@ -48,17 +47,7 @@ def _plausible_count(case: Case) -> int:
 
 def run_real_guarded(case: Case, steps: Steps) -> RealRun:
     """Raises StepLost if the kernel crashes or hangs."""
-
-    def run() -> RealRun:
-        real = run_real(case)
-        if torch.cuda.is_initialized() and steps.in_worker:
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError:  # A failed device-side assertion spoils every later call, so it counts as a crash.
-                os.abort()
-        return real
-
-    return steps.run(run, real=True)
+    return steps.run(lambda: run_real(case), real=True)
 
 
 def data_decides(case: Case, refusal: Outcome) -> bool:
