@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -15,8 +16,8 @@ from fakekernels.check.inputs.programs import EXAMPLE, OTHER, RandomProgram, ran
 from fakekernels.check.model.calls import Describer
 from fakekernels.check.runners.compiled import describe_failure
 from fakekernels.check.runners.fake import new_mode, warm_up
-from fakekernels.check.runners.isolation import Sandbox, in_parallel
-from fakekernels.check.runners.pool import StepLost
+from fakekernels.check.runners.isolation import Sandbox, can_fork, in_parallel
+from fakekernels.check.runners.pool import StepLost, Steps, run_tasks
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.transcripts import WAYS, transcript
 from fakekernels.check.verdicts.compare_compiled import layout_differences, value_differences
@@ -54,17 +55,17 @@ class _Module(torch.nn.Module):
         return self.function(one, other)
 
 
-def fault_of(program: RandomProgram, way: str) -> str:
+def fault_of(program: RandomProgram, way: str, device: str = "cpu") -> str:
     """Empty, or "layout", "error" or "values" and then a colon and the details."""
     make, function = program.load()
     is_fake = way in (FAKE, SYMBOLIC)
     torch.compiler.reset()
     try:
-        traced = _traced(function, make(EXAMPLE), way)
+        traced = _traced(function, make(EXAMPLE, device), way)
         for n in (EXAMPLE,) if is_fake else (EXAMPLE, OTHER):
             with torch.compiler.set_stance("force_eager"):
-                expected = list(function(*(before := make(n))))
-            results = list(traced(*(after := make(n))))
+                expected = list(function(*(before := make(n, device))))
+            results = list(traced(*(after := make(n, device))))
             if not is_fake and (found := value_differences([], [*expected, *before], [*results, *after])):
                 return f"values: {found[0].fake} for {found[0].real}"
             if found := layout_differences(*(Describer(_example).outcome([], each) for each in (expected, results))):
@@ -98,23 +99,25 @@ def _severity(fault: str) -> int:
     return _SEVERITY[fault.partition(":")[0]]
 
 
-def _transcript_of(program: RandomProgram, way: str) -> str:
+def _transcript_of(program: RandomProgram, way: str, device: str) -> str:
     make, function = program.load()
-    return "\n".join(transcript(_Module(function), make(EXAMPLE), (0,), way))
+    return "\n".join(transcript(_Module(function), make(EXAMPLE, device), (0,), way))
 
 
-def _try_batch(tasks: Sequence[tuple[int, Sequence[str]]]) -> Results:
+def _try_batch(device: str, tasks: Sequence[tuple[int, Sequence[str]]], steps: Steps | None = None) -> Results:
     results = Results(Counter(), Counter(), [])
-    with quietly(), _side(None) as stock, _side(True) as patched, _side(False) as slow:
+    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # TF32 is too coarse for the tolerances.
+    with quietly(), exact, _side(None, device) as stock, _side(True, device) as patched, _side(False, device) as slow:
 
         def judge(program: RandomProgram, way: str) -> tuple[str, str]:
             """The faults of stock and of the patch."""
             if way in TRANSCRIBED:
                 off, on = (
-                    _ask(side, _transcript_of, program, TRANSCRIBED[way]).splitlines() for side in (slow, patched)
+                    _ask(side, _transcript_of, program, TRANSCRIBED[way], device).splitlines()
+                    for side in (slow, patched)
                 )
                 return "", next((f"error: {b} for {a}" for a, b in zip_longest(off, on) if a != b), "")
-            return _ask(stock, fault_of, program, way), _ask(patched, fault_of, program, way)
+            return _ask(stock, fault_of, program, way, device), _ask(patched, fault_of, program, way, device)
 
         for seed, ways in tasks:
             program = random_program(seed)
@@ -127,15 +130,15 @@ def _try_batch(tasks: Sequence[tuple[int, Sequence[str]]]) -> Results:
     return results
 
 
-def _side(is_fast: bool | None) -> Sandbox[tuple[Any, ...], str]:
-    """Stock for None. Each side has a process of its own, so that none meets what another has cached."""
+def _side(is_fast: bool | None, device: str) -> Sandbox[tuple[Any, ...], str]:
+    """Stock for None. Except on a GPU, each side has its own process, so that none meets what another has cached."""
     rules = install.active()
 
     def run(task: tuple[Any, ...]) -> str:
         install.activate(None if is_fast is None else rules, bool(is_fast))
         return str(task[0](*task[1:]))
 
-    return Sandbox(run, "cpu", _SECONDS)
+    return Sandbox(run, device, _SECONDS)
 
 
 def _ask(side: Sandbox[tuple[Any, ...], str], *task: Any) -> str:
@@ -154,7 +157,12 @@ def _shrunk(found: Regression, judge: Callable[[RandomProgram, str], tuple[str, 
 
 
 def try_programs(
-    seeds: range, shares: Mapping[str, int], jobs: int, progress: Progress = no_progress, report: Report | None = None
+    seeds: range,
+    shares: Mapping[str, int],
+    jobs: int,
+    progress: Progress = no_progress,
+    report: Report | None = None,
+    device: str = "cpu",
 ) -> Results:
     """Each runs on static and on symbolic fakes. `shares` says how many go in each other way too, one after another.
 
@@ -162,10 +170,16 @@ def try_programs(
     """
     others = chain(*(repeat([way], count) for way, count in shares.items()), repeat([]))
     tasks = [(seed, [FAKE, SYMBOLIC, *other]) for seed, other in zip(seeds, others, strict=False)]
-    batches = [tasks[at : at + _BATCH] for at in range(0, len(tasks), _BATCH)]
+    count = max(len(tasks) // _BATCH, jobs)
+    batches = [tasks[at::count] for at in range(count)]
     total = Results(Counter(), Counter(), [])
     warm_up()
-    for part in progress(in_parallel(_try_batch, batches, "cpu", jobs), len(batches), "Trying programs"):
+    work = functools.partial(_try_batch, device)
+    if can_fork(device):
+        parts = in_parallel(work, batches, device, jobs)
+    else:
+        parts = run_tasks(work, batches, jobs=jobs, timeout=_SECONDS, fork=False)
+    for part in progress(parts, len(batches), "Trying programs"):
         total.tried.update(part.tried)
         total.wrong.update(part.wrong)
         total.regressions.extend(part.regressions)

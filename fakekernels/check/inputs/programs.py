@@ -23,7 +23,7 @@ _STEPS = (
     *("{a}.flip({d})", "{a}.roll(1, {d})", "torch.cat([{a}, {b}], {d})", "F.pad({a}, (1, 2))", "{a}.tril()"),
     *(
         "F.pad({a}, (1, 1, 1, 0), 'replicate')",
-        "{a}.index_select({d}, torch.tensor([1, 0]))",
+        "{a}.index_select({d}, torch.tensor([1, 0], device={a}.device))",
         "{a}.repeat_interleave(2, {d})",
     ),
     # Arithmetic
@@ -55,7 +55,7 @@ _SOURCE = """\
 import torch
 import torch.nn.functional as F
 
-def inputs(n):
+def inputs(n, device="cpu"):
     generator = torch.Generator().manual_seed(0)
     return {inputs},
 
@@ -77,7 +77,7 @@ class RandomProgram(NamedTuple):
             outputs=", ".join(name for name, _ in self.steps if name not in read),
         )
 
-    def load(self) -> tuple[Callable[[int], Any], Callable[..., Any]]:
+    def load(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """What makes fresh inputs, and the function."""
         module = sys.modules.setdefault(_MODULE, ModuleType(_MODULE))  # Dynamo finds a function's globals by import.
         exec(str(self), vars(module))
@@ -103,7 +103,7 @@ def _input(sizes: list[Any], rng: Random) -> str:
     order = rng.choice([list(range(len(sizes))), rng.sample(range(len(sizes)), len(sizes))])
     stored, back = ", ".join(str(sizes[dim]) for dim in order), [order.index(dim) for dim in range(len(order))]
     dtype = rng.choice(["torch.float32"] * 3 + ["torch.float64"])
-    return f"torch.randn({stored}, dtype={dtype}, generator=generator).permute({back})"
+    return f"torch.randn({stored}, dtype={dtype}, generator=generator).to(device).permute({back})"
 
 
 def random_program(seed: int) -> RandomProgram:
