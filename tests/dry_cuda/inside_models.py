@@ -1,4 +1,7 @@
-"""Run under the dry run, by test_programs.py: a training step in bfloat16, with the patch and on stock."""
+"""Run under the dry run, by test_programs.py: a training step in bfloat16, with the patch and on stock.
+
+On a GPU, pytest runs this file as it is, and values are compared too.
+"""
 
 import functools
 from collections import Counter
@@ -11,6 +14,7 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import run_and_get_code
 
 import fakekernels
+from fakekernels import dry_cuda
 from tests.support import addressing
 
 
@@ -116,3 +120,20 @@ def test_a_compiled_step_has_eagers_layout_at_no_cost(name):
     assert addressing(output.float()) == addressing(trainer(name)().float())
     assert costs["kernels"] > 5
     assert costs <= stock_costs
+
+
+@pytest.mark.skipif(dry_cuda.is_active(), reason="a dry run computes no values")
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "symbolic"])
+def test_compiled_results_and_gradients_are_eagers(name, dynamic):
+    torch.manual_seed(0)
+    module, x = MODELS[name]()
+
+    def results(function):
+        output = function(x)
+        return output, torch.autograd.grad(output.sin().sum(), list(module.parameters()))
+
+    torch.compiler.reset()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        compiled = results(torch.compile(module, dynamic=dynamic))
+        torch.testing.assert_close(compiled, results(module), rtol=2e-3, atol=2e-3)
