@@ -33,6 +33,7 @@ _HOOKS = {
         "control_flow.keep_carry_layouts",
         "recurrent.export_any_length",
         "recurrent.train_without_onednn",
+        "sparse.count_entries",
         "dispatch_cache.key_dispatch_cache",
         "dispatch_cache.clear_dispatch_caches",
         "caches.tag_compile_caches",

@@ -1,5 +1,7 @@
 """Programs that eager runs and that stock cannot trace, or traces wrongly."""
 
+import logging
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -48,6 +50,19 @@ SPARSE = {
 @pytest.mark.parametrize("name", SPARSE)
 def test_the_count_of_a_sparse_tensors_entries_is_not_baked_in(name):
     assert_exports(SPARSE[name], torch.ones(3, 4), torch.ones(3, 4).tril(-1))
+
+
+@pytest.mark.parametrize("way", [{}, {"decompose": True}, {"strict": True}], ids=str)
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "bsc"])
+def test_nor_is_nnz(layout, way, monkeypatch):
+    # With pytest's handlers on this log torch prints each graph, and its printer asks a block layout for strides.
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])
+
+    def function(x):
+        blocks = (2, 2) if layout.startswith("b") else None
+        return x.sum() + x.to_sparse(layout=getattr(torch, f"sparse_{layout}"), blocksize=blocks)._nnz()
+
+    assert_exports(function, torch.ones(4, 4), torch.ones(4, 4).tril(-1), **way)
 
 
 def fused_sgd_step(x):
