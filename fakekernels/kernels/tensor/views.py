@@ -242,6 +242,12 @@ def split(on: Target, self: Tensor, split_size: Int, dim: int) -> list[View] | D
     ]
 
 
+@kernel("split_copy.Tensor", out=None)
+def split_copy(on: Target, self: Tensor, split_size: Int, dim: int) -> list[Spec] | Defer:
+    pieces = split(on, self, split_size, dim)
+    return pieces if isinstance(pieces, Defer) else [new(piece.sizes, self.dtype) for piece in pieces]
+
+
 @kernel("diagonal")
 def diagonal(on: Target, self: Tensor, offset: int, dim1: int, dim2: int) -> View | Defer:
     """Stock moves the offset of an empty diagonal, which eager leaves."""
