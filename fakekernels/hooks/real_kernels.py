@@ -1,4 +1,4 @@
-"""Has Inductor call the real kernel, with the traced layouts, for the calls that its own lowering gets wrong."""
+"""Has Inductor call the real kernel for the calls that its own lowering gets wrong."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from fakekernels import compat, versions
 from fakekernels.compat import OpOverload
@@ -48,9 +48,19 @@ def _reorders_window(count: int) -> Callable[[Node], bool]:
     return test
 
 
-def _has_one_number_for_all_dims(node: Node) -> bool:
-    """The lowering asserts."""
-    return any(isinstance(each, (list, tuple)) and len(each) == 1 for each in node.args)
+def _averages_wrongly(node: Node) -> bool:
+    """The backward divides by the whole window, even where `ceil_mode` lets that reach beyond the padding."""
+    if any(isinstance(each, (list, tuple)) and len(each) == 1 for each in node.args):  # The lowering asserts.
+        return True
+    values: Any = map_arg(node.args, lambda each: each.meta["val"])
+    grad, x, widths, steps, padding, ceil_mode, counts_padding, divisor = values
+    if not ceil_mode or not counts_padding or divisor:
+        return False
+    dims = zip(grad.shape[-len(widths) :], x.shape[-len(widths) :], widths, steps or widths, padding, strict=True)
+    return not all(
+        compat.statically_known_true((count - 1) * step + width <= size + 2 * amount)
+        for count, size, width, step, amount in dims
+    )
 
 
 def _has_gaps_in_rows(node: Node) -> bool:
@@ -67,8 +77,8 @@ def _has_variable_weight(node: Node) -> bool:
 _TESTS = {
     "aten.max_pool2d_with_indices.default": _reorders_window(2),
     "aten.max_pool3d_with_indices.default": _reorders_window(3),
-    "aten.avg_pool2d_backward.default": _has_one_number_for_all_dims,
-    "aten.avg_pool3d_backward.default": _has_one_number_for_all_dims,
+    "aten.avg_pool2d_backward.default": _averages_wrongly,
+    "aten.avg_pool3d_backward.default": _averages_wrongly,
     "aten._embedding_bag.default": _has_gaps_in_rows,
     "aten._embedding_bag_forward_only.default": _has_gaps_in_rows,
     "mkl._mkl_linear.default": _has_variable_weight,
@@ -84,7 +94,9 @@ def replace_wrong_lowerings(ops: Collection[str], edits: Edits) -> None:
         node = self.current_node
         test = tests.get(str(target)) if isinstance(target, OpOverload) else None
         if test and node is not None and node.target is target and test(node):
-            args, kwargs = compat.constrain_to_fx_strides(node, *args, **kwargs)
+            # Any layout serves average pooling, and Inductor may crash on ordering the strides of its pooled sizes.
+            if test is not _averages_wrongly:
+                args, kwargs = compat.constrain_to_fx_strides(node, *args, **kwargs)
             return compat.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
         return lower(self, target, args, kwargs)
 
