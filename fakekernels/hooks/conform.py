@@ -155,7 +155,7 @@ def _conformer(answer: Answer, proxy_mode: Any, mark: Any) -> Callable[..., Any]
 
     def conform_tensor(x: Tensor, spec: Spec, others: Sequence[Any]) -> Tensor:
         try:
-            with premises:
+            with premises, disable_proxy_modes_tracing():  # The rule's strides have no proxies.
                 if x.layout != torch.strided or hints(x.shape) != (sizes := hints(spec.sizes)):
                     return x
                 strides, given = hints(spec.strides), hints(x.stride())

@@ -189,3 +189,22 @@ def test_a_dtype_without_a_kernel_is_refused(op, dtype):
 
 def test_export_takes_a_dtype_that_only_this_device_lacks():
     assert export(Function(lambda x: x + x), (torch.ones(3).to(torch.uint32),)).graph
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "symbolic"])
+def test_average_pooling_beyond_the_padding_gives_eagers_gradients(dynamic):
+    def function(image, volume):
+        return F.avg_pool2d(image, 3, 2, 1, ceil_mode=True), F.avg_pool3d(volume, 2, ceil_mode=True)
+
+    inputs = (torch.randn(sizes, requires_grad=True) for sizes in ((2, 6, 4), (2, 4, 5, 6)))
+    assert_compiles_to_eager(function, *inputs, dynamic=dynamic)
+
+
+@pytest.mark.slow
+def test_a_decomposed_product_may_have_a_stride_that_is_symbolic_and_1():
+    def function(x):
+        rows = F.max_pool2d(x, 2, 1).diagonal(0, -1, 1).mT
+        return rows @ rows.mT
+
+    assert_compiles_to_eager(function, torch.randn(3, 1, 4, 4), dynamic=True)
