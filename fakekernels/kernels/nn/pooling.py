@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of, require_windows, window_count, window_span
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, is_empty
+from fakekernels.layouts.symbolic import Ints, is_empty, product
 from fakekernels.rules.checks import (
     require,
     require_dtype,
@@ -17,6 +17,7 @@ from fakekernels.rules.checks import (
     require_of_device,
     require_same_dtype,
     require_sizes,
+    shape,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS, DTypes
@@ -68,6 +69,18 @@ def _pooled_like(on: Target, x: Tensor, sizes: Ints, ndim: int) -> Spec:
     return suggested_like(x, sizes)
 
 
+def _require_narrow_indices(on: Target, x: Tensor, ndim: int) -> None:
+    """For channels-last images, the CPU counts positions in a signed integer that is as wide as the values."""
+    if on.is_cuda or x.dtype.is_floating_point or x.itemsize > 2:
+        return
+    if suggested_format(x) != torch.contiguous_format or (ndim == 3 and _has_channels_innermost(x)):
+        most = 2 ** (8 * x.itemsize - 1) - 1
+        require_of_device(
+            product(x.shape[-ndim:]) <= most,
+            lambda: f"a channels-last image of {x.dtype} may have at most {most} positions, got {shape(x)}",
+        )
+
+
 def require_poolable(on: Target, x: Tensor, on_cpu: DTypes) -> None:
     if not (on.is_cuda and is_empty(x.shape)):
         require_kernel_for(x, on.either(cpu=on_cpu, cuda=FLOATS))
@@ -91,6 +104,7 @@ def max_pool2d_with_indices(
 ) -> tuple[Spec, Spec]:
     require_poolable(on, self, REALS)
     sizes = pooled_sizes(self, 2, kernel_size, stride, padding, dilation, ceil_mode)
+    _require_narrow_indices(on, self, 2)
     return with_indices(_pooled_like(on, self, sizes, 2))
 
 
@@ -100,6 +114,7 @@ def max_pool3d_with_indices(
 ) -> tuple[Spec, Spec]:
     require_poolable(on, self, REALS)
     sizes = pooled_sizes(self, 3, kernel_size, stride, padding, dilation, ceil_mode)
+    _require_narrow_indices(on, self, 3)
     return with_indices(_pooled_like(on, self, sizes, 3))
 
 

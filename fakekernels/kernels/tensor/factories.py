@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,13 +27,14 @@ from fakekernels.rules.checks import (
     require,
     require_all_fit,
     require_fill,
+    require_fits,
     require_kernel_for,
     require_lengths_not_negative,
     require_ndim,
     shape,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import NUMBERS, Scalar, at_least_float, common_dtype, dtype_of_number
+from fakekernels.rules.dtypes import INEXACT, NUMBERS, Scalar, at_least_float, common_dtype, dtype_of_number
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import AsStock, Defer, Resized, Spec, like, new, suggested_format
 from fakekernels.target import CPU, CUDA, Target
@@ -154,16 +156,22 @@ def scalar_tensor(on: Target, s: Scalar, dtype: DType, layout: Layout, device: D
     return Defer("the fake mode keeps the value, as a constant")
 
 
-def _spaced(on: Target, start: Scalar, end: Scalar, steps: int, dtype: DType) -> Spec:
+def _spaced_dtype(on: Target, start: Any, end: Any, steps: int, dtype: DType) -> torch.dtype:
     require(steps >= 0, lambda: f"steps cannot be negative, got {steps}")
     natural = at_least_float(on, common_dtype(on, (start, end)))
     dtype = dtype or natural
     require(dtype.is_complex or not natural.is_complex, lambda: f"complex ends cannot go into {dtype}")
-    if steps == 1:
+    return dtype
+
+
+def _spaced(on: Target, start: Any, end: Any, steps: int, dtype: DType) -> Spec:
+    """Only data tells whether an end that is a tensor fits."""
+    dtype = _spaced_dtype(on, start, end, steps, dtype)
+    if steps == 1 and not isinstance(start, Tensor):
         require_fill(on, start, dtype, ())
-    elif steps:
+    elif steps > 1:
         require_kernel_for(dtype, NUMBERS)
-        require_all_fit((start, end), dtype)
+        require_all_fit((each for each in (start, end) if not isinstance(each, Tensor)), dtype)
     return sized([steps], dtype)
 
 
@@ -184,13 +192,12 @@ def linspace_out(on: Target, start: Scalar, end: Scalar, steps: int, *, out: Seq
 def linspace_tensor(
     on: Target, start: Any, end: Any, steps: int, dtype: DType, layout: Layout, device: Device, pin_memory: Pin
 ) -> AsStock:
-    is_real = not common_dtype(on, (start, end)).is_complex
-    require(is_real or dtype is None or dtype.is_complex, lambda: f"complex ends cannot go into {dtype}")
+    _spaced(on, start, end, steps, dtype)
     return AsStock()
 
 
-@kernel("logspace.Tensor_Tensor", "logspace.Tensor_Scalar", "logspace.Scalar_Tensor", out=None)
-def logspace_tensor(
+@kernel("logspace", "logspace.Tensor_Tensor", "logspace.Tensor_Scalar", "logspace.Scalar_Tensor", out=None)
+def logspace(
     on: Target,
     start: Any,
     end: Any,
@@ -201,7 +208,21 @@ def logspace_tensor(
     device: Device,
     pin_memory: Pin,
 ) -> AsStock:
-    return linspace_tensor(on, start, end, steps, dtype, layout, device, pin_memory)
+    dtype = _spaced_dtype(on, start, end, steps, dtype)
+    if dtype in INEXACT:
+        return AsStock()
+    if steps > 1:
+        _spaced(on, start, end, steps, dtype)
+    elif steps == 1 and type(start) in (int, float):
+        require_fits(_power(base, start), dtype)
+    return AsStock()
+
+
+def _power(base: float, exponent: float) -> float:
+    try:
+        return math.pow(base, exponent)
+    except (OverflowError, ValueError):  # C gives an infinity or NaN, and no integer holds either.
+        return math.inf
 
 
 @kernel("_local_scalar_dense", source="Scalar.cpp")
