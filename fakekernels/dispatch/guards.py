@@ -19,7 +19,7 @@ from torch import Tensor
 from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, example_of, implies, is_fresh, is_unbacked, same
+from fakekernels.layouts.symbolic import Ints, all_same, any_unbacked, example_of, implies, is_fresh, is_unbacked, same
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
@@ -48,8 +48,7 @@ def settle(
     if question in settled.questions:
         return None
     ours = list(_specs(result))
-    # Stock would make symbols of its own for sizes that depend on data, and nothing would ever bind those.
-    theirs = _NO_ANSWER if any(is_fresh(size) for spec in ours for size in spec.sizes) else _answer_of(stock)
+    theirs = _NO_ANSWER if _makes_symbols(result) else _answer_of(stock)
     if theirs is _NO_ANSWER:
         _guard(noted)
         if not noted:
@@ -73,6 +72,27 @@ def settle(
         return theirs
     _guard(noted)
     return None
+
+
+def break_where_stock_does(args: Sequence[Any], result: Any, stock: Callable[[], Any]) -> None:
+    """Where stock's fake asks about data, the graph breaks and eager differentiates the call.
+
+    Autograd's formulas ask too, and by then it is too late for a break.
+    """
+    tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
+    is_differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if not is_differentiated or not any(any_unbacked(*each.shape) for each in tensors) or _makes_symbols(result):
+        return
+    try:
+        stock()
+    except Exception as error:
+        if isinstance(error, compat.GuardOnDataDependentSymNode):
+            raise
+
+
+def _makes_symbols(result: Any) -> bool:
+    """Stock would make its own for sizes that depend on data, and nothing would ever bind those."""
+    return any(is_fresh(size) for spec in _specs(result) for size in spec.sizes)
 
 
 def _symbolic_sizes(args: Sequence[Any]) -> Iterator[Any]:

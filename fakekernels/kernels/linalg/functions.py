@@ -8,19 +8,20 @@ from torch import Tensor
 from fakekernels.kernels.linalg.matrix import (
     lapack_matrices,
     require_lapack_to_run,
+    require_matrix,
     require_square,
     require_up_front,
     status,
 )
 from fakekernels.layouts import iterator
-from fakekernels.layouts.symbolic import any_unbacked, equals, is_empty, product
+from fakekernels.layouts.symbolic import any_unbacked, equals, is_empty, product, swapped
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import require, shape
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import LAPACK, real_part
 from fakekernels.rules.elementwise import promoted
 from fakekernels.rules.forms import Out
-from fakekernels.rules.results import AsStock, Spec, like, new
+from fakekernels.rules.results import AsStock, Maybe, Spec, like, new
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "BatchLinearAlgebra.cpp, LinearAlgebra.cpp", CPU | CUDA)
@@ -45,6 +46,16 @@ def linalg_slogdet(on: Target, A: Tensor) -> tuple[Spec, ...]:
     require_up_front(on, A, LAPACK)
     sign, *factors = linalg_det(on, A)
     return sign, sign._replace(dtype=real_part(A.dtype)), *factors
+
+
+@kernel("linalg_pinv.atol_rtol_tensor", out=None)
+def linalg_pinv(on: Target, self: Tensor, atol: Maybe, rtol: Maybe, hermitian: bool) -> Spec | AsStock:
+    """Stock is right, but asks whether there are elements. A tolerance with dims may broadcast the batch."""
+    if not any_unbacked(*self.shape) or any(each is not None and each.ndim for each in (atol, rtol)):
+        return AsStock()
+    (require_square if hermitian else require_matrix)(self)
+    require_up_front(on, self, LAPACK)
+    return new(swapped(self.shape, -1, -2), self.dtype)
 
 
 @kernel("linalg_matrix_exp", out=Out(contiguous=True))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_identical, surely, times
+from fakekernels.layouts.premises import is_known
+from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_identical, is_unbacked, surely, times
 from fakekernels.rules.checks import require, require_length, require_ndim, shape
 
 
@@ -29,8 +30,11 @@ def window_span(width: Int, dilation: Int) -> Int:
 def window_count(size: Int, span: Int, step: Int, padding: Int, ceil_mode: bool = False) -> Int:
     reach = size + (2 * padding - span + (step - 1 if ceil_mode else 0))
     count = reach + 1 if is_identical(step, 1) else reach // step + 1
-    # The last window must start inside the image or its left padding.
-    return count - 1 if ceil_mode and surely((count - 1) * step >= size + padding) else count
+    if not ceil_mode or (is_unbacked(size) and is_known(padding + step <= span)):
+        return count
+    # The last window must start inside the image or its left padding. That has a closed form, but for an unbacked size
+    # Inductor's lowering keeps the window, and would give one too many.
+    return count - 1 if surely((count - 1) * step >= size + padding) else count
 
 
 def require_windows(counts: Ints, x: Tensor) -> None:

@@ -15,6 +15,7 @@ from fakekernels.layouts.symbolic import Int, has_elements, hints, is_empty
 from fakekernels.rules.checks import (
     require,
     require_apart,
+    require_choice,
     require_dtype,
     require_kernel_for,
     require_of_device,
@@ -81,6 +82,13 @@ def var(on: Target, self: Tensor, dim: _Dims, correction: Any, keepdim: bool) ->
 def var_mean(on: Target, self: Tensor, dim: _Dims, correction: Any, keepdim: bool) -> tuple[Spec, Spec]:
     result = var(on, self, dim, correction, keepdim)
     return result, result._replace(dtype=self.dtype)
+
+
+@kernel("hash_tensor")
+def hash_tensor(on: Target, self: Tensor, dim: _Dims, keepdim: bool, mode: int) -> Spec:
+    require_choice(mode, (0,), "mode")
+    require_kernel_for(self, REALS | BOOL)
+    return new(_reduced_sizes(self, dim, keepdim, needs_elements=True), torch.uint64)
 
 
 @kernel("linalg__powsum")
