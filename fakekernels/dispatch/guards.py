@@ -19,7 +19,7 @@ from torch import Tensor
 from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, any_unbacked, example_of, implies, is_fresh, is_unbacked, same
+from fakekernels.layouts.symbolic import Ints, all_same, example_of, implies, is_fresh, is_unbacked, same
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
@@ -75,13 +75,11 @@ def settle(
 
 
 def break_where_stock_does(args: Sequence[Any], result: Any, stock: Callable[[], Any]) -> None:
-    """Where stock's fake asks about data, the graph breaks and eager differentiates the call.
+    """Where stock's fake asks about data, the graph breaks and eager runs the call.
 
-    Autograd's formulas ask too, and by then it is too late for a break.
+    Autograd's formulas and Inductor's lowerings may ask too, and by then it is too late for a break.
     """
-    tensors = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
-    is_differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
-    if not is_differentiated or not any(any_unbacked(*each.shape) for each in tensors) or _makes_symbols(result):
+    if not any(map(is_unbacked, _symbolic_sizes(args))) or _makes_symbols(result):
         return
     try:
         stock()
