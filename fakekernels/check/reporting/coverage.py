@@ -97,7 +97,7 @@ def _judge(op: str, tally: Tally, findings: Sequence[Finding], settings: Setting
         return Fallback(op, Status.NO_SAMPLES, calls, "It takes float8, which the samples and the rules leave out.")
     if "sparse" in op:
         return Fallback(op, Status.NO_SAMPLES, calls, "It makes a sparse tensor, at which Dynamo breaks the graph.")
-    return Fallback(op, Status.NO_SAMPLES, calls, "eager refused every sample" if calls else "")
+    return Fallback(op, Status.NO_SAMPLES, calls, "each sample was refused or not run" if calls else "")
 
 
 def judge_all(ops: Iterable[str], tally: Tally, settings: Settings) -> list[Fallback]:

@@ -1,38 +1,31 @@
-"""Flash, efficient and cuDNN attention. Their seeds stay stock's, whose devices are chosen with CUDA graphs in mind."""
+"""Efficient and cuDNN attention. Their seeds stay stock's, whose devices are chosen with CUDA graphs in mind."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, equals, has_elements, hint, is_empty, is_unbacked, same, swapped
-from fakekernels.layouts.view import view_strides
+from fakekernels.layouts.symbolic import Int, equals, has_elements, hint, is_empty, is_unbacked, swapped
 from fakekernels.rules.checks import (
     require,
     require_dtype,
-    require_grid,
     require_ndim,
     require_of_device,
     require_same_dtype,
     require_sizes,
-    shape,
 )
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import HALVES, MODELLED
+from fakekernels.rules.dtypes import HALVES
 from fakekernels.rules.results import (
     AfterStock,
     AsStock,
     Maybe,
     Spec,
     contiguous_like,
-    is_contiguous,
     like,
-    new,
     spec_of,
 )
 from fakekernels.target import CUDA, Target
@@ -40,27 +33,27 @@ from fakekernels.target import CUDA, Target
 kernel = Family(__name__, "transformers/cuda/attention.cu, attention_backward.cu", CUDA)
 
 
-def _steps_first(x: Tensor | Spec) -> Spec:
+def steps_first(x: Tensor | Spec) -> Spec:
     """Heads and steps change places, either way."""
     x = spec_of(x)
     return Spec(swapped(x.sizes, 1, 2), swapped(x.strides, 1, 2), x.dtype)
 
 
-def _like_by_steps(x: Tensor) -> Spec:
-    return _steps_first(like(_steps_first(x)))
+def like_by_steps(x: Tensor | Spec) -> Spec:
+    return steps_first(like(steps_first(x)))
 
 
-def _require_heads(query: Tensor, key: Tensor, value: Tensor) -> None:
+def require_heads(query: Tensor, key: Tensor, value: Tensor) -> None:
     for name, each in (("query", query), ("key", key), ("value", value)):
         require_ndim(each, [4], name)
 
 
-def _require_packed(*operands: Tensor) -> None:
+def require_packed(*operands: Tensor) -> None:
     is_packed = all(hint(each.stride(-1)) == 1 for each in operands)
     require_of_device(is_packed, lambda: "the last dim of each operand must have stride 1")
 
 
-def _require_aligned(on: Target, *operands: Tensor) -> None:
+def require_aligned(on: Target, *operands: Tensor) -> None:
     """Each row begins at a multiple of 16 bytes."""
     for x in operands if on.release >= versions.ATTENTION_CHECKS_ALIGNMENT else ():
         steps = [step for size, step in zip(x.shape[:-1], x.stride(), strict=False) if hint(size) > 1]
@@ -68,88 +61,12 @@ def _require_aligned(on: Target, *operands: Tensor) -> None:
             require_of_device(step * x.itemsize % 16 == 0, lambda: "each row must begin at a multiple of 16 bytes")
 
 
-def _require_flash_operands(on: Target, query: Tensor, key: Tensor, value: Tensor, *others: Tensor) -> None:
-    _require_heads(query, key, value)
-    require_dtype(query, HALVES, "query")
-    require_same_dtype(query, key, value, *others)
-    if not is_empty([*query.shape, *key.shape]):
-        is_grouped = query.shape[1] % key.shape[1] == 0
-        require(is_grouped, lambda: f"the heads of query, of {shape(query)}, are no multiple of key's: {shape(key)}")
-        require_sizes(key, [query.shape[0], *key.shape[1:3], query.shape[3]], "key")
-        require_sizes(value, [*key.shape[:3], value.shape[3]], "value")
-        require_of_device(same(value.shape[3], key.shape[3]), lambda: f"value of {shape(value)} is not as wide as key")
-    _require_packed(query, key, value)
-    _require_aligned(on, query, key, value)
-
-
-def _shared_by_groups(query: Tensor, key_heads: Int) -> Spec:
-    """A single step is run with the heads of each group in the place of steps."""
-    batch, heads, _, width = query.shape
-    by_steps, sizes = _steps_first(query), [batch, key_heads, heads // key_heads, width]
-    grouped = Spec(sizes, view_strides(by_steps.sizes, by_steps.strides, sizes) or dense.row_major(sizes), query.dtype)
-    output = _steps_first(like(_steps_first(grouped)))
-    strides = view_strides(output.sizes, output.strides, by_steps.sizes) or dense.row_major(by_steps.sizes)
-    return _steps_first(by_steps._replace(strides=strides))
-
-
-@kernel("_scaled_dot_product_flash_attention")
-def scaled_dot_product_flash_attention(
-    on: Target,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    dropout_p: float,
-    is_causal: bool,
-    return_debug_mask: bool,
-    scale: float | None,
-) -> AfterStock:
-    _require_flash_operands(on, query, key, value)
-    if is_empty(query.shape[:1]):
-        return AfterStock(lambda stock: (_steps_first(new(swapped(query.shape, 1, 2), query.dtype)), *stock[1:]))
-    is_grouped = hint(query.shape[2]) == 1 and hint(query.shape[1]) > hint(key.shape[1]) > 0 and dropout_p == 0
-    output = _shared_by_groups(query, key.shape[1]) if is_grouped else _like_by_steps(query)
-    return AfterStock(lambda stock: (output, *stock[1:]))
-
-
-@kernel("_scaled_dot_product_flash_attention_backward", dtypes=MODELLED | {torch.uint64})
-def scaled_dot_product_flash_attention_backward(
-    on: Target,
-    grad_out: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    out: Tensor,
-    logsumexp: Tensor,
-    cum_seq_q: Maybe,
-    cum_seq_k: Maybe,
-    max_q: Int,
-    max_k: Int,
-    dropout_p: float,
-    is_causal: bool,
-    philox_seed: Tensor,
-    philox_offset: Tensor,
-    scale: float | None,
-) -> tuple[Spec, ...]:
-    _require_flash_operands(on, query, key, value, grad_out, out)
-    if not is_empty(query.shape[:1]):
-        require_grid(query.shape[1:2])
-        require_sizes(out, query.shape, "out")
-        require_sizes(grad_out, query.shape, "grad_out")
-    require(dropout_p < 1 or is_empty(query.shape), lambda: f"dropout_p must be below 1, got {dropout_p}")
-    if is_contiguous(_steps_first(out)):  # Any other is copied.
-        _require_packed(out)
-        _require_aligned(on, out)
-    if is_contiguous(_steps_first(grad_out)) and not is_empty(query.shape[:1]):
-        _require_packed(grad_out)
-    return tuple(map(_like_by_steps, (query, key, value)))
-
-
 def _require_cudnn_operands(on: Target, *operands: Tensor) -> None:
     if on.release >= versions.ATTENTION_CHECKS_ALIGNMENT:
         require_dtype(operands[0], HALVES, "query")
         require_same_dtype(*operands[:3])
-        _require_packed(*operands)
-        _require_aligned(on, *operands)
+        require_packed(*operands)
+        require_aligned(on, *operands)
 
 
 @kernel("_scaled_dot_product_cudnn_attention", source="cudnn/MHA.cpp")
@@ -165,7 +82,7 @@ def scaled_dot_product_cudnn_attention(
     return_debug_mask: bool,
     scale: float | None,
 ) -> AfterStock:
-    _require_heads(query, key, value)
+    require_heads(query, key, value)
     if is_empty([*query.shape, *key.shape, *value.shape]):
         return AfterStock(lambda stock: (None, None, *stock[2:]))
     if not is_unbacked(is_filled := has_elements([*query.shape, *key.shape, *value.shape])):
@@ -199,7 +116,7 @@ def scaled_dot_product_cudnn_attention_backward(
     is_causal: bool,
     scale: float | None,
 ) -> tuple[Spec, ...]:
-    _require_heads(query, key, value)
+    require_heads(query, key, value)
     if not is_empty([*query.shape, *key.shape, *value.shape]):
         _require_cudnn_operands(on, query, key, value, out)
         require_sizes(grad_out, out.shape, "grad_out")

@@ -27,6 +27,8 @@ def attention(make: Maker) -> Iterator[Sample]:
         operands = [make(2, steps, heads, 16, dtype=_half(make), grad=True).transpose(1, 2) for steps, heads in sizes]
         operands = operands if by_steps else [each.detach().contiguous().requires_grad_() for each in operands]
         yield probe(aten._scaled_dot_product_flash_attention.default, *operands)
+        unwrapped = [each.detach().transpose(1, 2).requires_grad_() for each in operands]
+        yield probe(aten._flash_attention_forward.default, *unwrapped, None, None, length, 7, 0.0, False, False)
         yield probe(aten._scaled_dot_product_cudnn_attention.default, *operands, None, True)
         yield probe(
             aten._scaled_dot_product_cudnn_attention.default, *(each.detach() for each in operands), None, False
