@@ -273,7 +273,8 @@ def test_dynamo_compiles_none_of_our_frames():
 
 
 def edited():
-    return [dict(vars(each)) for each in (SymNode, torch.SymInt, ShapeEnv, FakeTensor)]
+    """`_nnz` is edited with the rules, and is no fast path."""
+    return [{**vars(each), "_nnz": None} for each in (SymNode, torch.SymInt, ShapeEnv, FakeTensor)]
 
 
 def test_the_switch_leaves_the_rules_and_outlasts_a_disabled_block():

@@ -13,10 +13,12 @@ from torch.nn.attention.flex_attention import flex_attention
 from fakekernels import crosscheck, layouts
 from fakekernels.check.drivers import replay, watch
 from fakekernels.check.reporting import consequences, report
+from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.baseline import load_baseline, save_baseline
 from fakekernels.check.storage.recording import Build, header_of
+from fakekernels.rules.results import Defer
 from tests import custom_ops as ops
-from tests.support import python, swapped
+from tests.support import planted, python, swapped
 
 _own = torch.Generator().manual_seed(0)
 noisy = ops.define("noisy", lambda x: torch.rand(x.shape, generator=_own, dtype=x.dtype), layouts.contiguous)
@@ -107,9 +109,12 @@ def test_a_crash_is_promised_only_where_it_comes(op):
         torch.compile(lambda x: op(x) + 1)(x)
 
 
-def test_an_open_fault_of_torchs_comes_with_its_reason():
-    result = crosscheck(torch.nn.LSTM(4, 6), (torch.randn(5, 2, 4),), variants=False, backward=False)
-    assert "listed as open. oneDNN decides the size of the workspace" in str(result)
+def test_an_open_fault_of_torchs_comes_with_its_reason(monkeypatch):
+    entry = fault_list.Entry("aten.mkldnn_rnn_layer.default", "cpu", "2.13", "size", "open", "The workspace is empty.")
+    monkeypatch.setattr(fault_list, "open_entries", lambda: [entry])
+    with planted(entry.op, lambda *args: Defer("stock's is wrong")):
+        result = crosscheck(torch.nn.LSTM(4, 6), (torch.randn(5, 2, 4),), variants=False, backward=False)
+    assert "listed as open. The workspace is empty." in str(result)
 
 
 def test_a_hang_is_reported_and_the_caller_lives(monkeypatch):
