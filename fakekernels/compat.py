@@ -146,6 +146,7 @@ GROUPS = {
         "lower_call": f"{INDUCTOR_GRAPH}:GraphLowering.call_function",
         "TensorBox": "torch._inductor.ir:TensorBox",
         "get_fill_order": "torch._inductor.ir:get_fill_order",
+        "make_expand_reindexer": "torch._inductor.ir:ExpandView.make_reindexer",
         "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
         "layout_constraints": "torch._inductor.lowering:_maybe_layout_constraints",
         "constrain_to_fx_strides": "torch._inductor.lowering:constrain_to_fx_strides",

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels import compat
+from fakekernels import compat, versions
 from fakekernels.compat import OpOverload, TensorBox, V, lower_to_dtype
 from fakekernels.compat import convert_shape_to_inductor as expressions
 from fakekernels.dispatch.plan import plan_of
@@ -62,6 +62,20 @@ def order_symbolic_strides(ops: Collection[str], edits: Edits) -> None:
             return order(seq, V.graph.sizevars.shape_env)
 
     edits.replace("get_fill_order", get_fill_order)
+
+
+def broadcast_symbolic_ones(ops: Collection[str], edits: Edits) -> None:
+    """Inductor broadcasts a computed dim only if its size is a literal 1. At `n // 2`, it reads out of bounds."""
+    make = compat.current("make_expand_reindexer")
+
+    def make_reindexer(self: Any) -> Any:
+        reindex, sizes = make(self), self.data.get_size()
+        pairs = zip(sizes, self.get_size()[len(self.get_size()) - len(sizes) :], strict=True)
+        ones = [size != target and V.graph.sizevars.is_size_one_or_false(size) for size, target in pairs]
+        return lambda index: [0 * at if is_one else at for at, is_one in zip(reindex(index), ones, strict=True)]
+
+    if versions.TORCH < versions.INDUCTOR_BROADCASTS_SYMBOLIC_ONES:
+        edits.replace("make_expand_reindexer", make_reindexer)
 
 
 def resolve_branch_strides(ops: Collection[str], edits: Edits) -> None:

@@ -44,6 +44,7 @@ _HOOKS = {
         "inductor.conform_lowerings",
         "inductor.pin_layouts",
         "inductor.order_symbolic_strides",
+        "inductor.broadcast_symbolic_ones",
         "inductor.resolve_branch_strides",
         "inductor_calls.mark_lowering",
     ),

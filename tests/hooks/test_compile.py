@@ -218,3 +218,16 @@ def test_the_lowering_hook_waits_for_inductor_and_is_undone():
         print(GraphLowering.call_function.__module__)
     """
     assert output_of(code).split() == ["fakekernels.hooks.inductor", "torch._inductor.graph"]
+
+
+HALVINGS = {
+    "max_pool2d": lambda x: F.max_pool2d(x, 2),
+    "interpolate": lambda x: F.interpolate(x, scale_factor=0.5),
+}
+
+
+@pytest.mark.parametrize("name", HALVINGS)
+def test_a_derived_size_of_1_is_broadcast(name):
+    """Before 2.15, stock reads beyond the input and returns what it finds there."""
+    operands = torch.randn(6, 4, 3, 3), torch.randn(6, 4, 5, 5)
+    assert_compiles_to_eager(lambda x, other: HALVINGS[name](x) + other, *operands, dynamic=True, fullgraph=True)
