@@ -74,12 +74,16 @@ def settle(
     return None
 
 
-def break_where_stock_does(args: Sequence[Any], result: Any, stock: Callable[[], Any]) -> None:
+def has_unbacked_sizes(args: Sequence[Any]) -> bool:
+    return any(map(is_unbacked, _symbolic_sizes(args)))
+
+
+def break_where_stock_does(result: Any, stock: Callable[[], Any]) -> None:
     """Where stock's fake asks about data, the graph breaks and eager runs the call.
 
     Autograd's formulas and Inductor's lowerings may ask too, and by then it is too late for a break.
     """
-    if not any(map(is_unbacked, _symbolic_sizes(args))) or _makes_symbols(result):
+    if _makes_symbols(result):
         return
     try:
         stock()

@@ -13,7 +13,7 @@ from fakekernels.compat import UnsupportedOperatorException, tree_map_only
 from fakekernels.dispatch.allocate import realise
 from fakekernels.dispatch.caller import current_caller, is_kept_out_of_cache, keep_out_of_cache
 from fakekernels.dispatch.deferral import carry_on, stock_answers, wants_stock
-from fakekernels.dispatch.guards import break_where_stock_does, settle
+from fakekernels.dispatch.guards import break_where_stock_does, has_unbacked_sizes, settle
 from fakekernels.dispatch.plan import Plan
 from fakekernels.dispatch.resolve import resolve
 from fakekernels.rules.results import Defer, Resized, WithEffects
@@ -33,10 +33,11 @@ def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], re
     rule, device, result, premises = answer
     shape_env = mode.shape_env
     if shape_env is not None and shape_env.var_to_range:
-        ask = functools.partial(_ask_stock, plan, mode, args, kwargs)
-        if caller.may_break_graph and not caller.is_compiler:
-            break_where_stock_does((*args, *kwargs.values()), result, ask)
-        if (theirs := settle(plan.name, shape_env, (*args, *kwargs.values()), premises, result, ask)) is not None:
+        values = (*args, *kwargs.values())
+        ask: Callable[[], Any] = functools.partial(_ask_stock, plan, mode, args, kwargs)
+        if caller.may_break_graph and not caller.is_compiler and has_unbacked_sizes(values):
+            break_where_stock_does(result, ask := functools.cache(ask))
+        if (theirs := settle(plan.name, shape_env, values, premises, result, ask)) is not None:
             return carry_on(mode, plan.op, args, kwargs) if plan.is_mutable else theirs
     if type(result) is WithEffects and result.breaks_graph and caller.may_break_graph:
         raise UnsupportedOperatorException(plan.op)

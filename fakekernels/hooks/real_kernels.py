@@ -84,6 +84,8 @@ _TESTS = {
     "mkl._mkl_linear.default": _has_variable_weight,
     "mkldnn._linear_pointwise.default": _has_variable_weight,
 }
+# Their inputs are not pinned, as Inductor may crash on ordering the strides of pooled sizes.
+_TAKE_ANY_LAYOUT = {"aten.avg_pool2d_backward.default", "aten.avg_pool3d_backward.default"}
 
 
 def replace_wrong_lowerings(ops: Collection[str], edits: Edits) -> None:
@@ -94,8 +96,7 @@ def replace_wrong_lowerings(ops: Collection[str], edits: Edits) -> None:
         node = self.current_node
         test = tests.get(str(target)) if isinstance(target, OpOverload) else None
         if test and node is not None and node.target is target and test(node):
-            # Any layout serves average pooling, and Inductor may crash on ordering the strides of its pooled sizes.
-            if test is not _averages_wrongly:
+            if str(target) not in _TAKE_ANY_LAYOUT:
                 args, kwargs = compat.constrain_to_fx_strides(node, *args, **kwargs)
             return compat.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
         return lower(self, target, args, kwargs)
