@@ -16,6 +16,7 @@ from fakekernels import compat, versions
 Devices = frozenset[str]
 CPU: Devices = frozenset({"cpu"})
 CUDA: Devices = frozenset({"cuda"})
+AMPERE: versions.Version = (8, 0)
 Choice = TypeVar("Choice")
 
 
@@ -48,9 +49,20 @@ class Target(NamedTuple):
     def is_cuda(self) -> bool:
         return self.device == "cuda"
 
+    @property
+    def capability(self) -> versions.Version:
+        """The lowest of this machine's GPUs. Without any, that of an A100, whose kernels most others have too."""
+        return _lowest_capability()
+
     def either(self, *, cpu: Choice, cuda: Choice) -> Choice:
         """For a rule whose kernels differ in one detail, such as the dtypes that they are built for."""
         return cuda if self.device == "cuda" else cpu
+
+
+@functools.cache
+def _lowest_capability() -> versions.Version:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return min(map(torch.cuda.get_device_capability, range(count)), default=AMPERE)
 
 
 class _Thread(threading.local):

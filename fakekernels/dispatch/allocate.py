@@ -19,12 +19,13 @@ from fakekernels.compat import (
     set_neg,
     wrap_meta,
 )
+from fakekernels.dispatch.caller import is_tracing
 from fakekernels.dispatch.guards import examples
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, product, times
-from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects
+from fakekernels.rules.results import OnHostUnlessTraced, Resized, Sparse, Spec, View, WithEffects
 
-_META = torch.device("meta")
+_META, _HOST = torch.device("meta"), torch.device("cpu")
 
 
 def realise(mode: Any, device: torch.device, result: Any) -> Any:
@@ -35,6 +36,8 @@ def realise(mode: Any, device: torch.device, result: Any) -> Any:
         return view(mode, device, *result)
     if kind is Sparse:
         return _allocate_sparse(mode, device, result)
+    if kind is OnHostUnlessTraced:
+        return realise(mode, device if is_tracing() else _HOST, result.spec)
     if kind is Resized:
         return _resize(mode, *result)
     if kind is WithEffects:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fakekernels import compat
 from fakekernels.compat import current_compile, forbids_graph_breaks, forbids_new_guards
 
 
@@ -46,6 +47,10 @@ class Caller(NamedTuple):
 
 def current_caller() -> Caller:
     return Caller(_thread.is_compiler, current_compile() is not None, torch.compiler.is_exporting())
+
+
+def is_tracing() -> bool:
+    return any(current_caller()) or compat.current("make_fx_tracer") is not None
 
 
 def as_compiler(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -25,6 +25,7 @@ from fakekernels.layouts.symbolic import (
     is_not_negative,
     is_unbacked,
     product,
+    with_size,
 )
 from fakekernels.rules.dtypes import HALVES
 from fakekernels.rules.results import Spec, is_expanded, spec_of
@@ -148,6 +149,14 @@ def require_indexable(sizes: Ints, index_sizes: Ints, error: Error = RuntimeErro
     """Whatever an index holds, it is out of range for a dim of size 0."""
     if (is_filled := has_elements(sizes)) is not True:
         require(implies(has_elements(index_sizes), is_filled), lambda: f"cannot index into sizes {list(sizes)}", error)
+
+
+def require_selectable(on: Target, x: Tensor, dim: int, index: Tensor) -> None:
+    """CUDA's host code refuses an empty dim only for more than 16 indices. For fewer, the device asserts."""
+    if not on.is_cuda:
+        require_indexable([x.shape[dim]], index.shape)
+    elif hint(index.numel()) > 16:
+        require_indexable([x.shape[dim]], with_size(x.shape, dim, index.numel()))
 
 
 def require_grid(sizes: Ints) -> None:

@@ -44,6 +44,15 @@ class Sparse(NamedTuple):
     sparse_dim: int
 
 
+class OnHostUnlessTraced(NamedTuple):
+    """A tensor that the kernel puts on the CPU, but on its own device while a CUDA graph is being captured.
+
+    A trace may be run under capture, and Inductor captures none that holds a CPU tensor.
+    """
+
+    spec: Spec
+
+
 class Resized(NamedTuple):
     """An argument whose metadata the call changes."""
 

@@ -5,8 +5,11 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
 
 
 def transform():
@@ -71,6 +74,29 @@ def test_attention_compiles_and_exports_for_inference(backend):
         exported = torch.export.export(Attend(), (query, key)).run_decompositions({}).module()
         results = [each(query, key) for each in (Attend(), torch.compile(Attend(), dynamic=True), exported)]
     assert len({each.stride() for each in results}) == 1
+
+
+def test_efficient_attention_trains_with_a_mask_and_dropout_in_a_graph_that_cuda_can_capture():
+    devices = set()
+
+    def note_devices(graph, _):
+        values = tree_leaves([node.meta.get("val") for node in graph.graph.nodes])
+        devices.update(each.device.type for each in values if isinstance(each, torch.Tensor))
+        return make_boxed_func(graph)
+
+    def attend(x, mask):
+        return F.scaled_dot_product_attention(x, x, x, mask, dropout_p=0.5)
+
+    for backend in (aot_autograd(fw_compiler=note_devices), "inductor"):
+        torch.compiler.reset()
+        compiled = torch.compile(attend, backend=backend, dynamic=True, fullgraph=True)
+        for steps in (5, 11):
+            x = torch.zeros(2, 4, steps, 16, device="cuda", requires_grad=True)
+            mask = torch.zeros(steps, steps, device="cuda", requires_grad=True)
+            with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+                compiled(x, mask).sum().backward()
+            assert mask.grad.shape == mask.shape
+    assert devices == {"cuda"}
 
 
 def test_a_model_trains():

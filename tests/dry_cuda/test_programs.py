@@ -29,6 +29,24 @@ def test_eager_calls(tmp_path):
     passes_and_spares_the_caches("inside_eager.py", tmp_path)
 
 
+def test_rules_on_rare_calls(tmp_path):
+    passes_and_spares_the_caches("inside_rules.py", tmp_path)
+
+
+def test_an_older_gpu_takes_misaligned_attention():
+    program = """if True:
+        import fakekernels, torch
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        def attend():
+            x = torch.zeros(2, 4, 5, 6, device="cuda")
+            return torch.ops.aten._scaled_dot_product_efficient_attention(x, x, x, None, False)[0].stride()
+        real = attend()
+        with FakeTensorMode():
+            assert attend() == real
+    """
+    assert dry_cuda.launch(["-c", program], capability="7.5") == 0
+
+
 @pytest.mark.long
 @pytest.mark.slow
 def test_compiled_calls(tmp_path):

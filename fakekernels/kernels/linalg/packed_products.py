@@ -92,6 +92,9 @@ def grouped_mm(
     *batch, rows, columns = sizes = _grouped_sizes(self, mat2, offs)
     if offs is None or not is_empty(offs.shape):
         require_same_dtype(self, mat2)
+    groups = self.shape[:1] if offs is None else offs.shape
+    if on.is_cuda and self.dtype == mat2.dtype == torch.bfloat16 and is_empty(groups):
+        require_of_device(on.capability[0] not in (9, 10), lambda: "the kernel for this GPU needs at least one group")
     alignment = _ROW_ALIGNMENT // self.itemsize
     line = (columns + alignment - 1) // alignment * alignment
     if on.release >= versions.GROUPED_PRODUCT_STEPS_OVER_EMPTY_DIMS:

@@ -1,4 +1,4 @@
-"""Efficient and cuDNN attention. Their seeds stay stock's, whose devices are chosen with CUDA graphs in mind."""
+"""cuDNN attention, whose seeds stay stock's, and what CUDA's other attention kernels share with it."""
 
 from __future__ import annotations
 
@@ -19,15 +19,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import HALVES
-from fakekernels.rules.results import (
-    AfterStock,
-    AsStock,
-    Maybe,
-    Spec,
-    contiguous_like,
-    like,
-    spec_of,
-)
+from fakekernels.rules.results import AfterStock, Maybe, Spec, like, spec_of
 from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "transformers/cuda/attention.cu, attention_backward.cu", CUDA)
@@ -121,32 +113,3 @@ def scaled_dot_product_cudnn_attention_backward(
         _require_cudnn_operands(on, query, key, value, out)
         require_sizes(grad_out, out.shape, "grad_out")
     return tuple(map(like, (query, key, value)))
-
-
-@kernel("_efficient_attention_backward")
-def efficient_attention_backward(
-    on: Target,
-    grad_out_: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    bias: Maybe,
-    out: Tensor,
-    cu_seqlens_q: Maybe,
-    cu_seqlens_k: Maybe,
-    max_seqlen_q: Int,
-    max_seqlen_k: Int,
-    logsumexp: Tensor,
-    dropout_p: float,
-    philox_seed: Tensor,
-    philox_offset: Tensor,
-    custom_mask_type: int,
-    bias_requires_grad: bool,
-    scale: float | None,
-    num_splits_key: int | None,
-    window_size: int | None,
-    shared_storage_dqdkdv: bool,
-) -> AfterStock | AsStock:
-    if shared_storage_dqdkdv:
-        return AsStock()
-    return AfterStock(lambda stock: (*map(contiguous_like, (query, key, value)), stock[3]))

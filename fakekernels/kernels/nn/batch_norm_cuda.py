@@ -25,6 +25,7 @@ from fakekernels.layouts.symbolic import (
 )
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
+    broadcast,
     require,
     require_grid,
     require_kernel_for,
@@ -244,5 +245,7 @@ def native_batch_norm_backward(
     others = reduced_gradients(grad_out, input, weight, saved, output_mask[1:]) if reduces else (None, None)
     if not output_mask[0]:
         return None, *others
+    if not train and save_invstd is not None and not is_empty(save_invstd.shape):
+        broadcast(save_invstd.shape[:1], input.shape[1:2])
     gradient = _training_gradient(grad_out, input, weight, *saved) if train else contiguous_like(input, grad_out.dtype)
     return gradient, *others

@@ -18,6 +18,7 @@ from fakekernels.rules.checks import (
     require_ndim,
     require_numel,
     require_same_dtype,
+    require_selectable,
     require_sizes,
 )
 from fakekernels.rules.define import Family
@@ -37,8 +38,7 @@ def embedding(
 ) -> Spec:
     require_ndim(weight, [2], "weight")
     require_dtype(indices, INDICES, "indices")
-    if not on.is_cuda:
-        require_indexable(weight.shape[:1], indices.shape)
+    require_selectable(on, weight, 0, indices)
     return new([*indices.shape, weight.shape[1]], weight.dtype)
 
 
@@ -139,10 +139,34 @@ def embedding_bag_backward(
     _require_flat(*(converted(each, promoted_to) for each in (indices, offsets)))
     if not is_empty(offset2bag.shape):
         _require_flat(offset2bag)
+    if sparse:
+        _bag_gradient(on, grad, num_weights, _SUM)
+        return Defer("the gradient is a sparse tensor")
+    return _bag_gradient(on, grad, num_weights, mode)
+
+
+@kernel("_embedding_bag_dense_backward", devices=CUDA, source="cuda/EmbeddingBag.cu", out=None)
+def embedding_bag_dense_backward(
+    on: Target,
+    grad: Tensor,
+    indices: Tensor,
+    offset2bag: Tensor,
+    bag_size: Tensor,
+    maximum_indices: Tensor,
+    num_weights: Int,
+    scale_grad_by_freq: bool,
+    mode: int,
+    per_sample_weights: Tensor | None,
+    padding_idx: int,
+) -> Spec:
+    return _bag_gradient(on, grad, num_weights, mode)
+
+
+def _bag_gradient(on: Target, grad: Tensor, num_weights: Int, mode: int) -> Spec:
     require_ndim(grad, [2], "the gradient")
-    require_dtype(grad, FLOATS, "the gradient")
+    require_dtype(grad, FLOATS - {torch.bfloat16} if on.is_cuda and mode == _MAX else FLOATS, "the gradient")
     require(num_weights >= 0, lambda: f"num_weights cannot be negative, got {num_weights}")
-    return Defer("the gradient is a sparse tensor") if sparse else new([num_weights, grad.shape[1]], grad.dtype)
+    return new([num_weights, grad.shape[1]], grad.dtype)
 
 
 @kernel("_embedding_bag_per_sample_weights_backward")

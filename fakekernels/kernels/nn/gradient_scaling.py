@@ -29,7 +29,7 @@ def amp_foreach_non_finite_check_and_unscale_(
     if self:
         _require_single(torch.float32, found_inf=found_inf, inv_scale=inv_scale)
     for each in self:
-        require_kernel_for(each, FLOATS)
+        require_kernel_for(each, on.either(cpu=FLOATS, cuda=FLOATS - {torch.bfloat16}))
 
 
 @kernel("_amp_foreach_non_finite_check_and_unscale", in_place=False)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, Ints, all_same, is_empty
+from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
     require_kernel_for,
@@ -55,6 +56,17 @@ def _require_states(x: Tensor, *states: Maybe) -> None:
             require(is_contiguous(each), lambda: "the states must be contiguous")
 
 
+def _flattened(weights: Sequence[Tensor], per_layer: int, dtype: torch.dtype) -> Spec:
+    """Weights that lie in no buffer, as those in bfloat16 never do, are copied into one. It has room for biases."""
+    for each in weights:
+        is_flat = view_strides(each.shape, each.stride(), [each.numel()]) is not None
+        require(is_flat, lambda: "each weight must be contiguous, unless they lie in one buffer")
+    require(per_layer > 0, lambda: f"weight_stride0 must be positive, got {per_layer}")
+    has_biases = any(each.ndim == 1 for each in weights)
+    biases = 0 if has_biases else sum(2 * each.shape[0] for each in weights[::per_layer] if each.ndim)
+    return new([sum(each.numel() for each in weights) + biases], dtype)
+
+
 @kernel("_cudnn_rnn")
 def cudnn_rnn(
     on: Target,
@@ -75,12 +87,14 @@ def cudnn_rnn(
     batch_sizes: Ints,
     dropout_state: Maybe,
 ) -> AfterStock:
-    """The reserve, whose size in training is cuDNN's to decide, and the weight buffer stay stock's."""
+    """The reserve, whose size in training is cuDNN's to decide, stays stock's."""
     _require_states(input, hx, cx)
+    buffer = _flattened(weight, weight_stride0, input.dtype) if weight_buf is None else None
 
     def correct(stock: Sequence[Tensor]) -> tuple[Any, ...]:
-        output, hy, cy, *rest = stock
-        return _sequence(output.shape, output.dtype, batch_first), hy, nothing(hx.dtype) if cx is None else cy, *rest
+        output, hy, cy, reserve, given = stock
+        cell = nothing(hx.dtype) if cx is None else cy
+        return _sequence(output.shape, output.dtype, batch_first), hy, cell, reserve, buffer or given
 
     return AfterStock(correct)
 

@@ -151,7 +151,7 @@ def lerp(on: Target, self: Tensor, end: Tensor, weight: Tensor | Scalar) -> Spec
 @kernel("addcmul", out=ITERATES, source="PointwiseOps.cpp")
 def addcmul(on: Target, self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Scalar) -> Spec:
     result = promoted(on, self, tensor1, tensor2, built_for=NUMBERS | COMPLEX_HALF)
-    require_fits(value, accumulator(result.dtype))
+    require_fits(value, torch.int64 if on.is_cuda and result.dtype in INTS else accumulator(result.dtype))
     return result
 
 

@@ -10,7 +10,18 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.rules.checks import require, require_dtype, require_kernel_for, require_writable
 from fakekernels.rules.define import Family
-from fakekernels.rules.dtypes import BOOL, FLOATS, HALVES, INEXACT, MODELLED, NUMBERS, REALS, at_least_float, real_part
+from fakekernels.rules.dtypes import (
+    ARITHMETIC,
+    BOOL,
+    FLOATS,
+    HALVES,
+    INEXACT,
+    MODELLED,
+    NUMBERS,
+    REALS,
+    at_least_float,
+    real_part,
+)
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, iterate, promoted
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import Resized, Spec, contiguous_like, like
@@ -85,7 +96,7 @@ def nan_to_num(on: Target, self: Tensor, nan: float | None, posinf: float | None
     return like(self)
 
 
-@kernel("_conj_physical")
+@kernel("_conj_physical", dtypes=ARITHMETIC)
 def conj_physical(on: Target, self: Tensor) -> Spec:
     return like(self)
 

@@ -41,7 +41,6 @@ from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import (
     AfterStock,
     AsStock,
-    Defer,
     Resized,
     Spec,
     Through,
@@ -54,8 +53,6 @@ from fakekernels.rules.results import (
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "Unique.cpp, SummaryOps.cpp, Repeat.cpp", CPU | CUDA)
-
-_BOOLS = Defer("CUDA has a kernel for bools, which differs in the results that were not asked for")
 
 
 def _unique_slices(on: Target, op: str, x: Tensor, dim: int, with_inverse: bool, with_counts: bool) -> tuple[Spec, ...]:
@@ -90,16 +87,17 @@ def unique_dim_consecutive(
     return _unique_slices(on, "aten.unique_dim.default", self, dim, return_inverse, return_counts)
 
 
-def _unique_values(on: Target, x: Tensor, with_inverse: bool, with_counts: bool) -> AfterStock | Defer:
+def _unique_values(on: Target, x: Tensor, with_inverse: bool, with_counts: bool, sorts: bool) -> AfterStock:
     """Stock gives the count, since it remembers the one that it gave for the same tensor."""
     require_kernel_for(x, REALS | BOOL)
-    if on.is_cuda and x.dtype == torch.bool and not (with_inverse and with_counts):
-        return _BOOLS
+    tallies = sorts and on.is_cuda and x.dtype == torch.bool and not is_empty(x.shape)  # A kernel of its own.
     with_inverse = with_inverse or (on.is_cuda and is_empty(x.shape))
 
     def correct(stock: Sequence[Tensor]) -> tuple[Any, ...]:
         values, absent = stock[0], nothing(torch.int64)
         inverse, counts = contiguous_like(x, torch.int64), contiguous_like(values, torch.int64)
+        if tallies:
+            return values, inverse if with_inverse else None, counts
         return values, inverse if with_inverse else absent, counts if with_counts else absent
 
     return AfterStock(correct)
@@ -108,25 +106,22 @@ def _unique_values(on: Target, x: Tensor, with_inverse: bool, with_counts: bool)
 @kernel("unique_consecutive")
 def unique_consecutive(
     on: Target, self: Tensor, return_inverse: bool, return_counts: bool, dim: int | None
-) -> tuple[Spec, ...] | AfterStock | Through | Defer:
+) -> tuple[Spec, ...] | AfterStock | Through:
     if dim is None:
-        return _unique_values(on, self, return_inverse, return_counts)
+        return _unique_values(on, self, return_inverse, return_counts, sorts=False)
     if dim == 0 and self.ndim == 1 and not on.is_cuda:
         return Through("aten.unique_consecutive.default", (self, return_inverse, return_counts))
     return _unique_slices(on, "aten.unique_consecutive.default", self, dim, return_inverse, return_counts)
 
 
 @kernel("_unique2")
-def unique2(on: Target, self: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> AfterStock | Defer:
-    return _unique_values(on, self, return_inverse, return_counts)
+def unique2(on: Target, self: Tensor, sorted: bool, return_inverse: bool, return_counts: bool) -> AfterStock:
+    return _unique_values(on, self, return_inverse, return_counts, sorts=True)
 
 
 @kernel("_unique")
-def unique(on: Target, self: Tensor, sorted: bool, return_inverse: bool) -> Through | Defer:
-    is_bool = on.is_cuda and self.dtype == torch.bool
-    if is_bool and not return_inverse:
-        return _BOOLS
-    return Through("aten._unique2.default", (self, sorted, return_inverse, is_bool), lambda results: results[:2])
+def unique(on: Target, self: Tensor, sorted: bool, return_inverse: bool) -> Through:
+    return Through("aten._unique2.default", (self, sorted, return_inverse, False), lambda results: results[:2])
 
 
 @kernel("nonzero", devices=CUDA, source="cuda/Nonzero.cu", out=None)

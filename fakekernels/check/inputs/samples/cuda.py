@@ -33,8 +33,10 @@ def attention(make: Maker) -> Iterator[Sample]:
         yield probe(
             aten._scaled_dot_product_cudnn_attention.default, *(each.detach() for each in operands), None, False
         )
-        if key_heads == 4:
-            yield probe(aten._scaled_dot_product_efficient_attention.default, *operands, None, True)
+        efficient = aten._scaled_dot_product_efficient_attention.default
+        yield probe(efficient, *operands, None, True)
+        bias = make(2, 4, length, 16, dtype=_half(make))[..., :7].requires_grad_()
+        yield probe(efficient, *operands, bias, True, 0.5 * by_steps)
 
 
 @source("own.cuda.convolutions", FLOAT_DTYPES, only_on="cuda")
