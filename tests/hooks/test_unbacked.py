@@ -7,11 +7,25 @@ import torch.nn.functional as F
 from fakekernels import versions
 from tests.hooks.test_programs import assert_exports
 
+
+def attend(rows):
+    x, weight, bias = rows[:, None], torch.arange(48.0).view(12, 4).sin(), torch.zeros(12)
+    return torch._native_multi_head_attention(x, x, x, 4, 2, weight, bias, weight[:4], bias[:4], need_weights=False)[0]
+
+
+def accumulate(rows):
+    at = torch.tensor([1, 0])
+    return torch.ops.aten._unsafe_masked_index_put_accumulate(rows, (at > 0)[:, None], [at], torch.ones(2, 4))
+
+
 OPERATORS = {
     "max_pool2d": lambda rows: F.max_pool2d(rows[None], 3, 2, ceil_mode=True),
     "avg_pool2d": lambda rows: F.avg_pool2d(rows[None], 3, 2, 1, ceil_mode=True),
     "avg_pool3d": lambda rows: F.avg_pool3d(rows[None, None], (1, 2, 2), ceil_mode=True),
     "pinv": torch.linalg.pinv,
+    "_stack": lambda rows: torch._stack([rows, rows], 1),
+    "_native_multi_head_attention": attend,
+    "_unsafe_masked_index_put_accumulate": accumulate,
     "hash_tensor": lambda rows: torch.hash_tensor(rows, 1),
 }
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fakekernels.kernels.nn.batch_norm import parameter_dtype
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, any_unbacked, is_empty, same
+from fakekernels.layouts.symbolic import Ints, any_unbacked, is_empty, is_identical, same
 from fakekernels.rules.checks import (
     require,
     require_dtype,
@@ -119,8 +119,8 @@ def native_multi_head_attention(
         same(proj_weight.shape[1], embed_dim), lambda: f"proj_weight of {shape(proj_weight)} does not fit {embed_dim}"
     )
     require_expandable(proj_bias.shape, proj_weight.shape[:1], "proj_bias")
-    if any_unbacked(*query.shape):
-        return Defer("data may leave the query empty, and then there are no weights")
+    if any_unbacked(*query.shape) and (need_weights or not is_identical(proj_weight.shape[0], embed_dim)):
+        return Defer("data may leave the query empty, and then it is returned as it is, without weights")
     if is_empty(query.shape):
         return like(query), None
     batch, length, _ = query.shape

@@ -13,7 +13,16 @@ from fakekernels.rules.checks import require, require_apart, require_sizes, requ
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import common_dtype
 from fakekernels.rules.forms import Out, into
-from fakekernels.rules.results import Defer, Spec, Through, formatted, nothing, spec_of, suggested_format
+from fakekernels.rules.results import (
+    Defer,
+    Spec,
+    Through,
+    contiguous_like,
+    formatted,
+    nothing,
+    spec_of,
+    suggested_format,
+)
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "TensorShape.cpp", CPU | CUDA)
@@ -63,6 +72,15 @@ def cat_out(on: Target, tensors: Sequence[Tensor], dim: int, *, out: Sequence[Te
     require_writable(out[0])
     require_apart(out[0], *tensors)
     return Through("aten.cat.default", (tensors, dim), lambda result: into(out[0], result, Out(casts=True)))
+
+
+@kernel("_stack", out=None)
+def _stack(on: Target, tensors: Sequence[Tensor], dim: int) -> Through:
+    if on.is_cuda:
+        for each in tensors[1:]:
+            require_sizes(each, tensors[0].shape, "each tensor")
+        return Through("aten.cat.default", ([each.unsqueeze(dim) for each in tensors], dim))
+    return Through("aten.stack.default", (tensors, dim), contiguous_like)
 
 
 @kernel("_stack.out")

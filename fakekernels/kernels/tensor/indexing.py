@@ -183,7 +183,9 @@ def unsafe_masked_index(on: Target, self: Tensor, mask: Tensor, indices: _Indice
 @kernel("_unsafe_masked_index_put_accumulate")
 def unsafe_masked_index_put_accumulate(
     on: Target, self: Tensor, mask: Tensor, indices: _Indices, values: Tensor
-) -> Through | AsStock:
+) -> Spec | Through | AsStock:
+    if any_unbacked(*self.shape):  # Stock asks whether it is empty, and gives a copy either way.
+        return like(self)
     return _with_bool_mask("aten._unsafe_masked_index_put_accumulate.default", self, mask, indices, values)
 
 
