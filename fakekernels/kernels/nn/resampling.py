@@ -27,6 +27,7 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import (
+    Defer,
     Resized,
     Spec,
     View,
@@ -164,6 +165,12 @@ def _require_window(*options: Ints) -> None:
         per_dim(values, 2, name, least)
 
 
+def _into_image(on: Target, target: Tensor, result: Spec, is_single: bool) -> Tensor | Resized | Defer:
+    if is_single and on.is_cuda:
+        return Defer("the kernel gives its out tensor a batch dim and returns a view without it, which no fake can")
+    return into(target, result, Out(restrides=is_single))
+
+
 @kernel("col2im", source="Col2Im.cpp", out=None)
 def col2im(
     on: Target, self: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
@@ -192,9 +199,9 @@ def col2im_out(
     stride: Ints,
     *,
     out: Sequence[Tensor],
-) -> Tensor | Resized:
+) -> Tensor | Resized | Defer:
     result = col2im(on, self, output_size, kernel_size, dilation, padding, stride)
-    return into(out[0], result, Out(restrides=self.ndim == 2))
+    return _into_image(on, out[0], result, self.ndim == 2)
 
 
 @kernel("im2col", source="Im2Col.cpp", out=None)
@@ -210,7 +217,6 @@ def im2col(on: Target, self: Tensor, kernel_size: Ints, dilation: Ints, padding:
 @kernel("im2col.out", source="Im2Col.cpp")
 def im2col_out(
     on: Target, self: Tensor, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints, *, out: Sequence[Tensor]
-) -> Tensor | Resized:
-    """For a single image CUDA gives the out tensor a batch dim and returns a view without it. This is that view."""
+) -> Tensor | Resized | Defer:
     result = im2col(on, self, kernel_size, dilation, padding, stride)
-    return into(out[0], result, Out(restrides=self.ndim == 3))
+    return _into_image(on, out[0], result, self.ndim == 3)
