@@ -75,7 +75,7 @@ def cat_out(on: Target, tensors: Sequence[Tensor], dim: int, *, out: Sequence[Te
 
 
 @kernel("_stack", out=None)
-def _stack(on: Target, tensors: Sequence[Tensor], dim: int) -> Through:
+def stack_private(on: Target, tensors: Sequence[Tensor], dim: int) -> Through:
     if on.is_cuda:
         for each in tensors[1:]:
             require_sizes(each, tensors[0].shape, "each tensor")
