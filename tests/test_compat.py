@@ -39,7 +39,7 @@ def test_only_compat_and_the_fast_paths_spell_a_private_name_of_torch():
     found = {
         str(path.relative_to(ROOT)): names
         for path in SOURCES
-        if path.name != "compat.py" and path.parent.name != "fast"  # The rules do without the fast paths.
+        if path.parent.name not in ("compat", "fast")  # The rules do without the fast paths.
         if (names := list(private_names(ast.parse(path.read_text(encoding="utf-8")))))
     }
     assert found == {}
@@ -53,12 +53,16 @@ def test_every_name_in_compat_is_used_and_exists():
 
 # One fork for each name, since importing torch takes seconds.
 WITHOUT_EACH_NAME = """
-    import contextlib, json, os, runpy, sys, traceback, warnings
+    import contextlib, importlib, json, os, sys, traceback, warnings
     import torch
     from torch._subclasses.fake_tensor import FakeTensorMode
     import torch._dynamo, torch._inductor.compile_fx_subproc, torch._inductor.compile_fx
 
-    compat = runpy.run_path("{root}/fakekernels/compat.py")
+    sys.modules["fakekernels"] = type(torch)("fakekernels")  # Its compat, without the patch.
+    sys.modules["fakekernels"].__path__ = ["{root}/fakekernels"]
+    compat = vars(importlib.import_module("fakekernels.compat"))
+    for name in [name for name in sys.modules if name.startswith("fakekernels")]:
+        del sys.modules[name]
 
     def edited():
         holder = registry["aten::geqrf"].fake_impl if "aten::geqrf" in registry else None

@@ -1,0 +1,114 @@
+"""Every private name of torch that this package uses. No other module spells one, but for `hooks/fast/`.
+
+`from fakekernels.compat import is_alias_of` resolves a name on first use. `missing` tries a whole group, so that the
+patch finds out before it edits anything.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import operator
+import sys
+from typing import Any
+
+import torch
+
+from fakekernels.compat import names
+from fakekernels.compat.names import (
+    DEFINING_MODULES,
+    GROUPS,
+    HAS_CPP_FAKE_MODE,
+    INDUCTOR_COMPILE,
+    INDUCTOR_GRAPH,
+    INDUCTOR_PATTERNS,
+    INDUCTOR_WORKER,
+    SYMBOLIC_SHAPES,
+)
+
+_PATHS = {name: path for group in (*GROUPS.values(), names.CHECKER) for name, path in group.items()}
+
+
+class MissingName(ImportError):
+    """This release of torch lacks a private name."""
+
+
+def place_of(name: str) -> tuple[Any, str]:
+    """The object and attribute behind a name: for editing it, or for reading a global that changes."""
+    module, _, steps = _PATHS[name].partition(":")
+    *parents, attribute = steps.replace("#", ".").split(".")
+    return functools.reduce(getattr, parents, importlib.import_module(module)), attribute
+
+
+def current(name: str) -> Any:
+    """What torch holds under the name now."""
+    try:
+        owner, attribute = place_of(name)
+        value = getattr(owner, attribute)
+    except (AttributeError, ImportError) as error:
+        raise MissingName(f"torch {torch.__version__} has no {_spelt(name)}") from error
+    return operator.attrgetter(attribute) if "#" in _PATHS[name] else value
+
+
+def missing(group: str) -> list[str]:
+    gone = []
+    for name in GROUPS[group]:
+        try:
+            current(name)
+        except MissingName:
+            gone.append(_spelt(name))
+    return gone
+
+
+def _spelt(name: str) -> str:
+    return _PATHS[name].replace(":", ".").replace("#", ".")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PATHS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = current(name)
+    return value
+
+
+# Attributes of instances cannot be tried in advance, so each has a fallback.
+
+
+def wrap_meta(mode: Any, meta: torch.Tensor, device: torch.device) -> torch.Tensor:
+    make = getattr(mode, "_make_fake_tensor", None)
+    return make(meta, device) if make else _fake_tensor_class()(mode, meta, device)
+
+
+@functools.cache
+def _fake_tensor_class() -> Any:
+    return current("FakeTensor")
+
+
+def expression_as_made(node: Any) -> Any:
+    """Quicker than `node.expr`, which applies the replacements that guards have brought since."""
+    expression = getattr(node, "_expr", None)
+    return node.expr if expression is None else expression
+
+
+def forbids_new_guards(shape_env: Any) -> bool:
+    return getattr(shape_env, "_error_on_new_guards", False)
+
+
+def forbids_graph_breaks() -> bool:
+    """Whether Dynamo is tracing with `fullgraph=True`, or within `error_on_graph_break`."""
+    state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    is_error = getattr(sys.modules.get("torch._dynamo.utils"), "_get_error_on_graph_break", bool)
+    return getattr(getattr(state, "current_tx", None), "one_graph", False) or is_error()
+
+
+def operator_of_context(context: Any) -> Any:
+    return getattr(context, "_op", None)
+
+
+def overload_of_definition(definition: Any) -> Any:
+    """For what `torch.library.custom_op` returns. Anything else stands for itself."""
+    return getattr(definition, "_opoverload", definition)
+
+
+def function_of_definition(definition: Any) -> Any:
+    return getattr(definition, "_init_fn", None)
