@@ -16,7 +16,10 @@ setup(
     packages=find_packages(include=["fakekernels", "fakekernels.*"]),
     py_modules=["pytest_fakekernels"],
     package_data={
-        "fakekernels": ["py.typed", "fake_incorrect.tsv", "kernels/*.txt", "evidence/*.tsv", "dry_cuda/standins/*"]
+        "fakekernels": [
+            *("py.typed", "fake_incorrect.tsv", "kernels/*.txt", "evidence/*.tsv"),
+            *("dry_cuda/standins/*", "startup/site/*.py"),
+        ]
     },
     # PyTorch's OpInfo samples import numpy and expecttest.
     install_requires=["torch>=2.11", "numpy", "expecttest", "rich>=13"],

@@ -10,7 +10,7 @@ from tests.support import ROOT
 PACKAGE = ROOT / "fakekernels"
 # As in docs/architecture.md. Each may import from itself and from those before it.
 LAYERS = [
-    *("errors", "compat", "versions", "schemas", "target"),
+    *("errors", "protection", "startup", "compat", "versions", "schemas", "target"),
     *("layouts", "rules", "kernels", "evidence", "dispatch", "hooks", "dry_cuda"),
     *(f"check.{row}" for row in ("model", "runners", "inputs", "verdicts", "storage", "reporting", "drivers")),
     *("testing", "cli", "__main__"),

@@ -28,7 +28,7 @@ _INSTALL = "Install g++ (apt install g++, or dnf install gcc-c++), or name a com
 def standins() -> Path:
     """The folder that holds them, after building them if need be."""
     wheel = installed_wheel()
-    folder = _cache_root() / f"torch-{wheel.version}-{_digest(wheel)}" / "lib"
+    folder = cache_root() / f"torch-{wheel.version}-{_digest(wheel)}" / "lib"
     if not folder.is_dir():
         compiler = _compiler()
         try:
@@ -40,7 +40,7 @@ def standins() -> Path:
     return folder
 
 
-def _cache_root() -> Path:
+def cache_root() -> Path:
     chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
     root = (chosen if chosen.is_absolute() else Path.home() / ".cache") / "fakekernels" / "dry-cuda"
     if set(str(root)) & set(":;"):
@@ -98,7 +98,7 @@ class _Builder:
     def build(self) -> None:
         (self.output / LOADER).parent.mkdir(parents=True)
         sonames = ",".join(f'"{library.soname}"' for library in self._wheel.libraries)
-        self._compile(LOADER, f"-DSONAMES={sonames}", _SOURCES / "loader.cpp")
+        self._compile(LOADER, f"-DSONAMES={sonames}", *_handwritten("loader"))
         self._compile(Path(_CORE), *_handwritten("core"))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             list(pool.map(self._build_library, self._wheel.libraries))

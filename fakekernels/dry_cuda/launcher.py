@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from fakekernels import startup
 from fakekernels.dry_cuda import build, state
 from fakekernels.errors import UsageError
+from fakekernels.protection.policy import Policy
 
 CAPABILITIES = ("7.5", "8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "10.3", "11.0", "12.0", "12.1")
 DEFAULT_CAPABILITY = "9.0"
@@ -41,20 +44,44 @@ _CACHES = {
 _DROPPED = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND")
 
 
-def environment(capability: str = DEFAULT_CAPABILITY) -> dict[str, str]:
-    """The whole environment for a Python that is to run dry. Builds the stand-ins if need be."""
+def environment(
+    capability: str = DEFAULT_CAPABILITY,
+    *,
+    write: Sequence[str | os.PathLike[str]] = (),
+    network: bool = False,
+    unprotected: bool = False,
+    patch: bool = False,
+) -> dict[str, str]:
+    """The whole environment for a Python that is to run dry. Builds the stand-ins if need be.
+
+    What it writes is set aside, but for the folders in `write`, and it reaches no server without `network`.
+    `patch` turns the rules on in it.
+    """
     if capability not in CAPABILITIES:
         raise UsageError(f"there is no compute capability {capability!r}; choose from {', '.join(CAPABILITIES)}")
     folder = build.standins()
     caches = folder.parent / f"caches-{capability}"
+    writable = list(map(_writable, [write] if isinstance(write, (str, os.PathLike)) else write))
+    policy = Policy([_writable(caches)], writable, network, str(build.cache_root().with_name("set-aside")))
+    asked = {startup.PROTECT: "" if unprotected else json.dumps(policy), startup.NAME_READS: "1"}
     return {
         **{name: value for name, value in os.environ.items() if name not in _DROPPED},
         **_SETTINGS,
         **{name: str(caches / subfolder) for name, subfolder in _CACHES.items()},
         **_preloading(folder / build.LOADER),
+        **startup.with_hook(asked | ({startup.PATCH: "1"} if patch else {})),
         "TRITON_LIBCUDA_PATH": str(folder),
         "FAKEKERNELS_DRY_CUDA": capability,
     }
+
+
+def _writable(folder: str | os.PathLike[str]) -> str:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        cause = "it is no folder" if isinstance(error, FileExistsError) else error.strerror
+        raise UsageError(f"cannot let the dry run write to {os.fspath(folder)!r}: {cause}") from None
+    return os.path.realpath(folder)
 
 
 def _preloading(loader: Path) -> dict[str, str]:
@@ -74,15 +101,23 @@ def notice(capability: str) -> str:
     return f"dry run of CUDA as compute capability {capability}: no kernel runs, and computed values mean nothing"
 
 
-def launch(argv: Sequence[str], capability: str = DEFAULT_CAPABILITY) -> int:
-    """Runs `python *argv` dry, and gives its exit status as a shell would: 128 + N after signal N."""
-    status = subprocess.call([sys.executable, *argv], env=environment(capability), close_fds=False)
+def command(argv: Sequence[str]) -> list[str]:
+    """The hook runs as a script first, since options such as -I would keep Python from loading it."""
+    return [sys.executable, "-E", str(startup.HOOK), *argv]
+
+
+def launch(argv: Sequence[str], capability: str = DEFAULT_CAPABILITY, **options: Any) -> int:
+    """Runs `python *argv` dry, and gives its exit status as a shell would: 128 + N after signal N.
+
+    The options are those of `environment`.
+    """
+    status = subprocess.call(command(argv), env=environment(capability, **options), close_fds=False)
     return status if status >= 0 else 128 - status
 
 
-def replace_process(argv: Sequence[str], capability: str = DEFAULT_CAPABILITY) -> NoReturn:
+def replace_process(argv: Sequence[str], capability: str = DEFAULT_CAPABILITY, **options: Any) -> NoReturn:
     """Turns this process into a dry `python *argv`, so that signals, streams and exit status need no relay."""
-    variables = environment(capability)
+    variables = environment(capability, **options)
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
-    os.execve(sys.executable, [sys.executable, *argv], variables)
+    os.execve(sys.executable, command(argv), variables)

@@ -17,6 +17,7 @@ from fakekernels.check.runners.pool import StepLost
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.compat import aot_function
 from fakekernels.hooks.patch import is_enabled
+from fakekernels.protection.repeats import require_no_file
 from fakekernels.schemas import has_autograd_kernel
 
 
@@ -40,6 +41,7 @@ def _obstacle(example: Example) -> tuple[Difference, tuple[bool, ...]] | None:
 
     def function(*tensors: torch.Tensor) -> Any:
         args, kwargs = call.bind(tensors)
+        require_no_file(leaves((args, kwargs)))
         return call.overload(*args, **kwargs)
 
     def run(function: Any, requires_grad: tuple[bool, ...]) -> list[Any]:

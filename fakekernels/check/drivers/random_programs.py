@@ -138,7 +138,7 @@ def _side(is_fast: bool | None, device: str) -> Sandbox[tuple[Any, ...], str]:
         install.activate(None if is_fast is None else rules, bool(is_fast))
         return str(task[0](*task[1:]))
 
-    return Sandbox(run, device, _SECONDS)
+    return Sandbox(run, device, _SECONDS, is_ours=True)
 
 
 def _ask(side: Sandbox[tuple[Any, ...], str], *task: Any) -> str:

@@ -35,6 +35,7 @@ from fakekernels.compat import (
     tree_leaves,
     tree_unflatten,
 )
+from fakekernels.protection.repeats import require_no_file
 from fakekernels.schemas import declared_type
 
 AS_GIVEN = "as given"
@@ -107,6 +108,7 @@ class Subject:
 
     def run(self, variant: Variant, mode: Any = None, function: Callable[..., Any] | None = None) -> list[Any]:
         """The outputs, followed by the gradients. Only the function and its backward run within `mode`."""
+        require_no_file(variant.leaves)
         args, kwargs = self.arguments(variant)
         with mode or nullcontext():
             outputs = tree_leaves((function or self.function)(*args, **kwargs))

@@ -1,21 +1,24 @@
-"""Runs a user's kernels on inputs that their program never gave them, where a crash or a hang is not the program's."""
+"""Runs a user's kernels on inputs that their program never gave them, where no crash, hang or write is the program's."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Generic
 
 import torch
 
+from fakekernels import compat
 from fakekernels.check.runners.fake import warm_up
 from fakekernels.check.runners.pool import Result, StepFailed, StepLost, Steps, Task, in_child, run_tasks
 from fakekernels.dry_cuda.state import allow_forks
+from fakekernels.protection import repeats
 
 PATIENCE = 5.0  # Seconds, for a call on small inputs.
 _MOST_HANGS, _MOST_CRASHES = 2, 25
@@ -76,6 +79,20 @@ def _children_reapable() -> Iterator[None]:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
 
+@contextmanager
+def writes_discarded() -> Iterator[None]:
+    """For repeats in the caller's own thread, which therefore runs their backward passes too."""
+    with repeats.protect_thread(_compile_caches()), torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
+def _compile_caches() -> list[str]:
+    """A kernel may be compiled on first use, and the process remembers where it has put the code."""
+    triton = os.path.join(os.environ.get("TRITON_HOME") or os.path.expanduser("~"), ".triton")
+    chosen = (os.environ.get(f"{each}_DIR") for each in ("TORCHINDUCTOR_CACHE", "TRITON_CACHE", "TORCH_EXTENSIONS"))
+    return [os.path.realpath(each) for each in (compat.inductor_default_cache(), triton, *chosen) if each]
+
+
 class GivenUp(StepLost):
     """Too many calls before this one have crashed or hung."""
 
@@ -85,19 +102,26 @@ class Sandbox(Generic[Task, Result]):
 
     The function need not be picklable, but its argument and result must be. A call that is lost raises StepLost.
     If `device` is None, or cannot be used after a fork, the function runs in this process.
+    What it writes is discarded and it reaches no server, unless it `is_ours` and so does neither.
     """
 
-    def __init__(self, function: Callable[[Task], Result], device: str | None, timeout: float = PATIENCE) -> None:
+    def __init__(
+        self, function: Callable[[Task], Result], device: str | None, timeout: float = PATIENCE, is_ours: bool = False
+    ) -> None:
+        self._is_protected, self._is_forked, self._stack = is_ours, can_fork(device), ExitStack()
         self.losses: list[StepLost] = []
         self._function = function
         self._mailbox: list[tuple[Task]] = []
         self._answers = isolated(self._work, iter(self._mailbox.pop, None), device, 1, timeout)
 
     def __enter__(self) -> Sandbox[Task, Result]:
+        if not (self._is_protected or self._is_forked):
+            self._stack.enter_context(writes_discarded())
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._answers.close()
+        with self._stack:
+            self._answers.close()
 
     def __call__(self, item: Task) -> Result:
         hangs = sum(each.cause.startswith("hung") for each in self.losses)
@@ -111,6 +135,9 @@ class Sandbox(Generic[Task, Result]):
         return result
 
     def _work(self, mail: tuple[Task], steps: Steps) -> tuple[Any, StepLost | None]:
+        if self._is_forked and not self._is_protected:
+            repeats.protect_fork(_compile_caches(), [steps.descriptor])
+            self._is_protected = True
         _running.append(steps)
         try:
             return steps.run(functools.partial(self._function, *mail), real=True), None

@@ -19,8 +19,11 @@ from typing import Any, TypeVar
 
 import torch
 
+from fakekernels import startup
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_is_ours = False
 _OUTSIDE_STEPS = -1
 _IDLE = _OUTSIDE_STEPS, 0.0, False, False  # The step, when it began, whether it is real, and whether a fake runs.
 
@@ -57,7 +60,10 @@ class WorkerFailed(RuntimeError):
 class Steps:
     """Marks the risky steps of a task. A task must take the same steps each time it is run."""
 
-    def __init__(self, lost: Losses | None = None, position: Any = None, isolate: bool = False) -> None:
+    def __init__(
+        self, lost: Losses | None = None, position: Any = None, isolate: bool = False, descriptor: int = -1
+    ) -> None:
+        self.descriptor = descriptor  # That of the worker's pipe.
         self._lost = lost or {}
         self._position = position or list(_IDLE)
         self.in_worker = position is not None
@@ -101,9 +107,11 @@ def _abort_if_gpu_is_spoilt() -> None:
 
 def in_child(function: Callable[[], Result]) -> Result:
     """Raises StepLost if it crashes or raises."""
+    global _is_ours
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:
+            _is_ours = True
             faulthandler.disable()
             torch.set_num_threads(1)  # The parent's OpenMP threads do not exist here.
             with open(writer, "wb") as pipe:
@@ -129,7 +137,15 @@ def _describe_exit(code: int) -> str:
     return f"crashed ({signal.Signals(-code).name})" if code < 0 else f"exited with status {code}"
 
 
+def is_our_process() -> bool:
+    """Whether the checker has forked this process for calls of its own, or one that this comes from."""
+    return _is_ours
+
+
 def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, parent: int | None) -> None:
+    global _is_ours
+    _is_ours = True
+    os.environ.pop(startup.WATCH, None)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setpgid"):
         import resource
@@ -147,7 +163,7 @@ def _serve(work: Callable[[Any, Steps], Any], pipe: Connection, position: Any, p
         if pipe.poll(1):
             task, lost, isolate = pipe.recv()
             try:
-                pipe.send((True, work(task, Steps(lost, position, isolate))))
+                pipe.send((True, work(task, Steps(lost, position, isolate, pipe.fileno()))))
             except Exception:
                 pipe.send((False, traceback.format_exc()))
 

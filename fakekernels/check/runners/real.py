@@ -12,6 +12,7 @@ from fakekernels.check.model.cases import Case
 from fakekernels.check.runners.effects import raising_line, snapshot, with_effects
 from fakekernels.check.runners.pool import Steps
 from fakekernels.compat import set_conj, set_neg
+from fakekernels.protection.repeats import require_no_file
 from fakekernels.rules.dtypes import COMPLEX_HALVES
 from fakekernels.schemas import is_custom
 
@@ -31,6 +32,7 @@ def run_real(case: Case, fill: int | None = None) -> RealRun:
     reads, before = dry_cuda.computed_reads(), snapshot(inputs) if is_custom(case.call.op) else None
     try:
         with case.switches(), dry_cuda.plausible_answers(_plausible_count(case)):
+            require_no_file(leaves((args, kwargs)))
             result = case.call.overload(*args, **kwargs)
     except Exception as error:
         refusal = Outcome.of_error(error)._replace(raised_at="" if before is None else raising_line(error))

@@ -34,7 +34,7 @@ void fill(void* to, int byte, size_t bytes);
 // core_values.cpp
 void note_launch(const char* kernel);  // The name must outlive the call.
 uint64_t launches();
-void note_computed_read();
+void note_computed_read(bool may_be_uploaded);  // Runs Python, so no lock may be held.
 void answer_read(void* to, size_t bytes);
 
 }  // namespace dry

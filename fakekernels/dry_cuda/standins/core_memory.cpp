@@ -65,23 +65,26 @@ void* zeroed(size_t bytes) {
   return start == MAP_FAILED ? nullptr : start;
 }
 
-// Returns whether the host is reading a result that only a kernel could have given.
-bool note_copy(void* to, const void* from, size_t bytes) {
+// What the host gets: true data, its own that a kernel may have changed, or what only a kernel could have given.
+enum class Read { kTrue, kUploaded, kComputed };
+
+Read note_copy(void* to, const void* from, size_t bytes) {
   Locked locked;
   Block* target = device_block_at(to);
   const Block* source = device_block_at(from);
   const bool is_computed = source && source->is_computed();
-  if (!target) {
-    if (is_computed) dry::note_computed_read();
-    return is_computed && !source->is_uploaded;
-  }
+  if (!target) return !is_computed ? Read::kTrue : source->is_uploaded ? Read::kUploaded : Read::kComputed;
   target->is_uploaded = !source || source->is_uploaded;
   if (is_computed) {
     target->true_at = source->true_at;
   } else if (bytes == target->bytes) {
     target->true_at = dry::launches();
   }
-  return false;
+  return Read::kTrue;
+}
+
+void report(Read read) {
+  if (read != Read::kTrue) dry::note_computed_read(read == Read::kUploaded);
 }
 
 }  // namespace
@@ -131,7 +134,9 @@ size_t dry::free_bytes() {
 void dry::copy(void* to, const void* from, size_t bytes) {
   if (!bytes) return;
   memmove(to, from, bytes);
-  if (note_copy(to, from, bytes)) answer_read(to, bytes);
+  const Read read = note_copy(to, from, bytes);
+  if (read == Read::kComputed) answer_read(to, bytes);
+  report(read);
 }
 
 void dry::copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows) {
@@ -139,7 +144,7 @@ void dry::copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pit
   for (size_t row = 0; row < rows; ++row) {
     memmove(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width);
   }
-  note_copy(to, from, width * rows);
+  report(note_copy(to, from, width * rows));
 }
 
 void dry::fill(void* to, int byte, size_t bytes) {

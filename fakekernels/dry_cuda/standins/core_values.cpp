@@ -1,4 +1,4 @@
-// What the host is told when it reads a kernel's result. fakekernels/dry_cuda/state.py calls the exports.
+// What the host is told when it reads a kernel's result. Python in fakekernels/dry_cuda/ calls the exports.
 #include <atomic>
 #include <cstring>
 #include <initializer_list>
@@ -13,6 +13,8 @@ constexpr int64_t kPastLastColumn = 1 << 20;
 std::atomic<uint64_t> launch_count{0};
 std::atomic<uint64_t> computed_reads{0};
 std::atomic<int64_t> plausible_count{kNoAnswers};
+using Listener = void (*)(bool);
+std::atomic<Listener> listener{nullptr};
 thread_local const char* last_kernel = "";
 
 bool follows(std::initializer_list<const char*> parts_of_names) {
@@ -44,6 +46,8 @@ int64_t plausible(size_t bytes, int64_t count) {
 
 EXPORT uint64_t dry_cuda_computed_reads() { return computed_reads; }
 
+EXPORT void dry_cuda_on_computed_read(Listener told) { listener = told; }
+
 EXPORT int64_t dry_cuda_exchange_count(int64_t count) { return plausible_count.exchange(count); }
 
 void dry::note_launch(const char* kernel) {
@@ -53,7 +57,11 @@ void dry::note_launch(const char* kernel) {
 
 uint64_t dry::launches() { return launch_count; }
 
-void dry::note_computed_read() { ++computed_reads; }
+void dry::note_computed_read(bool may_be_uploaded) {
+  ++computed_reads;
+  const Listener told = listener;
+  if (told && plausible_count == kNoAnswers) told(may_be_uploaded);
+}
 
 void dry::answer_read(void* to, size_t bytes) {
   if (bytes > sizeof(int64_t)) return;
