@@ -1,15 +1,16 @@
-"""The command line. Exit status 0 means clean, 1 findings, and 2 bad usage."""
+"""The command line. Exit status 0 means clean, 1 findings, and 2 bad usage or nothing checked."""
 
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from fakekernels.check.model.text import plain_text
-from fakekernels.cli.dry_cuda import run_dry_if_asked
 from fakekernels.errors import UsageError
 from fakekernels.versions import VERSION
 
@@ -24,34 +25,50 @@ _COMMANDS = {
     "replay": "hold the fake kernels against a recording",
     "diff": "show what differs between two recordings",
 }
+_CANNOT_WRITE = errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _MODULES = {"list": "fault_list", "dry-cuda": "dry_cuda"}
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the command that is named is loaded: most need Dynamo, which takes seconds."""
     parser = argparse.ArgumentParser(prog="fakekernels", description="Stride-correct fake kernels for PyTorch.")
     parser.add_argument("--version", action="version", version=f"fakekernels {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
-        module = importlib.import_module(f"fakekernels.cli.{_MODULES.get(name, name)}")
         command = commands.add_parser(
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
         )
-        module.add_arguments(command)
-        command.set_defaults(execute=module.execute)
+        if name in words[:1]:
+            module = importlib.import_module(f"fakekernels.cli.{_MODULES.get(name, name)}")
+            module.add_arguments(command)
+            command.set_defaults(execute=module.execute)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    """Without `argv`, the process is the command's own, and may be forked or replaced."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = _parser(words).parse_args(words, argparse.Namespace(words=words, owns_process=argv is None))
+    if argv is None:
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that temporary files go.
     try:
-        status = run_dry_if_asked(arguments, argv)
-        return int(arguments.execute(arguments)) if status is None else status
+        status = int(arguments.execute(arguments))
+        sys.stdout.flush()
+        return status
     except UsageError as error:
         print(f"fakekernels {arguments.command}: {plain_text(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("fakekernels: interrupted", file=sys.stderr)
         return 130
-    except BrokenPipeError:  # As under `| head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        if error.errno not in _CANNOT_WRITE:
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python would try again at its exit.
+        if error.errno == errno.EPIPE:  # As under `| head`.
+            return 141
+        print(
+            f"fakekernels {arguments.command}: cannot write {error.filename or 'its output'}: {error.strerror}",
+            file=sys.stderr,
+        )
+        return 2

@@ -3,41 +3,46 @@
 from __future__ import annotations
 
 import argparse
-import json
-import os
+import functools
 import sys
 import textwrap
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stdout
+from contextlib import redirect_stdout
+from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels.check.drivers.audit import audit, harvest_recording, in_scratch_folder, load_namespaces
-from fakekernels.check.drivers.program import Program, import_all
-from fakekernels.check.drivers.watch import OUR_ERROR, Watch
+from fakekernels.check.drivers import audit
+from fakekernels.check.drivers.children import gathered
+from fakekernels.check.drivers.program import import_all, run_watched
+from fakekernels.check.inputs.program import Program
 from fakekernels.check.model.settings import Settings, judge_of, usable_cores
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.reporting import audit as table
-from fakekernels.check.reporting.report import explained
-from fakekernels.check.storage.baseline import open_baseline, save_baseline
+from fakekernels.check.reporting.report import Fault, as_faults, explained
+from fakekernels.check.runners.spool import Spool, temporary_spool
 from fakekernels.check.storage.recording import Reader
+from fakekernels.check.verdicts.status import require_calls, status_of
 from fakekernels.cli import display, options
-from fakekernels.errors import UsageError
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, add_protection_options
+from fakekernels.cli.watching import Listener
 
 _WIDEST_DETAILS = 110
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("namespaces", nargs="+", metavar="NAMESPACE", help="such as torchvision, for torchvision::nms")
+    parser.add_argument(
+        "names", nargs="+", metavar="NAME", help="a namespace, such as mine, or a glob, such as 'mine::quant*'"
+    )
     options.add_import_option(parser)
     parser.add_argument("--recording", action="append", default=[], metavar="FILE", help="take calls from a recording")
     options.add_fake_options(parser)
-    parser.add_argument("--device", choices=["cpu", options.DRY_CUDA], default="cpu", help="where the real kernels run")
-    options.add_capability_option(parser)
+    parser.add_argument("--device", choices=["cpu", DRY_CUDA], default="cpu", help="where the real kernels run")
+    add_capability_option(parser)
+    add_protection_options(parser)
     parser.add_argument("--seed", type=int, default=0, help="decides the search and the variants (default: 0)")
     parser.add_argument("--jobs", type=options.positive, default=usable_cores(), help="worker processes")
-    parser.add_argument("--baseline", metavar="FILE", help="findings listed in FILE do not count")
-    parser.add_argument("--update-baseline", action="store_true", help="add this run's findings to the baseline")
+    options.add_baseline_options(parser)
     parser.add_argument("--brief", action="store_true", help="show only the table")
     parser.add_argument("--json", metavar="FILE", help="also write everything to FILE; - for standard output alone")
     parser.add_argument("--markdown", metavar="FILE", help="likewise, as Markdown")
@@ -45,57 +50,101 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="likewise for a module, such as pytest")
 
 
+class _Plan(NamedTuple):
+    ops: list[str]
+    label: str
+    judge: str
+
+
+class _Audit(Listener):
+    """Keeps the report files up to date, so that a run that is killed leaves what it has found."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        super().__init__(options.baseline_of(arguments))
+        self.arguments, self.outputs = arguments, (options.Output(arguments.json), options.Output(arguments.markdown))
+        self.plan = _Plan([], arguments.device, "")
+        self.obstacles: dict[str, str] = {}
+
+    def hear(self, message: Any) -> None:
+        if isinstance(message, _Plan):
+            self.plan = message
+            display.say(f"Auditing {len(message.ops)} operators", sys.stderr)
+        elif isinstance(message, audit.Audited):
+            self.tally.merge(message.tally)
+            self.obstacles[message.op] = message.obstacle
+            (row,) = self.rows([message.op])
+            line = f"[{len(self.obstacles)}/{len(self.plan.ops)}] {row.op} is {row.status}{row.details and ': '}"
+            display.say(line.replace("is no fake", "has no fake") + row.details[:_WIDEST_DETAILS], sys.stderr)
+        else:
+            super().hear(message)
+        if isinstance(message, Fault):
+            display.say(f"Explained the {message.kind} fault of {message.op}", sys.stderr)
+        if isinstance(message, (audit.Audited, Fault)) and any(each.is_file for each in self.outputs):
+            self.write(["The audit has not come to its end"], is_final=False)
+
+    def rows(self, ops: Sequence[str]) -> list[table.Row]:
+        found = [each for each in self.tally.findings_by_pattern if each.op in ops]
+        new = {(each.op, each.kind.value) for each in found if not self.baseline.lists(each)}
+        known = {(each.op, each.kind.value) for each in found} - new
+        return table.rows_of(ops, self.tally, self.obstacles, as_faults(self.tally, self.faults), known)
+
+    @property
+    def title(self) -> str:
+        return f"Audit of {', '.join(self.arguments.names)} with torch {torch.__version__}, on {self.plan.label}"
+
+    def write(self, unchecked: Sequence[str], is_final: bool) -> None:
+        rows, (as_json, as_markdown) = self.rows(self.plan.ops), self.outputs
+        details = {"torch": str(torch.__version__), "device": self.arguments.device, "judge": self.plan.judge}
+        if as_json and (is_final or as_json.is_file):
+            as_json.write_json(table.as_json(rows, self.tally.mishaps, **details, unchecked=unchecked))
+        if as_markdown and (is_final or as_markdown.is_file):
+            as_markdown.write(table.as_markdown(rows, self.title, unchecked))
+
+
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.update_baseline and not arguments.baseline:
-        raise UsageError("--update-baseline needs --baseline FILE")
-    baseline = arguments.baseline and os.path.abspath(arguments.baseline)  # A program may change the folder.
-    known = open_baseline(baseline, arguments.update_baseline) if baseline else set()
-    settings = Settings(device=arguments.device, dynamic=arguments.dynamic, seed=arguments.seed, jobs=arguments.jobs)
-    with ExitStack() as stack:
-        files = [stack.enter_context(options.optional_output(each)) for each in (arguments.json, arguments.markdown)]
-        stack.enter_context(options.fakes_chosen(arguments))
-        with redirect_stdout(sys.stderr):
-            imports, harvested, status = _harvest(arguments, settings)
-        with in_scratch_folder():
-            ops, tally, obstacles = audit(arguments.namespaces, harvested, settings, display.progress)
-            faults = explained(tally, settings.jobs, imports)
-        rows = table.rows_of(ops, tally, obstacles, faults, known)
-        title = f"Audit of {', '.join(arguments.namespaces)} with torch {torch.__version__}, on {settings.label}"
-        if files[0]:
-            details = {
-                "torch": str(torch.__version__),
-                "device": settings.device,
-                "judge": judge_of(settings.device_type),
-            }
-            print(json.dumps(table.as_json(rows, tally.mishaps, **details), indent=1), file=files[0])
-        if files[1]:
-            files[1].write(table.as_markdown(rows, title))
-    if "-" not in (arguments.json, arguments.markdown):
-        _show(title, rows, tally, arguments.brief)
-    new = {(fault.op, fault.kind) for fault in faults} - known
-    if arguments.update_baseline:
-        save_baseline(baseline, new)
-    if all(row.status == table.NOT_REACHED for row in rows):
-        raise UsageError("no operator was reached, so nothing was checked; --script or -m gives it calls")
-    if status:
-        display.say(f"fakekernels audit: the program exited with status {status}, so calls may be missing", sys.stderr)
-    has_failed = any(each.reason == OUR_ERROR.reason for each in tally.verdicts)
-    return bool(new and not arguments.update_baseline) or status or has_failed
-
-
-def _harvest(arguments: argparse.Namespace, settings: Settings) -> tuple[list[str], Tally, int]:
-    """The modules that define the operators, the calls that were made or recorded, and the program's exit status."""
+    audit.namespaces_of(arguments.names)
     is_program = arguments.script is not None or arguments.module is not None
     program = Program.of(arguments.script, arguments.module) if is_program else None
-    readers = [Reader(path) for path in arguments.recording]
-    import_all(arguments.modules)
-    imports = [*arguments.modules, *load_namespaces(arguments.namespaces, may_import=not program)]
-    watch = Watch(dynamic=settings.dynamic, namespaces=arguments.namespaces)
-    status = program.run(watch) if program else 0
-    imports += load_namespaces(arguments.namespaces)
-    for reader in readers:
-        harvest_recording(reader, arguments.namespaces, settings.device, watch.tally)
-    return imports, watch.tally, status
+    heard = _Audit(arguments)
+    with temporary_spool() as spool:
+        exit_status = heard.follow(functools.partial(_job, program), arguments, spool)
+    tally, ops = heard.tally, heard.plan.ops
+    tally.drop(lambda finding: bool(ops) and finding.op not in ops)
+    for name in arguments.names:
+        hint = ", so nothing was checked of it; --script or -m gives it calls" * bool(heard.obstacles)
+        require_calls(tally, name, functools.partial(audit.is_named, name=name), hint)
+    if exit_status and not tally.gaps:
+        tally.gaps.append(f"The program exited with status {exit_status}, so calls may be missing")
+    status = status_of(tally, not all(map(heard.baseline.excuses, tally.findings_by_pattern)), exit_status)
+    if ops:
+        heard.write(status.causes, is_final=True)
+        if "-" not in (arguments.json, arguments.markdown):
+            _show(heard.title, heard.rows(ops), tally, arguments.brief)
+    for note in heard.settle_baseline():
+        display.say(note, sys.stderr)
+    return display.concluded(status)
+
+
+def _job(program: Program | None, arguments: argparse.Namespace, spool: Spool) -> int:
+    settings = Settings(device=arguments.device, dynamic=arguments.dynamic, seed=arguments.seed, jobs=arguments.jobs)
+    namespaces, readers = audit.namespaces_of(arguments.names), [Reader(path) for path in arguments.recording]
+    with options.fakes_chosen(arguments), redirect_stdout(sys.stderr):
+        import_all(arguments.modules)
+        imports = [*arguments.modules, *audit.load_namespaces(namespaces, may_import=not program)]
+        status = run_watched(program, spool, settings.dynamic, namespaces) if program else 0
+        if status == 130:
+            raise KeyboardInterrupt
+        imports += audit.load_namespaces(namespaces)
+        ops, tally = audit.operators_of(arguments.names), gathered(spool, Tally())
+        for reader in readers:
+            audit.harvest_recording(reader, namespaces, settings.device, tally)
+        spool.send(_Plan(ops, settings.label, judge_of(settings.device_type)))
+        with audit.in_scratch_folder():
+            audit.audit(ops, tally, settings, spool.send)
+            tally.drop(lambda finding: finding.op not in ops)
+            for fault in explained(tally, settings.jobs, imports):
+                spool.send(fault)
+    return status
 
 
 def _show(title: str, rows: Sequence[table.Row], tally: Tally, is_brief: bool) -> None:

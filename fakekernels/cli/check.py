@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,7 +19,9 @@ from fakekernels.check.reporting.findings import as_json
 from fakekernels.check.reporting.reach import reach
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.evidence import update_evidence
+from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
+from fakekernels.cli.dry_cuda import dry_if_asked
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform
 from fakekernels.hooks.patch import enable, is_enabled
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", help="also write everything to FILE; - for standard output alone")
 
 
+@dry_if_asked
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.compare and arguments.stock:
         raise UsageError("--compare checks stock already; leave out --stock")
@@ -60,20 +62,21 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     first = all_settings[0]
     sides = [True, False] if arguments.compare else [first.stock]
-    with options.optional_output(arguments.json) as file:
-        tallies = measure(arguments.globs, all_settings, sides, arguments.compile, arguments.sample, display.progress)
-        named = dict(zip(map(display.fakes_name, sides), tallies, strict=True))
-        is_whole = not (arguments.globs or arguments.sample or arguments.compile)
-        reached = reach(tallies[-1], first.device) if is_whole else None
-        if file:
-            json.dump(_as_json(named, all_settings, arguments.compile, reached), file, indent=1)
-            print(file=file)
+    output = options.Output(arguments.json)
+    tallies = measure(arguments.globs, all_settings, sides, arguments.compile, arguments.sample, display.progress)
+    named = dict(zip(map(display.fakes_name, sides), tallies, strict=True))
+    is_whole = not (arguments.globs or arguments.sample or arguments.compile)
+    reached = reach(tallies[-1], first.device) if is_whole else None
+    if output:
+        output.write_json(_as_json(named, all_settings, arguments.compile, reached))
     listed = [] if sides[-1] else fault_list.load()
     if arguments.json != "-":
         display.findings(tallies[-1], with_repros=not arguments.brief, listed=listed)
         dtypes = ", ".join(dtype_name(each.dtype) for each in all_settings)
         mode = f"{'symbolic' if first.dynamic else 'static'} sizes{', compiled' * arguments.compile}"
         display.say(f"torch {torch.__version__}, {first.label}, {dtypes}, {mode}, seed {first.seed}\n")
+        if arguments.compare:
+            display.wrong_overloads("stock", tallies[0])
         display.summary(named)
         display.mishaps(tallies[-1])
         if reached:
@@ -82,8 +85,10 @@ def execute(arguments: argparse.Namespace) -> int:
         platform = Platform.of(target.current(first.device_type))
         display.renewed(update_evidence(tallies[-1], platform, judge_of(first.device_type)), platform)
     if arguments.fail_on == "unlisted":
-        return not all(fault_list.excuse(each, listed) for each in tallies[-1].findings)
-    return any(each.regression or arguments.fail_on == "any" for each in tallies[-1].findings)
+        has_findings = not all(fault_list.excuse(each, listed) for each in tallies[-1].findings)
+    else:
+        has_findings = any(each.regression or arguments.fail_on == "any" for each in tallies[-1].findings)
+    return display.concluded(status_of(tallies[-1], has_findings))
 
 
 def _show_reach(reached: list[str], others: list[str], device: str) -> None:
@@ -117,6 +122,7 @@ def _as_json(
         "calls": dict(sorted((+tally.calls).items())),
         "deferred": deferred_shares(tally),
         "findings": [as_json(finding) for finding in tally.findings],
+        "unchecked": status_of(tally).causes,
         "lost": sorted(tally.mishaps),
         "not_captured": sorted(tally.not_captured),
         "graph_breaks": sorted(tally.breaking),

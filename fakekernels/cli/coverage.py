@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +16,9 @@ from fakekernels.check.model.text import markdown_text
 from fakekernels.check.reporting import coverage
 from fakekernels.check.reporting.counts import verdict_counts
 from fakekernels.check.reporting.coverage import Fallback, Status
+from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
+from fakekernels.cli.dry_cuda import dry_if_asked
 from fakekernels.errors import UsageError
 
 
@@ -38,29 +39,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fail-under", type=_percentage, metavar="PERCENT", help="exit 1 if fewer are verified")
 
 
+@dry_if_asked
 def execute(arguments: argparse.Namespace) -> int:
     settings, *others = options.sweep_settings(arguments)
     if others:
         raise UsageError("coverage takes one --dtype")
     if arguments.json == arguments.markdown == "-":
         raise UsageError("--json and --markdown cannot both go to standard output; name a file for one")
-    with (
-        options.optional_output(arguments.json) as json_file,
-        options.optional_output(arguments.markdown) as markdown_file,
-    ):
-        fallbacks, tally = measure_fallbacks(settings, arguments.globs, display.progress)
-        percent = coverage.percent_verified(fallbacks)
-        verdict = (
-            f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.label} are verified."
-        )
-        if json_file:
-            rows = [{**each._asdict(), "status": each.status.value} for each in fallbacks]
-            header = {"format": "fakekernels-coverage", "version": 1, "torch": str(torch.__version__)}
-            body = {"percent_verified": percent, "fallbacks": rows, "verdicts": verdict_counts(tally)}
-            json.dump(header | {"judge": judge_of(settings.device_type)} | body, json_file, indent=1)
-            print(file=json_file)
-        if markdown_file:
-            markdown_file.write(as_markdown(fallbacks, verdict))
+    json_output, markdown_output = options.Output(arguments.json), options.Output(arguments.markdown)
+    fallbacks, tally = measure_fallbacks(settings, arguments.globs, display.progress)
+    percent = coverage.percent_verified(fallbacks)
+    verdict = f"torch {torch.__version__}: {percent:.1f}% of the fallbacks that run on {settings.label} are verified."
+    if json_output:
+        rows = [{**each._asdict(), "status": each.status.value} for each in fallbacks]
+        header = {"format": "fakekernels-coverage", "version": 1, "torch": str(torch.__version__)}
+        body = {"percent_verified": percent, "fallbacks": rows, "verdicts": verdict_counts(tally)}
+        json_output.write_json(header | {"judge": judge_of(settings.device_type)} | body)
+    if markdown_output:
+        markdown_output.write(as_markdown(fallbacks, verdict))
     if "-" not in (arguments.json, arguments.markdown):
         ranked = sorted(fallbacks, key=lambda each: list(Status).index(each.status))
         display.table(
@@ -74,7 +70,8 @@ def execute(arguments: argparse.Namespace) -> int:
     is_short = arguments.fail_under is not None and percent < arguments.fail_under
     if is_short:
         display.say(f"fakekernels coverage: {percent:.1f}% is under {arguments.fail_under:g}%", sys.stderr)
-    return is_short if arguments.fail_under is not None else any(each.status is Status.WRONG for each in fallbacks)
+    is_wrong = arguments.fail_under is None and any(each.status is Status.WRONG for each in fallbacks)
+    return display.concluded(status_of(tally, is_short or is_wrong))
 
 
 def _totals(fallbacks: Sequence[Fallback]) -> list[tuple[str, int]]:

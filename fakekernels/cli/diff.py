@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 
 from fakekernels.check.drivers.diff import diff
+from fakekernels.check.model.tally import Tally
 from fakekernels.check.storage.recording import Reader
+from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display
-from fakekernels.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
     changed = len({op for op, _ in changes.by_overload})
     display.say(f"{changed} overloads changed, among {changes.compared:,} calls in both recordings.")
     display.say(f"{changes.only_old:,} calls are only in the old one, and {changes.only_new:,} only in the new one.")
+    tally = Tally(calls=Counter(compared=changes.compared))
     if not changes.compared:
-        raise UsageError("the recordings share no call; make both with the same globs, seed, dtype and device")
-    return bool(changed)
+        tally.unmet.append("The recordings share no call; make both with the same globs, seed, dtype and device")
+    return display.concluded(status_of(tally, bool(changed)))

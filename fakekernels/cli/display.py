@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from fakekernels.check.model.verdict import STATUSES
 from fakekernels.check.reporting.counts import counts, verdict_counts
 from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.storage.fault_list import Entry, excuse
+from fakekernels.check.verdicts.status import Status
 from fakekernels.evidence import Platform
 from fakekernels.hooks.patch import is_enabled
 
@@ -90,6 +92,21 @@ def mishaps(tally: Tally, file: Any = None) -> None:
         say(f"\n{len(tally.mishaps)} samples or probes were lost (--json lists all):", file)
         for mishap in sorted(tally.mishaps)[:_MOST_MISHAPS_SHOWN]:
             say(f"  {textwrap.shorten(mishap, 200)}", file)
+
+
+def concluded(status: Status) -> int:
+    for cause in status.causes:
+        say(f"Not a pass. {cause}.", sys.stderr)
+    return status.code
+
+
+def wrong_overloads(name: str, tally: Tally) -> None:
+    kinds = defaultdict(list)
+    for finding in tally.findings:
+        kinds[finding.op].append(finding.kind.value)
+    if kinds:
+        table([f"wrong in {name}", "in what"], ([op, ", ".join(dict.fromkeys(own))] for op, own in kinds.items()))
+        say()
 
 
 def fakes_name(stock: bool) -> str:

@@ -11,7 +11,9 @@ from fakekernels.check.drivers.measure import update_fault_list, update_symbolic
 from fakekernels.check.inputs.selection import aten_overloads
 from fakekernels.check.model.text import near_names
 from fakekernels.check.storage import fault_list
+from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, dry_if_asked
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform, Row
 from fakekernels.kernels.catalogue import all_rules, rule_for
@@ -22,10 +24,8 @@ _MISPLACED = {"size", "stride", "dtype"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="aten overloads (default: all)")
-    parser.add_argument(
-        "--device", choices=("cpu", "cuda", options.DRY_CUDA), default="cpu", help="whose list (default: cpu)"
-    )
-    options.add_capability_option(parser)
+    parser.add_argument("--device", choices=("cpu", "cuda", DRY_CUDA), default="cpu", help="whose list (default: cpu)")
+    add_capability_option(parser)
     parser.add_argument("--open", action="store_true", help="only what is still wrong with the rules on")
     parser.add_argument("--summary", action="store_true", help="stock beside patched, for each measured torch version")
     parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dynamic", action="store_true", help="with --update: measure what only symbolic sizes show")
 
 
+@dry_if_asked
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.compile and not arguments.update:
         raise UsageError("--compile goes with --update")
@@ -44,16 +45,23 @@ def execute(arguments: argparse.Namespace) -> int:
             raise UsageError("--rules takes globs, and no other option")
         _list_rules(arguments.globs)
         return 0
+    if not arguments.update:
+        _list_entries(arguments)
+        return 0
+    device = options.present_device(arguments.device)
     if arguments.dynamic:
-        update_symbolic_faults(arguments.globs, options.present_device(arguments.device), display.progress)
-    elif arguments.update:
-        update_fault_list(
-            arguments.globs, arguments.compile, options.present_device(arguments.device), display.progress
-        )
+        tally = update_symbolic_faults(arguments.globs, device, display.progress)
+    else:
+        tally = update_fault_list(arguments.globs, arguments.compile, device, display.progress)
+    _list_entries(arguments)
+    return display.concluded(status_of(tally, has_findings=False))
+
+
+def _list_entries(arguments: argparse.Namespace) -> None:
     everything = [each for each in fault_list.load() if each.device == arguments.device]
     if arguments.summary:
         _summarise([each for each in everything if not each.is_symbolic])
-        return 0
+        return
     measured = sorted({each.torch for each in everything}, key=_distance)
     if measured[0] != fault_list.installed_version():
         display.say(
@@ -73,7 +81,6 @@ def execute(arguments: argparse.Namespace) -> int:
     display.say(f"\ntorch {measured[0]}: {count[fault_list.FIXED]} entries fixed, {len(still_open)} open.")
     if breaks := count[fault_list.GRAPH_BREAK]:
         display.say(f"{breaks} more are right on fake tensors, but torch.compile breaks the graph there.")
-    return 0
 
 
 def _distance(version: str) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import json
 import sys
 from contextlib import nullcontext
 from typing import Any
@@ -12,12 +13,12 @@ import torch
 
 from fakekernels.check.model.settings import Settings, usable_cores
 from fakekernels.check.model.text import near_names
-from fakekernels.dry_cuda import DEFAULT_CAPABILITY
+from fakekernels.check.storage.baseline import Baseline
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option
 from fakekernels.errors import UsageError
-from fakekernels.evidence.files import replacing
+from fakekernels.evidence.files import is_stream, replacing, require_writable
 from fakekernels.hooks.patch import disabled, is_enabled
 
-DRY_CUDA = "dry-cuda"
 DTYPE_NAMES = "float32 float64 float16 bfloat16 complex64 complex128 int64 int32 int16 int8 uint8 bool".split()  # noqa: SIM905
 
 
@@ -50,9 +51,15 @@ def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--jobs", type=positive, default=usable_cores(), help="worker processes (default: one a core)")
 
 
-def add_capability_option(parser: argparse.ArgumentParser) -> None:
-    meaning = "the compute capability of a dry run, such as 8.0 for an A100"
-    parser.add_argument("--capability", metavar="X.Y", help=f"{meaning} (default: {DEFAULT_CAPABILITY}, an H100)")
+def add_baseline_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--baseline", metavar="FILE", help="findings listed in FILE do not count")
+    parser.add_argument("--update-baseline", action="store_true", help="add this run's findings to the baseline")
+
+
+def baseline_of(arguments: argparse.Namespace) -> Baseline:
+    if arguments.update_baseline and not arguments.baseline:
+        raise UsageError("--update-baseline needs --baseline FILE")
+    return Baseline(arguments.baseline, arguments.update_baseline)
 
 
 def add_import_option(parser: argparse.ArgumentParser) -> None:
@@ -102,6 +109,21 @@ def fakes_chosen(arguments: argparse.Namespace) -> Any:
     return disabled() if arguments.stock else nullcontext()
 
 
-def optional_output(path: str | None) -> Any:
-    """Opened before the work, so that a bad path costs no run. "-" is standard output."""
-    return nullcontext(None) if path is None else nullcontext(sys.stdout) if path == "-" else replacing(path)
+class Output:
+    """A report's file, which is tried at once so that a bad path costs no run. "-" is standard output."""
+
+    def __init__(self, path: str | None) -> None:
+        self.path = path
+        self.is_file = path is not None and path != "-" and not is_stream(path)
+        if path is not None and self.is_file:
+            require_writable(path)
+
+    def __bool__(self) -> bool:
+        return self.path is not None
+
+    def write(self, text: str) -> None:
+        with nullcontext(sys.stdout) if self.path == "-" else replacing(str(self.path)) as file:
+            file.write(text)
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, indent=1) + "\n")

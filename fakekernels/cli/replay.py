@@ -11,8 +11,11 @@ from fakekernels.check.drivers.program import import_all
 from fakekernels.check.drivers.replay import replay
 from fakekernels.check.model.settings import usable_cores
 from fakekernels.check.model.tally import Tally
+from fakekernels.check.runners.spool import temporary_spool
+from fakekernels.check.runners.supervisor import Place, supervise
 from fakekernels.check.storage.evidence import update_evidence
 from fakekernels.check.storage.recording import Reader
+from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform
@@ -27,6 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options.check_evidence_option(arguments)
+    if not arguments.modules:
+        return _replay_all(arguments)
+    with temporary_spool() as spool:  # An import may end the process.
+        ending = supervise(lambda _: _replay_all(arguments), spool, Place(arguments.owns_process), lambda _: None)
+    if ending.cause:
+        return display.concluded(status_of(Tally(gaps=[ending.cause]), program=ending.status))
+    return ending.status
+
+
+def _replay_all(arguments: argparse.Namespace) -> int:
     import_all(arguments.modules)
     readers = [Reader(path) for path in dict.fromkeys(arguments.files)]
     by_platform: dict[tuple[Platform, str], Tally] = defaultdict(Tally)
@@ -38,7 +51,10 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.update_evidence:
         for (platform, judge), tally in by_platform.items():
             display.renewed(update_evidence(tally, platform, judge), platform)
-    return any(tally.findings for tally in by_platform.values())
+    total = Tally()
+    for tally in by_platform.values():
+        total.merge(tally)
+    return display.concluded(status_of(total))
 
 
 def _replay(reader: Reader, arguments: argparse.Namespace) -> Tally:
@@ -49,5 +65,5 @@ def _replay(reader: Reader, arguments: argparse.Namespace) -> Tally:
     display.summary({display.fakes_name(arguments.stock): tally})
     display.say()
     if not tally.calls:
-        raise UsageError(f"{reader.path} holds no call that can be replayed; --import loads custom operators")
+        tally.unmet.append(f"{reader.path} holds no call that can be replayed")
     return tally

@@ -112,3 +112,7 @@ def overload_of_definition(definition: Any) -> Any:
 
 def function_of_definition(definition: Any) -> Any:
     return getattr(definition, "_init_fn", None)
+
+
+def fake_of_definition(definition: Any) -> Any:
+    return getattr(definition, "_abstract_fn", None)

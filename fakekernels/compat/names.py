@@ -173,6 +173,7 @@ CHECKER = {
     "as_if_exporting": "torch._export.utils:_compiling_state_context",
     "inductor_config": "torch._inductor:config",
     "inductor_default_cache": "torch._inductor.runtime.cache_dir_utils:default_cache_dir",
+    "lookup_backend": "torch._dynamo:lookup_backend",
     "inductor_fallbacks": "torch._inductor.lowering:fallbacks",
     "IncludeDispatchKeyGuard": "torch._C:_IncludeDispatchKeyGuard",
     "DynamicOutputShapeException": f"{_FAKES}:DynamicOutputShapeException",

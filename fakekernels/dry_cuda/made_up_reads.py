@@ -161,7 +161,9 @@ def _waits_for_device(loop: ast.While | ast.For, path: str, line: int) -> bool:
         exits.append((loop.test, ast.And))
     elif isinstance(loop, ast.For) and not re.match(r"(itertools\.)?count\(", ast.unparse(loop.iter)):
         return False
-    elif any(isinstance(each, ast.Try) for each in (*body, *_around(path, line))):  # An exception may end it.
+    if not exits and any(
+        isinstance(each, ast.Try) for each in (*body, *_around(path, line))
+    ):  # An exception may end it.
         return False
     breaks = {each for each in _within(loop, (ast.While, ast.For)) if isinstance(each, ast.Break)}
     for node in (loop, *body):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fakekernels.errors import UsageError
-from fakekernels.evidence.files import replacing
+from fakekernels.evidence.files import replacing, updating
 from fakekernels.target import Target
 from fakekernels.versions import Version
 
@@ -76,8 +76,8 @@ def load(platform: Platform) -> list[Row]:
 
 def renew(platform: Platform, fresh: Iterable[Row]) -> None:
     """Each row takes the place of the one for its overload and judge. All others stay."""
-    rows = {(row.op, row.judge): row for row in (*load(platform), *fresh)}
-    with replacing(platform.path) as file:
+    with updating(platform.path), replacing(platform.path) as file:
+        rows = {(row.op, row.judge): row for row in (*load(platform), *fresh)}
         file.write(f"{_FORMAT_LINE}\n{_COLUMNS}\n")
         file.writelines("\t".join(map(str, row)) + "\n" for row in sorted(rows.values()))
 

@@ -9,7 +9,7 @@ import itertools
 import os
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,11 +17,11 @@ import torch
 from fakekernels import compat
 from fakekernels.check.drivers.explore import explore_example
 from fakekernels.check.drivers.program import import_all
-from fakekernels.check.drivers.sweep import Progress, no_progress
 from fakekernels.check.drivers.watch import OUR_ERROR
 from fakekernels.check.inputs import search
 from fakekernels.check.inputs.sources import seed_everything
 from fakekernels.check.inputs.subject import Subject
+from fakekernels.check.model.calls import is_defined
 from fakekernels.check.model.cases import Case, Example, with_room
 from fakekernels.check.model.settings import Settings
 from fakekernels.check.model.tally import Tally
@@ -35,13 +35,37 @@ from fakekernels.check.storage.recording import Reader
 from fakekernels.check.verdicts.compare import declines
 from fakekernels.compat import OpOverload, schema_of
 from fakekernels.errors import UsageError
-from fakekernels.schemas import dotted, find_overload, has_autograd_kernel, is_custom, namespace_of
+from fakekernels.schemas import (
+    dotted,
+    find_overload,
+    glob_of,
+    has_autograd_kernel,
+    is_custom,
+    matches_overload,
+    namespace_of,
+)
 
 
-class Audit(NamedTuple):
-    ops: list[str]
+class Audited(NamedTuple):
+    op: str
     tally: Tally
-    obstacles: dict[str, str]  # Why no valid call was found.
+    obstacle: str  # Why no valid call was found.
+
+
+def namespaces_of(names: Sequence[str]) -> list[str]:
+    """Each name is a namespace, or a glob of operators such as `mine::quantize*`."""
+    namespaces = list(dict.fromkeys(namespace_of(glob_of(name)) for name in names))
+    for namespace in namespaces:
+        if not namespace.isidentifier():
+            raise UsageError(f"{namespace!r} is no namespace; that of mine::double is mine")
+        if not is_custom(f"{namespace}.op.default"):
+            raise UsageError(f"{namespace} is torch's own; `fakekernels check` covers aten")
+    return namespaces
+
+
+def is_named(op: str, name: str) -> bool:
+    glob = glob_of(name)
+    return namespace_of(op) == namespace_of(glob) and ("." not in glob or matches_overload(op, glob))
 
 
 def _all_operators() -> list[str]:
@@ -52,10 +76,6 @@ def load_namespaces(namespaces: Sequence[str], may_import: bool = True) -> list[
     """Imports the module that a namespace without operators is named after, if there is one. Gives those imported."""
     imported = []
     for namespace in namespaces:
-        if not namespace.isidentifier():
-            raise UsageError(f"{namespace!r} is no namespace; that of mine::double is mine")
-        if not is_custom(f"{namespace}.op.default"):
-            raise UsageError(f"{namespace} is torch's own; `fakekernels check` covers aten")
         if may_import and namespace not in map(namespace_of, _all_operators()):
             module = compat.DEFINING_MODULES.get(namespace, namespace)
             if importlib.util.find_spec(module):
@@ -64,20 +84,16 @@ def load_namespaces(namespaces: Sequence[str], may_import: bool = True) -> list[
     return imported
 
 
-def operators_of(namespaces: Sequence[str]) -> list[str]:
+def operators_of(names: Sequence[str]) -> list[str]:
     known = _all_operators()
-    for namespace in set(namespaces) - set(map(namespace_of, known)):
+    for namespace in set(namespaces_of(names)) - set(map(namespace_of, known)):
         near = near_names(namespace, set(map(namespace_of, known)))
         raise UsageError(f"no operator is defined in the namespace {namespace}; --import loads its library.{near}")
-    return [op for op in known if namespace_of(op) in namespaces and _is_defined(op)]
-
-
-def _is_defined(op: str) -> bool:
-    """A library may register a kernel for an operator whose definition lies in an extension that has not loaded."""
-    try:
-        return bool(find_overload(op))
-    except AttributeError:
-        return False
+    ops = [op for op in known if any(is_named(op, name) for name in names) and is_defined(op)]
+    for name in (name for name in names if not any(is_named(op, name) for op in ops)):
+        own = (op.rpartition(".")[0] for op in known if namespace_of(op) == namespace_of(glob_of(name)))
+        raise UsageError(f"{name!r} matches no operator.{near_names(glob_of(name), own)}")
+    return ops
 
 
 def harvest_recording(reader: Reader, namespaces: Sequence[str], device: str, tally: Tally) -> None:
@@ -91,17 +107,18 @@ def harvest_recording(reader: Reader, namespaces: Sequence[str], device: str, ta
             tally.keep(Example(search.made_up(call, f"{reader.path}:{line}"), (False,) * len(call.tensors)))
 
 
-def audit(namespaces: Sequence[str], tally: Tally, settings: Settings, progress: Progress = no_progress) -> Audit:
-    """`tally` holds what has been harvested. Backward operators come last, as the others may well call them."""
-    ops, obstacles = operators_of(namespaces), {}
-    work = functools.partial(_audit_operator, namespaces, tally, settings)
-    for label, wanted in (("Auditing", False), ("Auditing backwards", True)):
-        chosen = [op for op in ops if ("backward" in op) == wanted]
-        parts = in_parallel(work, chosen, settings.device_type, settings.jobs)
-        for op, part, obstacle in sorted(progress(parts, len(chosen), label), key=lambda each: each[0]):
-            tally.merge(part)
-            obstacles[op] = obstacle
-    return Audit(ops, tally, obstacles)
+def audit(ops: Sequence[str], tally: Tally, settings: Settings, on_result: Callable[[Audited], None]) -> None:
+    """`tally` holds what has been harvested, and gets the rest. Backward operators come last: others may call them."""
+    work = functools.partial(_audit_operator, set(map(namespace_of, ops)), tally, settings)
+    for wanted in (False, True):
+        results = []
+        for result in in_parallel(
+            work, [op for op in ops if ("backward" in op) == wanted], settings.device_type, settings.jobs
+        ):
+            on_result(result)
+            results.append(result)
+        for result in sorted(results, key=lambda each: each.op):
+            tally.merge(result.tally)
 
 
 @contextlib.contextmanager
@@ -116,7 +133,7 @@ def in_scratch_folder() -> Iterator[None]:
             os.chdir(home)
 
 
-def _audit_operator(namespaces: Sequence[str], harvested: Tally, settings: Settings, op: str) -> tuple[str, Tally, str]:
+def _audit_operator(namespaces: Collection[str], harvested: Tally, settings: Settings, op: str) -> Audited:
     seed_everything(settings.seed, op)
     tally, obstacle, known = Tally(), "", list(harvested.examples.get(op, {}).values())
     try:
@@ -124,6 +141,8 @@ def _audit_operator(namespaces: Sequence[str], harvested: Tally, settings: Setti
             given = [each for each in known if not each.case.is_varied] or known[:1]
             found = list(filter(None, map(_vouched_for, given))) or _found(find_overload(op), settings, refusal)
             if losses := refusal.losses:
+                if isinstance(found, str) and found.endswith("too often"):
+                    tally.gaps.append(f"No call of {op} was checked: {found}")
                 tally.mishaps.append(f"{losses[0].blame()} on {len(losses)} made-up calls of {op}")
             obstacle, examples = (found, []) if isinstance(found, str) else ("", found)
             for example in map(_differentiable, examples):
@@ -132,7 +151,7 @@ def _audit_operator(namespaces: Sequence[str], harvested: Tally, settings: Setti
     except Exception as error:
         obstacle = f"fakekernels itself failed with {error!r} in {traceback.extract_tb(error.__traceback__)[-1].name}"
         tally.count(OUR_ERROR, op)
-    return op, tally, obstacle
+    return Audited(op, tally, obstacle)
 
 
 def _vouched_for(example: Example) -> Example | None:

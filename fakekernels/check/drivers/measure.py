@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from random import Random
 
@@ -15,10 +16,13 @@ from fakekernels.check.model.settings import Settings, judge_of
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.text import near_names
 from fakekernels.check.reporting.coverage import Fallback, inductor_fallbacks, judge_all
+from fakekernels.check.runners.compiled import require_compiler
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.evidence import update_evidence
+from fakekernels.check.verdicts.status import require_calls
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform
+from fakekernels.evidence.files import updating
 from fakekernels.hooks.patch import enable
 from fakekernels.schemas import matches_overload
 
@@ -33,8 +37,10 @@ def measure(
 ) -> list[Tally]:
     """A tally for each side, on the same calls. A side is whether the fakes are stock's."""
     selection, tallies = Selection.matching(globs), [Tally() for _ in sides]
+    if compiled:
+        require_compiler()
     for settings in all_settings:
-        lost = Tally()
+        lost, earlier = Tally(), tallies[-1].calls.total()
         gathered = gather(selection, settings, lost, progress)
         if sample is not None:
             ordered = sorted(gathered, key=lambda cases: cases[0].call.op)
@@ -43,9 +49,15 @@ def measure(
             tally.merge(lost)
             check = compile_gathered if compiled else check_gathered
             check(selection, dataclasses.replace(settings, stock=stock), gathered, tally, progress)
-    if not tallies[0].calls and not tallies[0].not_captured:
+        if tallies[-1].calls.total() == earlier:
+            tallies[-1].unmet.append(f"No call was checked in {dtype_name(settings.dtype)}")
+    if not tallies[0].verdicts and not tallies[0].mishaps:
         dtypes = " or ".join(dtype_name(each.dtype) for each in all_settings)
         raise UsageError(f"no sample makes a {dtypes} call of {' '.join(globs)}; try another --dtype")
+    for glob in globs if sample is None else ():
+        own = Selection.matching([glob])
+        ops = own.overloads.union(*(tallies[-1].sampled.get(source, ()) for source in own.sources))
+        require_calls(tallies[-1], glob, ops.__contains__, ", as none was compiled" * compiled)
     return tallies
 
 
@@ -60,24 +72,30 @@ def measure_fallbacks(
         chosen = frozenset(op for op in chosen if any(matches_overload(op, glob) for glob in globs))
     selection, tally = Selection(frozenset(), chosen), Tally()
     check_gathered(selection, settings, gather(selection, settings, tally, progress), tally, progress)
+    for glob in globs:
+        require_calls(tally, glob, functools.partial(matches_overload, glob=glob))
     return judge_all(chosen, tally, settings), tally
 
 
-def update_fault_list(globs: Sequence[str], compiled: bool, device: str, progress: Progress = no_progress) -> None:
+def update_fault_list(globs: Sequence[str], compiled: bool, device: str, progress: Progress = no_progress) -> Tally:
     """A run on fake tensors renews the evidence too."""
     enable()
     settings = Settings(device=device, rounds=1) if compiled else Settings(device=device)
     stock, patched = measure(globs, [settings], [True, False], compiled, progress=progress)
-    known = fault_list.load()
-    fresh = fault_list.measured(stock, patched, known, compiled, settings.device_type)
     checked = {*stock.calls, *patched.calls, *patched.not_captured}
-    fault_list.save(fault_list.updated(known, fresh, checked, compiled, settings.device_type))
+    with updating(fault_list.PATH):
+        known = fault_list.load()
+        fresh = fault_list.measured(stock, patched, known, compiled, settings.device_type)
+        fault_list.save(fault_list.updated(known, fresh, checked, compiled, settings.device_type))
     if not compiled:
         update_evidence(patched, Platform.of(target.current(settings.device_type)), judge_of(settings.device_type))
+    return patched
 
 
-def update_symbolic_faults(globs: Sequence[str], device: str, progress: Progress = no_progress) -> None:
+def update_symbolic_faults(globs: Sequence[str], device: str, progress: Progress = no_progress) -> Tally:
     enable()
     settings = Settings(device=device, dynamic=True, rounds=1)
     (patched,) = measure(globs, [settings], [False], compiled=False, progress=progress)
-    fault_list.save(fault_list.with_symbolic_faults(fault_list.load(), patched, settings.device_type))
+    with updating(fault_list.PATH):
+        fault_list.save(fault_list.with_symbolic_faults(fault_list.load(), patched, settings.device_type))
+    return patched

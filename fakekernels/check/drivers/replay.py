@@ -11,19 +11,22 @@ from fakekernels import compat, target
 from fakekernels.check.model.calls import Call, Outcome
 from fakekernels.check.model.cases import NO_VALUES, Case
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.model.verdict import Difference, Kind, Mismatch, NotRun
-from fakekernels.check.runners.isolation import PATIENCE, isolated
+from fakekernels.check.model.verdict import Difference, Kind, Mismatch, NotRun, Verdict
+from fakekernels.check.runners.isolation import PATIENCE, isolated, shielding_fake
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import RealRun
+from fakekernels.check.runners.registered import is_its_own_fake
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.lines import DamagedFile
 from fakekernels.check.storage.recording import Reader, Record
 from fakekernels.check.verdicts.decide import verdict_on
 from fakekernels.errors import UsageError
-from fakekernels.schemas import qualified
+from fakekernels.schemas import is_custom, qualified
 
 _BATCH = 200
+_ABSENT = "this torch has no "
+_OWN_FAKE = NotRun("its only fake is its real kernel, which a replay does not run")
 _MOST_HANGS = 3
 # Each piece of a split costs memory, even as a fake; no line has room for more outputs than this.
 _MOST_PIECES = lines.MAX_LINE_BYTES // 16
@@ -54,17 +57,26 @@ def replay(reader: Reader, *, dynamic: bool = False, jobs: int = 1) -> Tally:
                 raise UsageError(f"gave up on {reader.path}: {'; '.join(tally.mishaps)}")
     for reason, count in reader.skipped.items():
         tally.count(NotRun(reason), times=count)
+    absent = [each.removeprefix(_ABSENT) for each in reader.skipped if each.startswith(_ABSENT)]
+    tally.unmet += [f"No call of {op} was checked: --import loads its library" for op in absent if is_custom(op)]
     return tally
 
 
 def _batches(reader: Reader) -> Iterator[list[Record]]:
     def is_known(record: Record) -> bool:
         if not (is_known := compat.has_any_kernel(qualified(record.call.op))):
-            reader.skip(f"this torch has no {record.call.op}")  # The reader bounds how many such names are kept.
+            reader.skip(_ABSENT + record.call.op)  # The reader bounds how many such names are kept.
         return is_known
 
     records = filter(is_known, reader)
     return iter(lambda: list(itertools.islice(records, _BATCH)), [])
+
+
+def _verdict(case: Case, real: RealRun | NotRun, dynamic: bool) -> Verdict:
+    if isinstance(real, NotRun):
+        return real
+    with shielding_fake(case.call):
+        return verdict_on(case, real, dynamic=dynamic)
 
 
 def _replay_batch(
@@ -75,8 +87,9 @@ def _replay_batch(
     for line, call, real in records:
         case = Case(call, (NO_VALUES,) * len(call.tensors), f"{path}:{line}", "recorded", is_observed=True)
         is_too_large = call.op.startswith(_SPLITS) and _piece_count(call) > _MOST_PIECES
+        obstacle = _OWN_FAKE if is_custom(call.op) and is_its_own_fake(call.overload) else None
         judge = functools.partial(
-            verdict_on, case, _TOO_MANY_PIECES if is_too_large else RealRun(real), dynamic=dynamic
+            _verdict, case, _TOO_MANY_PIECES if is_too_large else obstacle or RealRun(real), dynamic
         )
         try:
             verdict = steps.run(judge, real=True)  # So that it is not tried twice: nothing here can spoil memory.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import torch
 from fakekernels import compat
 from fakekernels.check.drivers.watch import Watch
 from fakekernels.hooks.edits import Edits
+from fakekernels.schemas import is_custom
 
 
 @contextmanager
@@ -20,6 +22,7 @@ def seeing_everything(watch: Watch) -> Iterator[None]:
     edits = Edits()
     try:
         _watch_new_threads(watch, edits)
+        _count_registrations(watch, edits)
         with running_eagerly():
             yield
     finally:
@@ -55,6 +58,18 @@ def _watch_new_threads(watch: Watch, edits: Edits) -> None:
         start(thread)
 
     edits.set_attribute(threading.Thread, "start", start_watched)
+
+
+def _count_registrations(watch: Watch, edits: Edits) -> None:
+    """The dispatcher does not say which Meta kernel an operator has."""
+    register = torch.library.Library.impl
+
+    @functools.wraps(register)
+    def counting(library: torch.library.Library, /, *args: Any, **kwargs: Any) -> Any:
+        watch.registrations += is_custom(f"{library.ns}.op.default")
+        return register(library, *args, **kwargs)
+
+    edits.set_attribute(torch.library.Library, "impl", counting)
 
 
 def _unroll(name: str, plain: Callable[..., Any], edits: Edits) -> None:

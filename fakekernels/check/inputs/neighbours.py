@@ -42,6 +42,7 @@ class Variant(NamedTuple):
     data: str | None = None  # One of `DATA`, in place of the given values.
     has_other_sizes: bool = False
     is_symbolic: bool = False  # The fakes get symbolic sizes, even if no other variant's do.
+    omitted: tuple[str, ...] = ()  # The arguments that are left at their defaults.
 
 
 def tensors_among(leaves: Leaves) -> list[TensorMeta]:

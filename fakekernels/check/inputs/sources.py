@@ -77,6 +77,7 @@ def harvest(
     capture = Capture(name, wanted)
     result = Harvest(name, cases=capture.cases, tally=capture.tally)
     samples: list[Sample] = []
+    survivors = 0
     try:
         steps.run(lambda: samples.extend(all_sources()[name](device, dtype)))
     except Exception as error:
@@ -90,10 +91,14 @@ def harvest(
             result.tally.mishaps.append(f"{name}: sample {number} {lost}")
             result.tally.count(NotRun("it crashed or hung"), unit=SAMPLES)
             continue
+        survivors += refusal is None
         if sample.refused is not None and sample.refused != (refusal is not None):
             result.tally.mishaps.append(
                 f"{name}: sample {number} was unexpectedly {f'refused: {refusal}' if refusal else 'accepted'}"
             )
+    result.tally.sampled[name] = {case.call.op for case in result.cases.values()}
+    if not survivors and any(each.unit == SAMPLES for each in result.tally.verdicts):
+        result.tally.gaps.append(f"No sample of {name} ran: {result.tally.mishaps[-1].partition(': ')[2]}")
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from fakekernels.check.inputs.containers import Flat
 from fakekernels.check.inputs.neighbours import Variant, distinct, in_all_else, in_layouts, tensors_among
 from fakekernels.check.inputs.variants import LAYOUTS, contiguous
 from fakekernels.check.model.calls import Call, Describer, TensorMeta
@@ -31,9 +33,7 @@ from fakekernels.compat import (
     OpOverloadPacket,
     overload_of_definition,
     schema_of,
-    tree_flatten,
     tree_leaves,
-    tree_unflatten,
 )
 from fakekernels.protection.repeats import require_no_file
 from fakekernels.schemas import declared_type
@@ -57,7 +57,9 @@ class Subject:
         types: list[str] = []
         if self.op is not None:
             kwargs, types = _completed(self.op, args, kwargs)
-        self._originals, self._tree = tree_flatten((tuple(args), kwargs))
+        self._flat = Flat((tuple(args), kwargs))
+        self._originals, self.sealed = self._flat.leaves, self._flat.sealed
+        self._names, self._optional = _parameters(self.op or function, args, kwargs)
         self._types = types if len(types) == len(self._originals) else [""] * len(self._originals)
         describer, first, leaves = Describer(), dict[int, int](), []
         for at, leaf in enumerate(self._originals):
@@ -82,7 +84,11 @@ class Subject:
     def variants(self, rng: Random, beyond_layouts: bool, around: Variant | None = None) -> list[Variant]:
         leaves = (around or self.given).leaves
         further = in_all_else(leaves, self._types, rng) if beyond_layouts else ()
-        return distinct(leaves, [*in_layouts(leaves, rng), *further])
+        groups = dict.fromkeys([*((each,) for each in self._optional), self._optional] if beyond_layouts else ())
+        defaults = [
+            Variant(f"{', '.join(each)} left at the default", leaves, True, omitted=each) for each in groups if each
+        ]
+        return [*distinct(leaves, [*in_layouts(leaves, rng), *further]), *defaults]
 
     def arguments(self, variant: Variant) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """With fresh tensors."""
@@ -94,7 +100,10 @@ class Subject:
             # Not a leaf, so that the function may write to it.
             is_differentiated = isinstance(original, Tensor) and original.requires_grad
             leaves[at] = _Differentiable.apply(copy.requires_grad_()) if is_differentiated else copy
-        return tree_unflatten([leaves[each.position] if type(each) is _Again else each for each in leaves], self._tree)
+        args, kwargs = self._flat.rebuilt([leaves[each.position] if type(each) is _Again else each for each in leaves])
+        kept = min((at for at, name in enumerate(self._names) if name in variant.omitted), default=len(args))
+        kwargs = dict(zip(self._names[kept:], args[kept:], strict=False)) | kwargs
+        return args[:kept], {name: value for name, value in kwargs.items() if name not in variant.omitted}
 
     def case(self, variant: Variant) -> Case:
         """For a function, only a description."""
@@ -133,6 +142,22 @@ def _overload_of(function: Any) -> OpOverload | None:
     if isinstance(op, OpOverloadPacket) and op.overloads() == ["default"]:
         op = op.default
     return op if isinstance(op, OpOverload) else None
+
+
+def _parameters(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[str], tuple[str, ...]]:
+    """The names of the positional arguments, and of all arguments that could have been left out."""
+    if isinstance(function, OpOverload):
+        has_default = {each.name: each.has_default_value() for each in schema_of(function).arguments}
+    else:
+        try:
+            parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        except (TypeError, ValueError):
+            return [], ()
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            return [], ()
+        has_default = {each.name: each.default is not each.empty for each in parameters}
+    names = list(has_default)[: len(args)]
+    return names, tuple(name for name in (*names, *kwargs) if has_default.get(name))
 
 
 def _completed(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -170,6 +170,14 @@ class Describer:
         return Outcome(tuple(outputs), after)
 
 
+def is_defined(op: str) -> bool:
+    """Another process may have made the call, or a library may have a kernel for what it has not defined."""
+    try:
+        return bool(find_overload(op))
+    except (AttributeError, ValueError):
+        return False
+
+
 def device_of(arguments: Any) -> str:
     """The type of device whose kernel runs. CPU scalars may stand beside the tensors of any other."""
     for leaf in leaves(arguments):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fakekernels.check.model.calls import Outcome
 from fakekernels.check.model.cases import Case
+from fakekernels.check.model.patterns import pattern_of
 from fakekernels.check.model.templates import Reuse
 from fakekernels.check.model.verdict import Difference, Kind, Verdict
 
@@ -42,6 +43,10 @@ class Finding:
     @property
     def fake(self) -> str:
         return self.difference.fake
+
+    @property
+    def pattern(self) -> str:
+        return pattern_of(self.case.call, self.difference)
 
     def awkwardness(self) -> tuple[bool, int, str]:
         """Orders examples: small ones first, but empty ones, which teach little, last."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -41,11 +42,19 @@ class Tally:
     reuses: int = 0  # Sizes at which a trace was held against the real kernel, or against stock's guards.
     suspects: list[Suspect] = field(default_factory=list)
     examples: dict[str, dict[str, Example]] = field(default_factory=dict)  # By custom overload and signature.
-    _findings: dict[tuple[str, str, str, bool], Finding] = field(default_factory=dict)
+    sampled: dict[str, set[str]] = field(default_factory=dict)  # The overloads that each source of samples calls.
+    unmet: list[str] = field(default_factory=list)  # What was asked for by name, and got no checked call.
+    gaps: list[str] = field(default_factory=list)  # Other reasons why this is no pass, beyond those in `verdicts`.
+    _findings: dict[tuple[str, str, str, bool], dict[str, Finding]] = field(default_factory=dict)  # Then by pattern.
 
     @property
     def findings(self) -> list[Finding]:
-        return [self._findings[key] for key in sorted(self._findings)]
+        return [functools.reduce(_joined, self._findings[key].values()) for key in sorted(self._findings)]
+
+    @property
+    def findings_by_pattern(self) -> list[Finding]:
+        """A baseline tells apart what a report shows as one finding."""
+        return [finding for alike in self._findings.values() for finding in alike.values()]
 
     @property
     def wrong(self) -> int:
@@ -101,17 +110,14 @@ class Tally:
                 self.add(finding)
 
     def drop(self, is_unwanted: Callable[[Finding], bool]) -> None:
-        self._findings = {key: finding for key, finding in self._findings.items() if not is_unwanted(finding)}
+        kept, self._findings = [each for each in self.findings_by_pattern if not is_unwanted(each)], {}
+        for finding in kept:
+            self.add(finding)
 
     def add(self, finding: Finding) -> None:
         key = finding.op, finding.kind.value, finding.case.origin if finding.by_line else "", finding.regression
-        known = self._findings.get(key)
-        if known is not None:
-            calls = known.calls + finding.calls
-            finding = dataclasses.replace(
-                known if known.by_line else min(known, finding, key=Finding.awkwardness), calls=calls
-            )
-        self._findings[key] = finding
+        alike, pattern = self._findings.setdefault(key, {}), finding.pattern if finding.by_line else ""
+        alike[pattern] = _joined(alike[pattern], finding) if pattern in alike else finding
 
     def merge(self, other: Tally) -> None:
         self.verdicts.update(other.verdicts)
@@ -127,5 +133,14 @@ class Tally:
         self.records |= other.records
         for example in other.all_examples():
             self.keep(example)
-        for finding in other.findings:
+        for source, ops in other.sampled.items():
+            self.sampled.setdefault(source, set()).update(ops)
+        self.unmet += other.unmet
+        self.gaps += other.gaps
+        for finding in other.findings_by_pattern:
             self.add(finding)
+
+
+def _joined(known: Finding, other: Finding) -> Finding:
+    shown = known if known.by_line else min(known, other, key=Finding.awkwardness)
+    return dataclasses.replace(shown, calls=known.calls + other.calls)

@@ -85,4 +85,6 @@ Verdict = Match | Mismatch | Exempt | NotRun
 STATUSES = tuple(each.status for each in (Match, Mismatch, Exempt, NotRun))
 NOT_PLAIN = NotRun("an argument is not a plain tensor")
 NO_TENSOR = NotRun("the call involves no tensor")
+CRASHED = "crashed or hung"  # Ends the reason.
 UNCOMPARED = "values not compared"  # Begins the reason.
+NOT_COMPILED = NotRun(f"{UNCOMPARED}: nothing was compiled, as Dynamo is switched off or skips the function")

@@ -11,7 +11,6 @@ from fakekernels.check.model.tally import Tally
 from fakekernels.check.model.text import markdown_text
 from fakekernels.check.model.verdict import Kind, NotRun
 from fakekernels.check.reporting.report import Fault
-from fakekernels.check.storage.baseline import Known
 
 RIGHT, WRONG, NO_FAKE, NOT_REACHED = STATUSES = "right", "wrong", "no fake", "not reached"
 COLUMNS = "operator", "status", "calls", "details"
@@ -26,8 +25,13 @@ class Row(NamedTuple):
 
 
 def rows_of(
-    ops: Sequence[str], tally: Tally, obstacles: Mapping[str, str], faults: Sequence[Fault], known: Collection[Known]
+    ops: Sequence[str],
+    tally: Tally,
+    obstacles: Mapping[str, str],
+    faults: Sequence[Fault],
+    known: Collection[tuple[str, str]],
 ) -> list[Row]:
+    """`obstacles` has each operator whose audit is done. `known` has the kinds that the baseline excuses."""
     rows = []
     for op in ops:
         own = [each for each in faults if each.op == op]
@@ -35,6 +39,8 @@ def rows_of(
         if own:
             status = NO_FAKE if any(each.kind == Kind.MISSING for each in own) else WRONG
             details = ", ".join(kinds) + "; a fake is suggested" * bool(own[0].suggestion)
+        elif op not in obstacles:
+            status, details = NOT_REACHED, "the audit has not come to it"
         elif tally.calls[op]:
             status, details = RIGHT, ""
         else:
@@ -60,8 +66,10 @@ def as_json(rows: Sequence[Row], lost: Sequence[str], **details: Any) -> dict[st
     return {"format": "fakekernels-audit", "version": 1, **details, "operators": operators, "lost": list(lost)}
 
 
-def as_markdown(rows: Sequence[Row], title: str) -> str:
-    lines = [f"# {markdown_text(title)}", "", summary_of(rows), "", f"| {' | '.join(COLUMNS)} |", "|---|---|--:|---|"]
+def as_markdown(rows: Sequence[Row], title: str, unchecked: Sequence[str]) -> str:
+    lines = [f"# {markdown_text(title)}", "", summary_of(rows)]
+    lines += [markdown_text(f"Not a pass. {each}.") for each in unchecked]
+    lines += ["", f"| {' | '.join(COLUMNS)} |", "|---|---|--:|---|"]
     lines += ["| " + " | ".join(markdown_text(str(cell)) for cell in row[:4]) + " |" for row in rows]
     for fault in (each for row in rows for each in row.faults):
         # Indented, so that no text within can end the block.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from fakekernels.check.model.calls import is_defined
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting import coverage
@@ -40,14 +41,14 @@ def consequence_of(finding: Finding) -> str:
         return {Kind.STRIDE: LAYOUT_CHANGE, Kind.VALUES: WRONG_VALUES, Kind.COMPILE_ERROR: CRASH}.get(
             kind, "a result of other sizes, dtype or device in compiled code"
         )
-    if kind is Kind.MISSING and is_custom(op) and custom_op_definition(finding.case.call.overload):
+    if kind is Kind.MISSING and is_custom(op) and is_defined(op) and custom_op_definition(finding.case.call.overload):
         return CRASH  # Dynamo does not break the graph at one that `custom_op` has defined.
     if kind is Kind.MISSING and not is_custom(op):
         return "tracing runs the real kernel on zeros, or breaks the graph"
     if kind in _OF_ANY_OPERATOR:
         return _OF_ANY_OPERATOR[kind]
     # Inductor writes its own code for most aten operators and composites, in whatever layout the fake gives.
-    is_composite = is_custom(op) and not has_backend_kernel(finding.case.call.overload)
+    is_composite = is_custom(op) and is_defined(op) and not has_backend_kernel(finding.case.call.overload)
     if is_composite or (op.startswith("aten.") and op not in coverage.inductor_fallbacks()):
         return LAYOUT_CHANGE if kind in _LAYOUT_KINDS else MAY_GO_WRONG
     # It asserts the sizes and strides of a kernel's result, unless that is empty. It may not look at the rest.

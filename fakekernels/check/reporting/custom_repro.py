@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.verdict import Kind
-from fakekernels.check.reporting.repro import common_parts
+from fakekernels.check.reporting.repro import common_parts, import_line
 
 _HEAD = """\
 import torch
@@ -89,7 +89,7 @@ _CHECKS[Kind.UNDECLARED_ALIAS] = _CHECKS[Kind.UNDECLARED_MUTATION]
 def custom_repro_script(finding: Finding, imports: Sequence[str]) -> str:
     parts = common_parts(finding.case, patched=False)
     if imports:
-        parts["imports"] = "".join(f"import {name}\n" for name in imports)
+        parts["imports"] = "".join(map(import_line, imports))
     script = _HEAD + _CHECKS.get(finding.kind, _ON_FAKES + _METADATA)
     least = -1 if finding.kind is Kind.UNIT_STRIDE else 1
     return script.format(**parts, static=not finding.dynamic, least=least, requires_grad=list(finding.requires_grad))

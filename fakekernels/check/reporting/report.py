@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import itertools
 import linecache
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from fakekernels.check.model.calls import is_defined
 from fakekernels.check.model.cases import Example
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.tally import CALLS, Tally
 from fakekernels.check.model.text import plain_text
-from fakekernels.check.model.verdict import NO_TENSOR, UNCOMPARED, Kind, NotRun
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.reporting.consequences import consequence_of
 from fakekernels.check.reporting.counts import verdict_counts, verdict_line
 from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.reporting.shrink import shrunk
 from fakekernels.check.reporting.suggest.propose import Suggestion, suggest
-from fakekernels.check.runners.isolation import in_parallel
+from fakekernels.check.runners.isolation import in_parallel, shielding_fake
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.storage import fault_list
+from fakekernels.check.verdicts.status import status_of
 from fakekernels.schemas import is_custom
 
 _MOST_MISHAPS = 5
@@ -79,12 +81,14 @@ class Report:
         return self.ok
 
     @classmethod
-    def of(cls, tally: Tally, refused: Sequence[str] = ()) -> Report:
-        notes = [f"Eager refused the variant {each}" for each in refused]
+    def of(cls, tally: Tally, notes: Sequence[str] = (), faults: Sequence[Fault] | None = None) -> Report:
+        """With `faults`, nothing is run to explain the findings."""
+        notes = list(notes)
         if tally.not_plain:
             notes.append(f"Not checked, as their arguments are not plain tensors: {', '.join(sorted(tally.not_plain))}")
         notes += [each[0].upper() + each[1:] for each in tally.mishaps[:_MOST_MISHAPS]]
-        return cls(explained(tally), tally.calls.total(), notes, verdict_counts(tally)[CALLS], unchecked_in(tally))
+        found = as_faults(tally, explained(tally) if faults is None else faults)
+        return cls(found, tally.calls.total(), notes, verdict_counts(tally)[CALLS], status_of(tally).causes)
 
     def __str__(self) -> str:
         count = len(self.findings)
@@ -94,38 +98,34 @@ class Report:
         return "\n\n".join([*map(str, self.findings), "\n".join(map(plain_text, [*notes, summary, *gaps]))])
 
 
-def unchecked_in(tally: Tally) -> list[str]:
-    """What was asked for and not checked, and so keeps a run without findings from passing."""
-    gaps = [] if +tally.calls else ["No call was checked"]
-    for each in sorted(+tally.verdicts):
-        if each.status != NotRun.status or each.reason == NO_TENSOR.reason:
-            continue
-        if is_custom(each.op) and not tally.calls[each.op]:
-            gaps.append(f"No call of {each.op} was checked: {each.reason}")
-        elif each.reason.startswith((UNCOMPARED, "fakekernels failed")):
-            gaps.append(f"{each.op or 'A variant'}: {each.reason}")
-    return gaps
+def as_faults(tally: Tally, known: Iterable[Fault]) -> list[Fault]:
+    """Those that are `known` stand for their findings. The others' operators need not be defined in this process.
+
+    Those of calls that a program made, or that differ from them in layout alone, come first for each operator.
+    """
+    by_place = {(each.op, each.kind, each.source): each for each in known}
+    findings = sorted(tally.findings, key=lambda each: (each.op, each.case.is_probe))
+    return [by_place.get((each.op, each.kind.value, each.case.origin)) or _fault(each) for each in findings]
 
 
-def explained(tally: Tally, jobs: int = 1, imports: Sequence[str] = ()) -> list[Fault]:
-    """Those of calls that a program made, or that differ from them in layout alone, come first for each operator."""
+def explained(tally: Tally, jobs: int = 1, imports: Sequence[str] = ()) -> Iterator[Fault]:
+    """With repros and suggestions, as each operator is done."""
     groups = [
         sorted(group, key=lambda finding: finding.case.is_probe)
-        for _, group in itertools.groupby(tally.findings, key=lambda finding: finding.op)
+        for op, group in itertools.groupby(tally.findings, key=lambda finding: finding.op)
+        if is_defined(op)
     ]
 
     def work(findings: Sequence[Finding]) -> list[Fault]:
-        with quietly():
+        with quietly(), shielding_fake(findings[0].case.call):
             return _explain(findings, list(tally.examples.get(findings[0].op, {}).values()), imports)
 
     device = next((group[0].case.call.device for group in groups if group[0].case.call.device != "cpu"), "cpu")
-    return sorted(itertools.chain.from_iterable(in_parallel(work, groups, device, jobs)), key=lambda fault: fault.op)
+    return itertools.chain.from_iterable(in_parallel(work, groups, device, jobs))
 
 
 def _explain(findings: Sequence[Finding], examples: Sequence[Example], imports: Sequence[str]) -> list[Fault]:
-    """`findings` are those of one operator, or of a whole function."""
-    if "(" in findings[0].op:
-        return list(map(_fault, findings))
+    """`findings` are those of one operator."""
     try:
         small = [each if each.kind in _NOT_SHRUNK else shrunk(each) for each in findings]
         suggestion = suggest(findings, examples) if is_custom(findings[0].op) else None

@@ -99,6 +99,11 @@ def spelled(op: str) -> str:
     return f"{packet}.__getattr__({overload!r})" if keyword.iskeyword(overload) else op
 
 
+def import_line(module: str) -> str:
+    is_spelt = all(each.isidentifier() and not keyword.iskeyword(each) for each in module.split("."))
+    return f"import {module}\n" if is_spelt else f"__import__({module!r})\n"
+
+
 def defining_import(call: Call) -> str:
     """The line that makes a custom operator exist."""
     if call.op.startswith(("aten.", "mkldnn.", "mkl.")):
@@ -109,8 +114,8 @@ def defining_import(call: Call) -> str:
     module = getattr(function, "__module__", None)
     namespace = call.overload.namespace
     module = compat.DEFINING_MODULES.get(namespace) or module or namespace
-    if module in sys.modules and module != "__main__" and all(map(str.isidentifier, module.split("."))):
-        return f"import {module}\n"
+    if module in sys.modules and module not in ("__main__", "__mp_main__"):
+        return import_line(module)
     return f"# First run the code that defines {call.overload.name()}.\n"
 
 

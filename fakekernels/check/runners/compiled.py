@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 from fakekernels import compat
 from fakekernels.check.model.calls import Describer, Outcome, leaves
 from fakekernels.check.model.cases import WITH_GRADIENT, Case, tensors_in
+from fakekernels.errors import UsageError
 
 
 class GraphRun(NamedTuple):
@@ -66,6 +67,20 @@ def compile_function(function: Callable[..., Any], dynamic: bool) -> Callable[..
             return torch.compile(function, fullgraph=True, dynamic=dynamic)(*args)
 
     return compiled
+
+
+def require_compiler() -> None:
+    """With Dynamo switched off, a check would compare eager with eager."""
+    graphs: list[GraphModule] = []
+
+    def backend(graph: GraphModule, inputs: Any) -> GraphModule:
+        graphs.append(graph)
+        return graph
+
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
+    torch.compiler.reset()
+    if not graphs:
+        raise UsageError("nothing can be compiled: Dynamo is switched off, as by TORCHDYNAMO_DISABLE or a stance")
 
 
 def describe_failure(error: Exception) -> str:

@@ -1,4 +1,4 @@
-"""Runs a user's kernels on inputs that their program never gave them, where no crash, hang or write is the program's."""
+"""Runs a user's kernels on inputs that their program never gave them. No crash, hang or write is the program's."""
 
 from __future__ import annotations
 
@@ -15,10 +15,13 @@ from typing import Any, Generic
 import torch
 
 from fakekernels import compat
+from fakekernels.check.model.calls import Call, leaves
 from fakekernels.check.runners.fake import warm_up
 from fakekernels.check.runners.pool import Result, StepFailed, StepLost, Steps, Task, in_child, run_tasks
+from fakekernels.check.runners.registered import is_its_own_fake
 from fakekernels.dry_cuda.state import allow_forks
 from fakekernels.protection import repeats
+from fakekernels.schemas import is_custom
 
 PATIENCE = 5.0  # Seconds, for a call on small inputs.
 _MOST_HANGS, _MOST_CRASHES = 2, 25
@@ -84,6 +87,13 @@ def writes_discarded() -> Iterator[None]:
     """For repeats in the caller's own thread, which therefore runs their backward passes too."""
     with repeats.protect_thread(_compile_caches()), torch.autograd.set_multithreading_enabled(False):
         yield
+
+
+def shielding_fake(call: Call) -> AbstractContextManager[None]:
+    """For a fake call that may do what the real kernel does: it is that kernel, or it gets the program's paths."""
+    has_path = any(isinstance(each, str) and os.path.exists(each) for each in leaves(call[1:]))
+    is_risky = is_custom(call.op) and (has_path or is_its_own_fake(call.overload))
+    return writes_discarded() if is_risky and not _running else nullcontext()
 
 
 def _compile_caches() -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import lzma
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,11 @@ from fakekernels.errors import UsageError
 
 MAX_LINE_BYTES = 1 << 20
 MAX_NESTING = 16
+XZ = b"\xfd7zXZ\0"
+_REFUSED = {
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "the file is UTF-16; save it as UTF-8"),
+    **dict.fromkeys((b"\x1f\x8b", b"BZh", b"PK\3\4", b"(\xb5/\xfd"), "it is compressed, but not with xz; unpack it"),
+}
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*"?', re.DOTALL)
 _NOT_BRACKETS = bytes(sorted(set(range(256)) - set(b"[]{}")))
 
@@ -47,22 +53,27 @@ def read(path: Any, kind: str, newest: int) -> Iterator[tuple[int, dict[str, Any
 
 
 def _objects(path: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, raw in enumerate(_lines(path), 1):
+        if number == 1 and (cause := next((why for start, why in _REFUSED.items() if raw.startswith(start)), None)):
+            raise DamagedFile(path, number, cause)
+        line = raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+        try:
+            value = parse(line) if line.strip() or len(line) > MAX_LINE_BYTES else None
+        except ValueError as error:
+            raise DamagedFile(path, number, str(error)) from None
+        if value is not None:
+            yield number, value
+
+
+def _lines(path: Any) -> Iterator[bytes]:
+    room = MAX_LINE_BYTES + len(codecs.BOM_UTF8) + len(b"\r\n")
     try:
-        file = open(path, "rb")  # noqa: SIM115
+        with open(path, "rb") as stored, lzma.open(stored) if stored.peek().startswith(XZ) else stored as file:
+            yield from iter(lambda: file.readline(room + 1), b"")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    with file:
-        room = MAX_LINE_BYTES + len(codecs.BOM_UTF8) + len(b"\r\n")
-        for number, raw in enumerate(iter(lambda: file.readline(room + 1), b""), 1):
-            if number == 1 and raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise DamagedFile(path, number, "the file is UTF-16; save it as UTF-8")
-            line = raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
-            try:
-                value = parse(line) if line.strip() or len(line) > MAX_LINE_BYTES else None
-            except ValueError as error:
-                raise DamagedFile(path, number, str(error)) from None
-            if value is not None:
-                yield number, value
+    except (EOFError, lzma.LZMAError) as error:
+        raise UsageError(f"cannot read {path}: its xz compression is damaged or cut off ({error})") from None
 
 
 def parse(line: bytes) -> dict[str, Any]:

@@ -67,21 +67,17 @@ class Writer:
         self._file = file
         self.count = 0
         self.left_out = 0
-        self.failure: OSError | ValueError | None = None
 
     def add(self, call: Call, outcome: Outcome) -> None:
-        """Never raises, as it runs within a program's call. A line that no reader would take is left out."""
+        """A line that no reader would take is left out."""
         try:
             line = lines.dumps(encode_record(call, outcome))
             decode_record(lines.parse(line.encode()))
         except ValueError:
             self.left_out += 1
             return
-        try:
-            self._file.write(line)
-            self.count += 1
-        except (OSError, ValueError) as error:
-            self.failure = self.failure or error
+        self._file.write(line)
+        self.count += 1
 
 
 def header_of(build: Build) -> str:
@@ -98,8 +94,6 @@ def writing(path: Any, build: Build) -> Iterator[Writer]:
         file.write(header_of(build))
         writer = Writer(file)
         yield writer
-        if writer.failure:
-            raise UsageError(f"cannot write {path}: {getattr(writer.failure, 'strerror', writer.failure)}")
         if not writer.count:
             raise UsageError(f"there was no call to record, so {path} was not written")
         file.write(lines.dumps({"end": True}))

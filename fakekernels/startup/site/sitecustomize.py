@@ -12,6 +12,7 @@ import importlib.util
 import json
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -47,10 +48,11 @@ def _protect() -> None:
         os._exit(2)
 
 
-class _AfterTorch:
+class AfterTorch:
     """Finds nothing itself. It acts once torch is loaded, and fakekernels too if that has asked for torch."""
 
-    def __init__(self) -> None:
+    def __init__(self, act: Callable[[], None]) -> None:
+        self._act = act
         self._is_asking = self._is_loading = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -73,7 +75,7 @@ class _AfterTorch:
             finally:
                 self._is_loading = False
             sys.meta_path.remove(self)
-            _after_torch()
+            self._act()
 
         spec.loader.exec_module = exec_module
         return spec
@@ -111,5 +113,5 @@ elif __name__ == "sitecustomize":
     if _asked("READS"):
         _load("fakekernels_made_up_reads", "dry_cuda", "made_up_reads.py").name_them()
     if _asked("PATCH") or _asked("WATCH"):
-        sys.meta_path.insert(0, _AfterTorch())
+        sys.meta_path.insert(0, AfterTorch(_after_torch))
     _hand_over()
