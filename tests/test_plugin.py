@@ -1,5 +1,6 @@
 import pytest
 
+from fakekernels.check.storage.baseline import load_baseline
 from tests.support import python
 
 SUITE = """\
@@ -50,9 +51,7 @@ def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path
     output = run_pytest(SUITE, *options, "--fakekernels-update", "-n", "2")
     assert "4 passed" in output
     assert "; 3 mismatch (stride: 3); 0 exempt; 0 not run" in output
-    assert (tmp_path / "known.jsonl").read_text().splitlines()[1:] == [
-        '{"op":"planted.densifies.default","kind":"stride"}'
-    ]
+    assert [each[:2] for each in load_baseline(tmp_path / "known.jsonl")] == [("planted.densifies.default", "stride")]
     assert "4 passed" in run_pytest(None, *options)
     (tmp_path / "known.jsonl").write_text('{"format":"fakekernels-baseline","version":1}\n{"op":')
     assert "known.jsonl:2: invalid JSON" in run_pytest(None, *options)

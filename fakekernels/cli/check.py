@@ -75,9 +75,9 @@ def execute(arguments: argparse.Namespace) -> int:
         dtypes = ", ".join(dtype_name(each.dtype) for each in all_settings)
         mode = f"{'symbolic' if first.dynamic else 'static'} sizes{', compiled' * arguments.compile}"
         display.say(f"torch {torch.__version__}, {first.label}, {dtypes}, {mode}, seed {first.seed}\n")
+        display.summary(named)
         if arguments.compare:
             display.wrong_overloads("stock", tallies[0])
-        display.summary(named)
         display.mishaps(tallies[-1])
         if reached:
             _show_reach(*reached, first.device)

@@ -105,8 +105,8 @@ def wrong_overloads(name: str, tally: Tally) -> None:
     for finding in tally.findings:
         kinds[finding.op].append(finding.kind.value)
     if kinds:
-        table([f"wrong in {name}", "in what"], ([op, ", ".join(dict.fromkeys(own))] for op, own in kinds.items()))
         say()
+        table([f"wrong on {name}", "faults"], ([op, ", ".join(dict.fromkeys(own))] for op, own in kinds.items()))
 
 
 def fakes_name(stock: bool) -> str:

@@ -67,7 +67,8 @@ def test_a_harvested_call_is_varied(cli, folder, source):
     ("args", "message"),
     [
         (["audite"], "Near names: audited"),
-        (["audited::right"], "is no namespace"),
+        (["my-lib::right"], "is no namespace"),
+        (["audited::rigth"], "matches no operator. Near names: audited.right"),
         (["aten"], "torch's own"),
         (["audited", "--import", "absent"], "cannot import absent"),
         (["audited", "--json", "absent/a.json"], "cannot write"),

@@ -14,7 +14,8 @@ _FOR_ALL_DEVICES = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFu
 def registered_fake(op: OpOverload) -> tuple[Any, ...]:
     """Objects, one of which is another once the operator or its fake has been replaced."""
     definition = compat.custom_op_definition(op)
-    return op, compat.find_registered(op.name()).fake_impl.kernel, compat.fake_of_definition(definition)
+    kernel = compat.find_registered(op.name()).fake_impl.kernel
+    return op, kernel and kernel.func, compat.fake_of_definition(definition)
 
 
 def is_its_own_fake(op: OpOverload) -> bool:

@@ -17,7 +17,7 @@ int compute(int* result, int value) {
 
 // A position counts from 1. MAGMA searches for its pivots with these.
 int first_position(int* position) {
-  if (dry::place_of(position) != dry::Place::kDevice) dry::note_computed_read();
+  if (dry::place_of(position) != dry::Place::kDevice) dry::note_computed_read(false);
   return compute(position, 1);
 }
 
