@@ -22,6 +22,7 @@ from typing import Any
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _PASSING_ON = ("__torch_dispatch__", "call")  # The checker's functions that make the program's own calls.
 _TO_PYTHON = re.compile(r"\b(item|tolist|cpu|numpy|bool|int|float|equal|allclose)\(")
+_METADATA = ("dtype", "device", "shape", "size", "ndim", "dim", "numel", "stride")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _TESTING = (ast.If, ast.While, ast.IfExp, ast.Assert)
 _FOLLOWED_FROM, _MOST_READS = 20, 200  # In one loop.
@@ -104,29 +105,45 @@ def _within(node: ast.AST, stops: tuple[type, ...] = ()) -> Iterator[ast.AST]:
 
 @functools.cache
 def _names_set(path: str, line: int) -> frozenset[str]:
-    """Those that the line gives a number from the device."""
+    """Those that the line assigns to."""
     statement = next((each for each in _around(path, line) if isinstance(each, (ast.Assign, ast.AugAssign))), None)
-    if statement is None or not _TO_PYTHON.search(ast.unparse(statement.value)):
+    if statement is None:
         return frozenset()
     stored = (each for each in ast.walk(statement) if isinstance(getattr(each, "ctx", None), ast.Store))
     return frozenset(map(ast.unparse, stored))
 
 
 def _uses(test: ast.AST, path: str, line: int) -> bool:
-    names = (ast.unparse(each) for each in ast.walk(test) if isinstance(each, (ast.Name, ast.Attribute)))
-    return _holds(test, line) or bool((wanted := _names_set(path, line)) and wanted.intersection(names))
+    return _holds(test, line) or bool((wanted := _names_set(path, line)) and wanted.intersection(_values_in(test)))
+
+
+def _values_in(node: ast.AST) -> Iterator[str]:
+    """The names whose values it uses."""
+    is_length = isinstance(node, ast.Call) and ast.unparse(node.func) == "len"
+    if not is_length and not (isinstance(node, ast.Attribute) and node.attr in _METADATA):
+        yield from [ast.unparse(node)] if isinstance(node, (ast.Name, ast.Attribute)) else ()
+        for child in ast.iter_child_nodes(node):
+            yield from _values_in(child)
 
 
 @functools.cache
 def _branches_on(path: str, line: int) -> set[int]:
     """The lines of its function whose conditions use what the line reads."""
-    tests = (each.test for scope in _around(path, line)[:1] for each in _within(scope) if isinstance(each, _TESTING))
-    return {line if _holds(test, line) else test.lineno for test in tests if _uses(test, path, line)}
+    found = set()
+    for node in (each for scope in _around(path, line)[:1] for each in _within(scope) if isinstance(each, _TESTING)):
+        if isinstance(node, ast.IfExp) and _holds(node, line):  # The read may lie in a branch instead.
+            is_in_branch = _TO_PYTHON.search(ast.unparse(node)) and not _TO_PYTHON.search(ast.unparse(node.test))
+            found |= set() if is_in_branch else {line}
+        elif node.lineno == line or _holds(node.test, line):
+            found.add(line)
+        elif _uses(node.test, path, line):
+            found.add(node.test.lineno)
+    return found
 
 
 def _follow_loops(frames: list[FrameType]) -> None:
-    """A loop's condition may also be a call of the function that branches."""
-    for frame in frames[: 2 if _returns_by(frames[0].f_code.co_filename, frames[0].f_lineno) else 1]:
+    """The value is followed to each caller that it is returned to."""
+    for frame in frames:
         path, line = frame.f_code.co_filename, frame.f_lineno
         _reading[path].add(line)
         for loop in _around(path, line):
@@ -134,14 +151,19 @@ def _follow_loops(frames: list[FrameType]) -> None:
                 _reads_in[loop] += 1
                 if _reads_in[loop] == _FOLLOWED_FROM and _waits_for_device(loop, path, line):
                     _stop_unless_left(frame, loop, f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}")
+        if not _returns_by(path, line):
+            return
 
 
 @functools.cache
 def _returns_by(path: str, line: int) -> bool:
     """Whether the line returns what it reads, or chooses by it what to return."""
-    guards = (each for each in _around(path, line) if isinstance(each, ast.If) and _holds(each.test, line))
-    nodes = [*_around(path, line), *(node for each in guards for node in each.body)]
-    return any(isinstance(each, ast.Return) for each in nodes)
+    for node in (each for scope in _around(path, line)[:1] for each in _within(scope)):
+        if isinstance(node, ast.Return) and node.value and _uses(node.value, path, line):
+            return True
+        if isinstance(node, ast.If) and _uses(node.test, path, line) and any(map(_leaves, node.body)):
+            return True
+    return False
 
 
 def _waits_for_device(loop: ast.While | ast.For, path: str, line: int) -> bool:

@@ -222,9 +222,10 @@ def _is_body(argument: Any) -> bool:
 
 
 def _is_bookkeeping(func: OpOverload, args: Sequence[Any]) -> bool:
-    """Profiling, saving and sharing between processes compute nothing, and no trace holds them."""
+    """Profiling, and saving, sharing or pinning a storage, compute nothing, and no trace holds them."""
     storages = (torch.UntypedStorage, torch.TypedStorage)
-    return func.namespace == "profiler" or any(isinstance(each, storages) for each in args)
+    is_listed = func.namespace == "profiler" or func.name() == "aten::_pin_memory"
+    return is_listed or any(isinstance(each, storages) for each in args)
 
 
 def _real_run(

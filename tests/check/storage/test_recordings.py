@@ -186,7 +186,7 @@ def test_memory_does_not_grow_with_the_number_of_calls(file_of):
         return most
 
     peak(10)
-    assert peak(2000) < peak(200) + 300_000
+    assert peak(2400) < peak(600) + 300_000  # Both hold two batches at once.
 
 
 def test_names_from_a_file_stay_plain_text(cli, file_of):
