@@ -129,7 +129,7 @@ class _Checker:
     def watch(self, config: pytest.Config) -> None:
         """One watch for all: a fixture's modes and threads may outlive a test."""
         config.add_cleanup(self._suite.close)
-        self._suite.start()
+        self._suite.start(getattr(config.pluginmanager.get_plugin("capturemanager"), "suspend_global_capture", str))
 
 
 def _known_in(item: pytest.Item) -> list[Any]:

@@ -91,3 +91,57 @@ def test_inline_snapshots_fail_and_update(run_pytest, tmp_path):
     assert "1 failed" in run_pytest(source)
     assert "1 passed" in run_pytest(None, EXPECTTEST_ACCEPT="1")
     assert '"""float32[3, 2]/[1, 3]"""' in (tmp_path / "test_user.py").read_text()
+
+
+NO_TEST_FAILS = """\
+import os, pytest, subprocess, sys, torch
+from tests import custom_ops
+def turned():
+    return torch.ones(3, 4).t()
+
+custom_ops.densifies(turned())
+
+def test_skips():
+    custom_ops.follows(turned())
+    pytest.skip("the rest needs a GPU")
+
+@pytest.mark.xfail
+def test_expected_to_fail():
+    custom_ops.widens(turned())
+"""
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.long)])
+def test_findings_that_can_fail_no_test_fail_the_run(tmp_path, workers):
+    (tmp_path / "test_user.py").write_text(NO_TEST_FAILS)
+    (tmp_path / "conftest.py").write_text("from tests.custom_ops import *\ncolumn_major(torch.ones(3, 4))")
+    options = "-p", "pytest_fakekernels", "-p", "xdist.plugin", "--fakekernels", f"-n{workers}"
+    done = python("-m", "pytest", "-q", *options, cwd=tmp_path, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    named = [name for name in ("densifies", "follows", "widens", "column_major") if f"\nplanted.{name}." in done.stdout]
+    assert (done.returncode, len(named), " failed" in done.stdout) == (1, 4, False), done.stdout
+
+
+REPLACING = """\
+import pytest, torch
+from tests.custom_ops import densifies
+layout = {}
+densifies.register_fake(lambda x: torch.empty_like(x, **layout))
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.preserve_format])
+def test_with_another_fake(memory_format):
+    layout.update(memory_format=memory_format)
+    densifies(torch.ones(3, 4).t())
+
+def test_in_a_worker():
+    list(torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: densifies(torch.ones(3, 4).t())))
+"""
+
+
+def test_a_changed_fake_a_worker_and_a_mistyped_namespace_are_noticed(run_pytest):
+    output = run_pytest(REPLACING, "--fakekernels", "--fakekernels-namespace=planted", "--fakekernels-namespace=mien")
+    assert "2 failed, 1 passed" in output
+    assert "not a pass. No call of the namespace mien was checked" in output
+
+
+def test_a_test_that_ends_the_process_is_no_pass(run_pytest):
+    assert "not a pass. The process was ended" in run_pytest("import os\ndef test(): os._exit(0)", "--fakekernels")

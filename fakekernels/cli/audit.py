@@ -73,14 +73,18 @@ class _Audit(Listener):
             self.tally.merge(message.tally)
             self.obstacles[message.op] = message.obstacle
             (row,) = self.rows([message.op])
-            line = f"[{len(self.obstacles)}/{len(self.plan.ops)}] {row.op} is {row.status}{row.details and ': '}"
-            display.say(line.replace("is no fake", "has no fake") + row.details[:_WIDEST_DETAILS], sys.stderr)
+            verb, details = "has" if row.status == table.NO_FAKE else "is", row.details[:_WIDEST_DETAILS]
+            count = f"[{len(self.obstacles)}/{len(self.plan.ops)}]"
+            self._progress(f"{count} {row.op} {verb} {row.status}{details and ': '}{details}")
         else:
             super().hear(message)
         if isinstance(message, Fault):
-            display.say(f"Explained the {message.kind} fault of {message.op}", sys.stderr)
-        if isinstance(message, (audit.Audited, Fault)) and any(each.is_file for each in self.outputs):
+            self._progress(f"Explained the {message.kind} fault of {message.op}")
+
+    def _progress(self, line: str) -> None:
+        if any(each.is_file for each in self.outputs):
             self.write(["The audit has not come to its end"], is_final=False)
+        display.say(line, sys.stderr)
 
     def rows(self, ops: Sequence[str]) -> list[table.Row]:
         found = [each for each in self.tally.findings_by_pattern if each.op in ops]

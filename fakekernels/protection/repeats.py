@@ -19,6 +19,10 @@ _CHANGING = frozenset(
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
+class NotRepeated(PermissionError):
+    """Without a tracer, a write can only be refused."""
+
+
 class _Refusing(threading.local):
     caches: Sequence[str] | None = None  # Set where there is no tracer.
 
@@ -52,7 +56,7 @@ def require_no_file(arguments: Iterable[Any]) -> None:
     """Without a tracer, native code could write to a file that it is given."""
     for each in arguments if _refusing.caches is not None else ():
         if isinstance(each, (str, os.PathLike)) and os.path.exists(each):
-            raise PermissionError(f"{os.fspath(each)!r} cannot be protected here, so the call is not repeated")
+            raise NotRepeated(f"{os.fspath(each)!r} cannot be protected here, as there is no ptrace")
 
 
 def _refuse_in_python(caches: Sequence[str]) -> None:
@@ -69,9 +73,9 @@ def _on_event(event: str, args: tuple[Any, ...]) -> None:
     if (caches := _refusing.caches) is None:
         return
     if event in ("socket.connect", "socket.sendto"):
-        raise PermissionError("a repeated call may reach no server")
+        raise NotRepeated("a repeated call may reach no server")
     if event in _CHANGING or (event == "open" and args[2] & _WRITING):
         for path in args[: 1 if event == "open" else 2]:
             real = os.path.realpath(os.fsdecode(path)) if isinstance(path, (str, bytes, os.PathLike)) else os.devnull
             if real != os.devnull and not any(is_within(real, each) for each in caches):
-                raise PermissionError(f"a repeated call may not change {real}")
+                raise NotRepeated(f"a repeated call may not change {real}")

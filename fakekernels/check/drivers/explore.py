@@ -24,6 +24,7 @@ from fakekernels.check.runners.pool import StepFailed, StepLost
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.state import leaving_no_trace
 from fakekernels.hooks.patch import is_enabled
+from fakekernels.protection.repeats import NotRepeated
 from fakekernels.schemas import has_backend_kernel, is_custom
 
 _NO_BACKWARD = NotRun("a backward pass, which torch refuses in this forked process")
@@ -76,6 +77,8 @@ def _try(subject: Subject, variant: Variant, watch: Watch) -> tuple[Tally, str |
     try:
         with leaving_no_trace(subject.function, subject.given.leaves), quietly():
             subject.run(variant, watch, function)
+    except NotRepeated as error:
+        watch.tally.gaps.append(f"The variants of {subject.name} were not checked: {error}")
     except Exception as error:
         refusal = str(Outcome.of_error(error))
     return watch.take_tally(), refusal

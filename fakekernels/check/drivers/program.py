@@ -21,6 +21,8 @@ from fakekernels.check.runners.spool import Spool
 from fakekernels.errors import UsageError
 
 _SECONDS_FOR_THREADS = 10
+# A program's globals live until the exit, as under Python: collected sooner, an open file may lose its buffer.
+_kept: list[object] = []
 
 
 def run_watched(
@@ -45,16 +47,17 @@ def _execute(program: Program) -> int:
     sys.argv = [program.target, *program.args]
     try:
         if program.is_module:
-            runpy.run_module(program.target, run_name="__main__", alter_sys=True)
+            _kept.append(runpy.run_module(program.target, run_name="__main__", alter_sys=True))
         else:
-            runpy.run_path(program.target, run_name="__main__")
+            _kept.append(runpy.run_path(program.target, run_name="__main__"))
     except SystemExit as stop:
+        _kept.append(stop)
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
         print(stop.code, file=sys.stderr)
         return 1
     except (Exception, KeyboardInterrupt) as error:
-        frames = error.__traceback__
+        _kept.append(frames := error.__traceback__)
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)

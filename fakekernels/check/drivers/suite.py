@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -38,10 +38,10 @@ class Suite:
         self._aside: dict[tuple[str, ...], Fault] = {}  # Those for which no test could be failed.
         self._explored: dict[Any, list[Finding]] = {}  # The findings in the variants of each example.
 
-    def start(self) -> None:
+    def start(self, uncapture: Callable[[], Any]) -> None:
         self._spool = self._stack.enter_context(temporary_spool())
         children = watching_children(self._watch, self._spool)
-        for context in (exit_noticed(), children, seeing_everything(self._watch), self._watch):
+        for context in (exit_noticed(uncapture), children, seeing_everything(self._watch), self._watch):
             self._stack.enter_context(context)
 
     def leave_children(self) -> None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels.compat import OpOverload, schema_of, storage_id
-from fakekernels.schemas import find_overload
+from fakekernels.compat import OpOverload, has_any_kernel, schema_of, storage_id
+from fakekernels.schemas import find_overload, qualified
 from fakekernels.target import device_type
 
 
@@ -171,9 +171,9 @@ class Describer:
 
 
 def is_defined(op: str) -> bool:
-    """Another process may have made the call, or a library may have a kernel for what it has not defined."""
+    """The call may come from another process, or its library may be gone, or have only a kernel for it."""
     try:
-        return bool(find_overload(op))
+        return bool(find_overload(op)) and has_any_kernel(qualified(op))
     except (AttributeError, ValueError):
         return False
 

@@ -126,14 +126,14 @@ def _is_from_keyboard(sent: Any) -> bool:
 
 
 @contextmanager
-def exit_noticed(last_words: Callable[[], str] = str) -> Iterator[None]:
+def exit_noticed(uncapture: Callable[[], Any] = str) -> Iterator[None]:
     """Where the user's code runs in the process that reports, `os._exit` must not make a pass of it."""
     exit_now, process = os._exit, os.getpid()
 
     def failing(status: int) -> NoReturn:
         if os.getpid() == process:
-            text = f"{last_words()}fakekernels: not a pass. The process was ended by os._exit before the report.\n"
-            os.write(2, text.encode(errors="backslashreplace"))
+            uncapture()
+            os.write(2, b"fakekernels: not a pass. The process was ended by os._exit before the report.\n")
             status = status % 256 or 1
         exit_now(status)
 
