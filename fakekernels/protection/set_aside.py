@@ -21,7 +21,7 @@ def summary(mirror: str, refused: Collection[str]) -> str:
     if refused:
         others = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
         line += f". It was kept from {next(iter(refused))!a}{others}; --network lets it"
-    return f"fakekernels: {line}\n"
+    return f"fakekernels: {line}\n" if count or refused else ""
 
 
 def remove_empty_folders(mirror: str) -> None:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -16,6 +16,7 @@ from fakekernels.errors import UsageError
 
 _UNWATCHED = "unwatched"  # Each line names a process whose messages are missing. The start-up hook writes it too.
 _SUFFIX = ".pickles"
+_makers: dict[str, int] = {}
 
 
 class Spool:
@@ -57,11 +58,18 @@ class Spool:
 @contextmanager
 def temporary_spool() -> Iterator[Spool]:
     try:
-        folder, process = tempfile.mkdtemp(prefix="fakekernels-"), os.getpid()
+        folder = tempfile.mkdtemp(prefix="fakekernels-")
     except OSError as error:
         raise UsageError(f"cannot make a temporary folder: {error}") from None
+    _makers[folder] = os.getpid()
     try:
         yield Spool(os.path.realpath(folder))
     finally:
-        if os.getpid() == process:  # A fork may leave through here too.
+        remove_spools([folder])
+
+
+def remove_spools(folders: Iterable[str] | None = None) -> None:
+    """By default all that this process has made. A fork leaves its parent's."""
+    for folder in list(_makers if folders is None else folders):
+        if _makers.pop(folder, None) == os.getpid():
             shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 from unittest import mock
 
 from fakekernels import dry_cuda
-from fakekernels.check.runners.spool import Spool
+from fakekernels.check.runners.spool import Spool, remove_spools
 from fakekernels.dry_cuda.launcher import command
 from fakekernels.dry_cuda.state import allow_forks
 from fakekernels.errors import UsageError
@@ -133,6 +133,7 @@ def exit_noticed(uncapture: Callable[[], Any] = str) -> Iterator[None]:
     def failing(status: int) -> NoReturn:
         if os.getpid() == process:
             uncapture()
+            remove_spools()
             os.write(2, b"fakekernels: not a pass. The process was ended by os._exit before the report.\n")
             status = status % 256 or 1
         exit_now(status)
