@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from fakekernels.check.model.calls import Outcome
 from fakekernels.check.model.findings import Suspect
 from fakekernels.check.model.templates import Sizing
-from fakekernels.check.model.verdict import Kind, Mismatch
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import RealRun
 from fakekernels.check.runners.traces import Trace
 from fakekernels.check.verdicts.compare import trace_differences
-from fakekernels.check.verdicts.decide import verdict_on
+from fakekernels.check.verdicts.decide import ruling_on
+from fakekernels.check.verdicts.gravity import gravity
 from fakekernels.hooks.patch import disabled
 
 _MISPLACED = {Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET, Kind.CONJ, Kind.NEG}
@@ -33,8 +34,9 @@ def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspec
     def is_regression(suspect: Suspect) -> bool:
         finding, reuse = suspect.finding, suspect.finding.reuse
         if reuse is None:
-            verdict = verdict_on(finding.case, RealRun(suspect.real), dynamic=finding.dynamic)
-            theirs = verdict.differences if isinstance(verdict, Mismatch) else ()
+            theirs = ruling_on(finding.case, RealRun(suspect.real), dynamic=finding.dynamic).differences
+            if suspect.otherwise is not None:  # An exemption holds unless stock does better.
+                return gravity(finding.kind) > max((gravity(each.kind) for each in theirs), default=0)
             return {finding.kind, *_AS_BAD.get(finding.kind, ())}.isdisjoint(each.kind for each in theirs)
         if id(reuse.template) not in traces:
             traces[id(reuse.template)] = Trace(reuse.template)

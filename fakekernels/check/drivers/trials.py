@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from random import Random
 
 from fakekernels.check.inputs.variants import OTHER_SIZES
@@ -16,16 +17,23 @@ from fakekernels.check.runners.real import RealRun, run_real_guarded
 from fakekernels.check.runners.traces import Trace
 from fakekernels.check.verdicts.compare import trace_differences
 from fakekernels.check.verdicts.conditions import Trial
-from fakekernels.check.verdicts.decide import MADE_UP, fake_outcome, forbidden, verdict_on
+from fakekernels.check.verdicts.decide import MADE_UP, fake_outcome, forbidden, ruling_on
 from fakekernels.check.verdicts.exemptions import Allows, exemption_for, names_allowing
+from fakekernels.check.verdicts.gravity import gravity
 from fakekernels.dispatch.serve import deferrals
 from fakekernels.hooks.patch import is_enabled
-from fakekernels.schemas import is_composite
+from fakekernels.schemas import is_composite, is_custom
 
 # A replay has neither the data nor the probe's history, and so could not excuse these calls again.
 _UNRECORDED = names_allowing(Allows.NO_ANSWER, Allows.ANY_RESULT, Allows.TOO_STRICT)
 _FAKE_LOST = NotRun("the fake crashed or hung")
 _AS_STOCK = Exempt("no worse than stock")
+
+
+def _gravest(case: Case, excused: Sequence[Difference]) -> Difference | None:
+    """What of an exempt call is put to stock. Any refusal is as good as another, and a custom fake is not ours."""
+    faults = [each for each in excused if gravity(each.kind)] if is_enabled() and not is_custom(case.call.op) else []
+    return max(faults, key=lambda each: gravity(each.kind), default=None)
 
 
 class Trials:
@@ -46,7 +54,7 @@ class Trials:
 
     def check(self, case: Case) -> RealRun | NotRun:
         real, deferred = self.run_real(case), deferrals[case.call.op]
-        verdict = verdict_on(case, real, dynamic=self.dynamic, steps=self.steps)
+        verdict, excused = ruling_on(case, real, dynamic=self.dynamic, steps=self.steps)
         if isinstance(real, NotRun):
             self.tally.enter(case, verdict)
             return real
@@ -54,6 +62,9 @@ class Trials:
         if deferrals[case.call.op] > deferred and not real.outcome.error and not isinstance(verdict, NotRun):
             self.tally.deferred[case.call.op] += 1
         self.tally.suspects += [Suspect(finding, real.outcome) for finding in findings]
+        if gravest := _gravest(case, excused):
+            finding = Finding(case, gravest, self.dynamic, is_enabled())
+            self.tally.suspects.append(Suspect(finding, real.outcome, otherwise=verdict))
         is_repeatable = not isinstance(verdict, NotRun) and verdict.reason not in _UNRECORDED
         if self.record and is_repeatable and case.onednn and not is_composite(case.call.overload):
             self.tally.records[repr(case.call)] = case.call, real.outcome

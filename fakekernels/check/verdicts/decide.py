@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -40,31 +41,44 @@ MADE_UP = NotRun("host code read a value that no kernel computed")
 _DECIDED_BY_VALUES = (Kind.SIZE, Kind.TOO_STRICT, Kind.MUTATION, Kind.NUMBER, Kind.BOUND)
 
 
+class Ruling(NamedTuple):
+    verdict: Verdict
+    excused: tuple[Difference, ...] = ()  # What an exemption has spared. It is still a fault where stock lacks it.
+
+    @property
+    def differences(self) -> tuple[Difference, ...]:
+        return self.verdict.differences if isinstance(self.verdict, Mismatch) else self.excused
+
+
 def verdict_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, steps: Steps | None = None) -> Verdict:
     """Runs the fake kernel, and holds it against `real`. Values are read only if the real outputs are at hand."""
+    return ruling_on(case, real, dynamic=dynamic, steps=steps).verdict
+
+
+def ruling_on(case: Case, real: RealRun | NotRun, *, dynamic: bool = False, steps: Steps | None = None) -> Ruling:
     if isinstance(real, NotRun):
-        return real
+        return Ruling(real)
     if case.is_observed and (obstacle := _obstacle(case.call)):
-        return obstacle
+        return Ruling(obstacle)
     guarded = steps or Steps()
     try:
         fake, found = guarded.run(lambda: _compare(case, real.outcome, dynamic, guarded))
     except StepLost as lost:
-        return Mismatch((Difference(Kind.CRASH, "call", str(real.outcome), str(lost)),))
+        return Ruling(Mismatch((Difference(Kind.CRASH, "call", str(real.outcome), str(lost)),)))
     if dry_cuda.is_active() and (obstacle := _beyond_dry_run(case.call, real, found)):
-        return obstacle
+        return Ruling(obstacle)
     trial = Trial(case, real.outcome, fake, None if real.outputs is None else guarded)
     if is_custom(case.call.op) and not real.outcome.error:
         if breaches := custom.breaches(case.call, real.outcome):
-            return Mismatch((*breaches, *custom.consequential(trial, found)))
+            return Ruling(Mismatch((*breaches, *custom.consequential(trial, found))))
         found = custom.consequential(trial, found) or found
     for allows in (Allows.NO_ANSWER, *(_EXCUSES.get(found[0].kind, [Allows.ANY_RESULT]) if found else ())):
         if exemption := exemption_for(allows, trial):
-            return Exempt(exemption.name)
+            return Ruling(Exempt(exemption.name), tuple(found))
     if real.outcome.error or fake.error:
-        return Mismatch(tuple(found)) if found else Match("both refuse")
+        return Ruling(Mismatch(tuple(found)) if found else Match("both refuse"))
     values, misreads = _read_values(real, fake)
-    return Mismatch((*found, *misreads), values) if found or misreads else Match(values=values)
+    return Ruling(Mismatch((*found, *misreads), values) if found or misreads else Match(values=values))
 
 
 def forbidden(case: Case) -> NotRun | None:
