@@ -101,6 +101,16 @@ def forbids_graph_breaks() -> bool:
     return getattr(getattr(state, "current_tx", None), "one_graph", False) or is_error()
 
 
+def dynamo_subgraphs() -> list[str] | None:
+    """The operators within whose functions Dynamo runs a node on fakes, such as "cond". None if it runs none."""
+    node_of = getattr(sys.modules.get("torch._dynamo.utils"), "get_current_node", None)
+    state = getattr(sys.modules.get("torch._dynamo.symbolic_convert"), "tls", None)
+    if node_of is None or node_of() is None or (tracing := getattr(state, "current_tx", None)) is None:
+        return None
+    targets = (each.source_target for each in tracing.output.tracers[1:])
+    return [str(getattr(each, "__name__", each)).removeprefix("torch.") for each in targets]
+
+
 def operator_of_context(context: Any) -> Any:
     return getattr(context, "_op", None)
 

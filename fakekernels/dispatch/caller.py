@@ -10,10 +10,15 @@ import torch
 
 from fakekernels import compat
 from fakekernels.compat import current_compile, forbids_graph_breaks, forbids_new_guards
+from fakekernels.dispatch.doubts import doubted
+from fakekernels.dispatch.standing import Standing, standing
+
+_CONDITIONAL = frozenset({"cond", "switch", "while_loop", "while_loop_stack_output"})
 
 
 class _Thread(threading.local):
     is_compiler = False
+    is_stand_in = False
     is_uncacheable = False
 
 
@@ -26,6 +31,7 @@ class Caller(NamedTuple):
     is_compiler: bool
     is_compiling: bool
     is_exporting: bool
+    is_stand_in: bool  # A user's fake, or a decomposition above autograd, which only works out another call's results.
 
     @property
     def is_torch_compile(self) -> bool:
@@ -33,12 +39,19 @@ class Caller(NamedTuple):
         return self.is_compiling and not self.is_exporting
 
     @property
+    def is_own_line(self) -> bool:
+        """Whether torch.compile may be tracing a call that eager would make."""
+        return self.is_torch_compile and not (self.is_compiler or self.is_stand_in)
+
+    @property
     def may_break_graph(self) -> bool:
         return self.is_torch_compile and not forbids_graph_breaks()
 
     def may_guard(self, shape_env: Any) -> bool:
         """Where the user has promised a range, a guard that stock lacks is an error, even if it is eager's check."""
-        if self.is_exporting or forbids_new_guards(shape_env):
+        if self.is_exporting or forbids_new_guards(shape_env) or self.is_stand_in or is_conditional():
+            return False
+        if doubted(shape_env) and standing() is not Standing.LINE:  # A later pass may be in such a branch again.
             return False
         contexts = (each.symbolic_context for each in shape_env.tracked_fakes or ())
         constraints = (each for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
@@ -46,11 +59,17 @@ class Caller(NamedTuple):
 
 
 def current_caller() -> Caller:
-    return Caller(_thread.is_compiler, current_compile() is not None, torch.compiler.is_exporting())
+    is_compiling = current_compile() is not None
+    return Caller(_thread.is_compiler, is_compiling, torch.compiler.is_exporting(), _thread.is_stand_in)
+
+
+def is_conditional() -> bool:
+    """Whether Dynamo is in a branch or a loop's body. Its checks need not hold at sizes for which it does not run."""
+    return not _CONDITIONAL.isdisjoint(compat.dynamo_subgraphs() or ())
 
 
 def is_tracing() -> bool:
-    return any(current_caller()) or compat.current("make_fx_tracer") is not None
+    return any(current_caller()._replace(is_stand_in=False)) or compat.current("make_fx_tracer") is not None
 
 
 def as_compiler(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -59,6 +78,12 @@ def as_compiler(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
         return function(*args, **kwargs)
     finally:
         _thread.is_compiler = before
+
+
+def stand_in(is_stand_in: bool) -> bool:
+    """Returns what to put back."""
+    before, _thread.is_stand_in = _thread.is_stand_in, is_stand_in
+    return before
 
 
 def keep_out_of_cache() -> None:

@@ -44,7 +44,8 @@ def settle(
     marginal = [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
     if not noted and not marginal:
         return None
-    question = op, compat.suppresses_guards(), frozenset(each.node.expr for each in noted + marginal)
+    may_guard = bool(premises.checks) and premises.may_guard(shape_env)
+    question = op, compat.suppresses_guards(), may_guard, frozenset(each.node.expr for each in noted + marginal)
     if question in settled.questions:
         return None
     ours = list(_specs(result))
@@ -55,7 +56,7 @@ def settle(
             settled.questions.add(question)
         return None
     checks, cases = ([each for each in group if not is_known(each)] for group in (premises.checks, premises.cases))
-    if checks and premises.may_guard(shape_env):  # Within its case, each is exactly eager's check.
+    if checks and may_guard:  # Within its case, each is exactly eager's check.
         case = functools.reduce(operator.and_, cases, True)
         _guard([implies(case, check) for check in checks if not is_unbacked(check)])
     specs = list(_specs(theirs))

@@ -1,25 +1,34 @@
-"""Finds the kernels that users have registered, to which our rules give way."""
+"""Finds the kernels that others have registered, fake or real, to which our rules give way."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from fakekernels import compat
 from fakekernels.compat import DispatchKey, OpOverload, dump_kernels, find_registered, meta_table, qualified_name_of
+from fakekernels.compat.callers import OVERRIDES_KERNELS
+from fakekernels.schemas import qualified
 
 OUR_SOURCE = "fakekernels"  # What our entries in torch.library's registry give as their origin.
 _META = DispatchKey.Meta
 _USERS_META_KEY = re.compile(r"^Meta: registered at (?!.*_meta_registrations\.py:)(?!.*\.cpp:)", re.MULTILINE)
+_REAL_KERNEL = re.compile(
+    r"^(CPU|CUDA|CompositeExplicitAutograd\w*)\S*( \(inactive\))?: registered at (.*?):\d+ ", re.M
+)
+_DEVICES = {"CPU": ("cpu",), "CUDA": ("cuda",)}  # A composite kernel serves both.
 
-_without_users_meta_key: set[str] = set()
+_as_built: set[str] = set()  # The overloads of which the dispatcher holds no user's kernel.
 
 
-def is_overridden(op: OpOverload) -> bool:
+def is_overridden(op: OpOverload, device: str | None = None) -> bool:
+    """Whether a user has given it a fake kernel, or a real one: on that device type, or else on any."""
     name = qualified_name_of(op)
     kernels = find_registered(name).fake_impl.kernels
     if kernels and kernels[-1].source != OUR_SOURCE:
         return True
-    return _is_users(meta_table.get(op)) or _is_users(op.py_kernels.get(_META)) or _has_users_meta_key(name)
+    return _is_users(meta_table.get(op)) or _is_users(op.py_kernels.get(_META)) or _has_users_key(name, device)
 
 
 def users_meta(op: OpOverload) -> Any:
@@ -32,15 +41,43 @@ def _is_users(function: Any) -> bool:
     return function is not None and not (getattr(function, "__module__", None) or "").startswith("torch.")
 
 
-def _has_users_meta_key(name: str) -> bool:
+def _has_users_key(name: str, device: str | None) -> bool:
     """Asking the dispatcher is slow, so a no is remembered."""
-    if name in _without_users_meta_key:
+    if name in _as_built:
         return False
-    if _USERS_META_KEY.search(dump_kernels(name)):
+    table = dump_kernels(name)
+    if _USERS_META_KEY.search(table):
         return True
-    _without_users_meta_key.add(name)
-    return False
+    replaced = {each for each, source in _replacements(table) if not OVERRIDES_KERNELS.search(source)}
+    if not replaced:
+        _as_built.add(name)
+    return device in replaced if device else bool(replaced)
 
 
-def forget_meta_keys() -> None:
-    _without_users_meta_key.clear()
+def _replacements(table: str) -> Iterator[tuple[str, str]]:
+    """The device type and source file of each real kernel that is written in Python, or has displaced another."""
+    rows = _REAL_KERNEL.findall(table)
+    displaced = {key for key, is_inactive, _ in rows if is_inactive}
+    for key, is_inactive, source in rows:
+        if not is_inactive and (key in displaced or not source.endswith((".cpp", ".cu"))):
+            yield from ((device, source) for device in _DEVICES.get(key, ("cpu", "cuda")))
+
+
+def may_take_more(op: str, device: str) -> bool:
+    """Whether the built-in kernel's limits, such as its dtypes, may have been lifted.
+
+    Torch overrides some kernels for some calls, with the same results. And any kernel may call one of a user's.
+    """
+    if any(each == device for each, _ in _replacements(dump_kernels(qualified(op)))):
+        return True
+    return any(_has_users_key(name, device) for name in replaced_in_python())
+
+
+def replaced_in_python() -> list[str]:
+    """The qualified names of the aten overloads that have been given a real kernel through `torch.library`."""
+    keys = (key.split("/") for key in list(compat.python_kernels) if key.endswith(("/CPU", "/CUDA")))
+    return sorted(f"aten::{name}" for namespace, name, _ in keys if namespace == "aten")
+
+
+def forget_registrations() -> None:
+    _as_built.clear()

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from fakekernels import compat, target
 from fakekernels.compat import OpOverload, shape_config, tree_leaves
-from fakekernels.dispatch.caller import Caller, keep_out_of_cache
+from fakekernels.dispatch.caller import Caller, is_conditional, keep_out_of_cache
 from fakekernels.dispatch.deferral import wants_stock
-from fakekernels.dispatch.overrides import is_overridden
+from fakekernels.dispatch.doubts import doubt, doubted
+from fakekernels.dispatch.overrides import is_overridden, may_take_more
 from fakekernels.dispatch.plan import Plan, device_and_dtypes
+from fakekernels.dispatch.standing import Standing, standing
 from fakekernels.kernels import unbuilt
 from fakekernels.layouts.premises import Premises, Undecided, is_known
 from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
@@ -27,6 +29,10 @@ _REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeErro
 _DEPENDS_ON_DATA = Defer("the answer turns on a size that depends on data")
 
 
+class Waived(Defer):
+    """The rule refuses the call, but that does not bind the caller. In compiled code, the real kernel decides."""
+
+
 class Answer(NamedTuple):
     rule: Rule
     device: torch.device
@@ -35,7 +41,12 @@ class Answer(NamedTuple):
 
 
 def resolve(
-    plan: Plan, caller: Caller, args: Sequence[Any], kwargs: dict[str, Any], stock: Stock | None = None
+    plan: Plan,
+    caller: Caller,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    stock: Stock | None = None,
+    premises: Premises | None = None,
 ) -> Answer | Defer:
     """Raises the rule's refusal, where that binds the caller. `stock` serves the rules that build on stock's answer."""
     values = (*args, *kwargs.values()) if kwargs else args
@@ -43,7 +54,7 @@ def resolve(
     if isinstance(chosen, Defer):
         return chosen
     rule, device = chosen
-    premises = Premises(caller.may_guard)
+    premises = premises or Premises(caller.may_guard)
     outs = {"out": [kwargs[name] for name in plan.outs]} if plan.outs else {}
     try:
         with premises:
@@ -52,6 +63,8 @@ def resolve(
                 result = result.then(find_overload(result.op)(*result.args))
     except (Undecided, *_REFUSALS) as error:
         return _refuse_or_defer(error, rule, caller, values)
+    if premises.checks:
+        _note_unguarded(plan.op, caller, premises.checks[0].node.shape_env)
     if type(result) is AfterStock and stock is not None:
         try:
             functional = stock(find_overload(rule.base), args, {k: v for k, v in kwargs.items() if k not in plan.outs})
@@ -71,6 +84,13 @@ def resolve(
     return result if type(result) is Defer else Answer(rule, device, result, premises)
 
 
+def _note_unguarded(op: OpOverload, caller: Caller, shape_env: Any) -> None:
+    if caller.is_own_line and is_conditional():
+        doubt(op, shape_env)
+    if caller.is_stand_in or doubted(shape_env) or is_conditional():
+        keep_out_of_cache()  # Another caller's checks would be guards.
+
+
 def is_ours(plan: Plan, caller: Caller, values: Sequence[Any]) -> bool:
     return not isinstance(_choose(plan, caller, values), Defer)
 
@@ -81,7 +101,7 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
     device, dtypes = found
     if (rule := plan.rules.get(target.device_type(device))) is None:
         return Defer("no rule for this device")
-    if wants_stock() or is_overridden(plan.op):
+    if wants_stock() or is_overridden(plan.op, rule.device):
         return Defer("another kernel is wanted")
     if not dtypes <= plan.dtypes[rule.device]:
         _refuse_if_unbuilt(rule, caller, values, dtypes)
@@ -102,7 +122,7 @@ def _refuse_if_unbuilt(rule: Rule, caller: Caller, values: Sequence[Any], dtypes
     """Generated code computes in such dtypes where eager cannot, and an exported program may run elsewhere."""
     if len(dtypes) == 1 and unbuilt.refuses(target.current(rule.device), rule.op, values):
         keep_out_of_cache()
-        if not any(caller):
+        if not any(caller) and standing() is Standing.DIRECT and not may_take_more(rule.op, rule.device):
             raise signed(NotImplementedError(f"the kernel is not built for {next(iter(dtypes))}"), rule.op)
 
 
@@ -119,9 +139,13 @@ def _refuse_or_defer(error: Exception, rule: Rule, caller: Caller, values: Seque
     may_run_elsewhere = is_limit or not is_known(torch.sym_not(failed))
     # Triton's kernels take what many of CUDA's own do not, and programs that only ever run compiled rely on that.
     may_be_generated = is_limit and caller.is_compiling and rule.device == "cuda"
-    if caller.is_compiler or may_be_generated or (may_run_elsewhere and caller.is_exporting):
+    if may_be_generated or (may_run_elsewhere and caller.is_exporting):
         keep_out_of_cache()
-        return Defer("the refusal does not bind this caller")
+        return Defer("other code than this kernel may run the call")
+    is_replaced = is_limit and may_take_more(rule.op, rule.device)
+    if caller.is_compiler or caller.is_stand_in or is_replaced or standing() is not Standing.DIRECT:
+        keep_out_of_cache()
+        return Waived("the refusal does not bind this caller")
     compat.guard(torch.sym_not(failed))  # The caller may catch the refusal, and trace on.
     raise signed(error, rule.op)
 

@@ -13,9 +13,10 @@ from fakekernels.compat import UnsupportedOperatorException, tree_map_only
 from fakekernels.dispatch.allocate import realise
 from fakekernels.dispatch.caller import current_caller, is_kept_out_of_cache, keep_out_of_cache
 from fakekernels.dispatch.deferral import carry_on, stock_answers, wants_stock
+from fakekernels.dispatch.doubts import leave_to_real_kernel
 from fakekernels.dispatch.guards import break_where_stock_does, has_unbacked_sizes, settle
 from fakekernels.dispatch.plan import Plan
-from fakekernels.dispatch.resolve import resolve
+from fakekernels.dispatch.resolve import Waived, resolve
 from fakekernels.rules.results import Defer, Resized, WithEffects
 
 Remember = Callable[[torch.device, Any], None]
@@ -29,7 +30,10 @@ def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], re
     answer = resolve(plan, caller, args, kwargs, functools.partial(carry_on, mode))
     if isinstance(answer, Defer):
         deferrals[plan.name] += not wants_stock()
-        return carry_on(mode, plan.op, args, kwargs)
+        theirs = carry_on(mode, plan.op, args, kwargs)
+        if isinstance(answer, Waived) and caller.is_own_line:
+            leave_to_real_kernel(plan.op, mode.shape_env, caller.may_break_graph)
+        return theirs
     rule, device, result, premises = answer
     shape_env = mode.shape_env
     if shape_env is not None and shape_env.var_to_range:

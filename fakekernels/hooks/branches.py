@@ -1,7 +1,7 @@
 """Gives the result of `cond` or `switch` one layout where the branches differ in theirs.
 
-It is the layout that stock predicts, on which the program's later views may rely. In a traced graph, which has its
-views fixed, a branch with another layout ends in a copy. Eager code and Dynamo's graphs run as they are written.
+It is one branch's: that which stock predicts too if there is one, since the program's later views may rely on it.
+Inductor has one layout for a buffer, so in its graphs another branch ends in a copy. All others run as written.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.compat import statically_known_true, tree_flatten, tree_leaves, tree_structure, tree_unflatten
+from fakekernels.dispatch.caller import current_caller
 from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks import orders
 
@@ -57,8 +58,9 @@ def _fake(merge: Merge, mode: Any, branches: Sequence[Branch], operands: Any) ->
         except Exception:
             if not all(map(orders.is_plain, outputs)):
                 raise
-        model = expected[place] if expected and expected[place].ndim == outputs[0].ndim else outputs[0]
-        order = orders.order_of(model)
+        candidates = list(map(orders.order_of, outputs))
+        stocks = orders.order_of(expected[place]) if expected else None
+        order = stocks if stocks is not None and stocks in candidates else candidates[0]
         merged.append(_merge_in_order(merge, mode, outputs, order))
         for branch in branches:
             _end_in_order(branch, place, order)
@@ -102,7 +104,8 @@ def _stocks_results(mode: Any, branch: Branch, operands: Any) -> list[Any] | Non
 
 def _end_in_order(branch: Branch, place: int, order: orders.Order) -> None:
     """A tracer has made its graphs of the branches by the time that it asks for the result."""
-    if compat.current("make_fx_tracer") is None or not isinstance(branch, torch.fx.GraphModule):
+    is_inductors = current_caller().is_compiler and compat.current("make_fx_tracer") is not None
+    if not is_inductors or not isinstance(branch, torch.fx.GraphModule):
         return
     output = branch.graph.output_node()
     leaves, structure = tree_flatten(output.args)

@@ -12,6 +12,7 @@ from typing import Any
 from torch.compiler import config as compiler_config
 
 from fakekernels import target
+from fakekernels.dispatch.overrides import replaced_in_python
 from fakekernels.hooks.edits import Edits
 from fakekernels.versions import VERSION
 
@@ -35,8 +36,11 @@ def tag_compile_caches(ops: Collection[str], edits: Edits) -> None:
         if users_tag() != (config.cache_key_tag or ""):
             config.cache_key_tag = users_tag()
 
+    def whole_tag(_: Any) -> str:
+        return users_tag() + tag((target.switches(), *replaced_in_python()))
+
     edits.on_undo(drop_restored_tag)
-    edits.set_attribute(type(config), "cache_key_tag", property(lambda _: users_tag() + tag(target.switches())))
+    edits.set_attribute(type(config), "cache_key_tag", property(whole_tag))
 
 
 @functools.cache

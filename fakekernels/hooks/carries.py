@@ -1,6 +1,7 @@
 """Keeps each carry of `while_loop` and `scan` in the layout that it starts in.
 
-The body is traced once, with its views fixed for that layout. So where it returns another, its graph ends in a copy.
+That is for the fakes, and for Inductor, which has one layout for a buffer: there a body that returns another ends in a
+copy. Other graphs run as they are written, and `reliance.py` protects their views.
 """
 
 from __future__ import annotations
@@ -13,7 +14,10 @@ import torch
 from torch import Tensor
 
 from fakekernels.compat import disable_current_modes, run_with_interpreter, tree_flatten, tree_unflatten
+from fakekernels.dispatch.caller import current_caller
 from fakekernels.hooks import orders
+from fakekernels.hooks.copies import copied_in_order
+from fakekernels.hooks.reliance import TAKES_ANY_CARRY
 
 Body = Callable[..., Any]
 
@@ -23,6 +27,8 @@ def fake_while_loop(stock: Any, mode: Any, cond_fn: Any, body: Body, carries: An
 
 
 def trace_while_loop(stock: Any, mode: Any, cond_fn: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
+    if not current_caller().is_compiler:
+        return stock(mode, cond_fn, body, carries, *rest, **options)
     replaced: set[int] = set()
     result = stock(mode, cond_fn, _keeping_layouts(_traceable(body), len(carries), replaced), carries, *rest, **options)
     # The body was traced on dense copies, and Inductor would write its results with the strides of the originals.
@@ -42,7 +48,9 @@ def fake_scan(stock: Any, mode: Any, body: Body, carries: Any, *rest: Any, **opt
 
 
 def trace_scan(stock: Any, mode: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
-    return stock(mode, _keeping_layouts(_traceable(body), len(carries)), carries, *rest, **options)
+    if current_caller().is_compiler:
+        body = _keeping_layouts(_traceable(body), len(carries))
+    return stock(mode, body, carries, *rest, **options)
 
 
 def run_while_loop(stock: Any, cond_fn: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
@@ -57,7 +65,7 @@ def run_scan(stock: Any, body: Body, carries: Any, *rest: Any, **options: Any) -
 
 def _fed_as_traced(body: Body, count: int) -> Body:
     """In eager, autograd traces a body by itself, and nothing compares the carries that go in and come out."""
-    if not isinstance(body, torch.fx.GraphModule):
+    if not isinstance(body, torch.fx.GraphModule) or body.meta.get(TAKES_ANY_CARRY):
         return body
     examples = [node.meta.get("val") for node in body.graph.find_nodes(op="placeholder")[:count]]
     traced = {i: orders.order_of(x) for i, x in enumerate(examples) if orders.is_plain(x) and orders.is_dense(x)}
@@ -66,7 +74,7 @@ def _fed_as_traced(body: Body, count: int) -> Body:
         inputs = list(args)
         for i, order in traced.items():
             if orders.is_plain(args[i]) and not args[i].permute(order).is_contiguous():
-                inputs[i] = orders.copy_in_order(args[i], order)
+                inputs[i] = copied_in_order(args[i], order)
         return body(*inputs)
 
     return run if traced else body
@@ -89,7 +97,7 @@ def _keeping_layouts(body: Body, count: int, replaced: set[int] | None = None) -
             if replaced is not None:
                 replaced.add(i)
             if not _can_follow(old, new):
-                leaves[i], is_changed = orders.copy_in_order(new, orders.order_of(old)), True
+                leaves[i], is_changed = copied_in_order(new, orders.order_of(old)), True
         return tree_unflatten(leaves, structure) if is_changed else result
 
     return run

@@ -19,10 +19,13 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.compat import OpOverload, disable_proxy_modes_tracing, get_proxy_mode, schema_of, tree_map_only
-from fakekernels.dispatch.caller import current_caller
+from fakekernels.dispatch.caller import current_caller, stand_in
+from fakekernels.dispatch.doubts import leave_to_real_kernel
 from fakekernels.dispatch.plan import plan_of
-from fakekernels.dispatch.resolve import Answer, is_ours, resolve, signed
-from fakekernels.hooks.copies import copied_in_order, drop_earlier_copy, last_node
+from fakekernels.dispatch.resolve import Answer, Waived, is_ours, resolve, signed
+from fakekernels.dispatch.standing import Standing, standing
+from fakekernels.hooks.copies import copied_in_order, drop_earlier_copy, fresh_in_order, last_node, note_view
+from fakekernels.hooks.trials import try_if_doubted
 from fakekernels.layouts import dense
 from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import hints
@@ -63,7 +66,7 @@ def to_rule_traced(
     with _tracing(proxy_mode):
         if str(op) == "aten.rrelu_with_noise_functional.default" and not (args[4:5] or [kwargs.get("training")])[0]:
             result = result[0], torch.ops.aten.clone.default(args[1])  # In evaluation, Inductor's drops the noise.
-        return _conformer(answer, proxy_mode, mark)(result)
+        return _conformer(answer, proxy_mode, mark, below_autograd=True)(result)
 
 
 def _is_permuted(x: Tensor) -> bool:
@@ -104,11 +107,33 @@ def to_rule(
     decomposition: Any, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], ops: Collection[str]
 ) -> Any:
     """For a decomposition above autograd, where calling the operator would only lead back here."""
-    if (answer := _ask_rule(op, ops, args, kwargs)) is None:
-        return decomposition(*args, **kwargs)
+    answer = _ask_above_autograd(op, ops, args, kwargs)
     proxy_mode = get_proxy_mode()
-    conform = _conformer(answer, proxy_mode, last_node(proxy_mode))
-    return conform(decomposition(*args, **kwargs))
+    mark, result = last_node(proxy_mode), _standing_in(decomposition, *args, **kwargs)
+    return _conformed(op, answer, proxy_mode, mark, result)
+
+
+def _standing_in(decomposition: Any, /, *args: Any, **kwargs: Any) -> Any:
+    before = stand_in(True)
+    try:
+        return decomposition(*args, **kwargs)
+    finally:
+        stand_in(before)
+
+
+def _ask_above_autograd(op: OpOverload, ops: Collection[str], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The operator reaches neither functionalization nor the fake mode, so their part is played here."""
+    if not _may_conform(op, ops):
+        return None
+    try_if_doubted(op, args, kwargs)
+    with disable_proxy_modes_tracing():
+        return resolve(plan_of(str(op)), current_caller(), args, kwargs)
+
+
+def _conformed(op: OpOverload, answer: Any, proxy_mode: Any, mark: Any, result: Any) -> Any:
+    if isinstance(answer, Waived) and (caller := current_caller()).is_own_line:
+        leave_to_real_kernel(op, compat.get_dispatch_mode(compat.FAKE_MODE_KEY).shape_env, caller.may_break_graph)
+    return _conformer(answer, proxy_mode, mark, below_autograd=False)(result) if isinstance(answer, Answer) else result
 
 
 def to_upsampler(
@@ -120,12 +145,13 @@ def to_upsampler(
         return decomposition(*args, **kwargs)
     x, *_, scales = args
     is_finite = all(math.isfinite(scale) for scale in scales or () if type(scale) is float)
-    if not is_finite and is_ours(plan_of(str(sized)), current_caller(), args):
+    if not is_finite and is_ours(plan_of(str(sized)), current_caller(), args) and standing() is not Standing.OTHER:
         raise signed(RuntimeError(f"scale factors must be finite, got {scales}"), str(sized))
     proxy_mode = get_proxy_mode()
-    mark, result = last_node(proxy_mode), decomposition(*args)
-    answer = _ask_rule(sized, ops, (x, result.shape[2:]), {})
-    return result if answer is None else _conformer(answer, proxy_mode, mark)(result)
+    mark, result = last_node(proxy_mode), _standing_in(decomposition, *args)
+    # Of the default overloads' further arguments, only `align_corners` has no default.
+    answer = _ask_above_autograd(sized, ops, (x, list(result.shape[2:]), *args[2:-1]), {})
+    return _conformed(sized, answer, proxy_mode, mark, result)
 
 
 def _is_functional(op: Any) -> bool:
@@ -146,7 +172,7 @@ def _ask_rule(op: Any, ops: Collection[str], args: Sequence[Any], kwargs: dict[s
     return answer if isinstance(answer, Answer) else None
 
 
-def _conformer(answer: Answer, proxy_mode: Any, mark: Any) -> Callable[..., Any]:
+def _conformer(answer: Answer, proxy_mode: Any, mark: Any, *, below_autograd: bool) -> Callable[..., Any]:
     """What conforms a result to the rule's answer. `mark` is the node before the decomposition.
 
     The decomposition has the guards that stock has, and a copy is right at any size, so the premises are dropped.
@@ -167,11 +193,13 @@ def _conformer(answer: Answer, proxy_mode: Any, mark: Any) -> Callable[..., Any]
             return x
         if _needs_copy(sizes, given, strides):
             is_shared = any(isinstance(each, Tensor) and compat.is_alias_of(each, x) for each in others)
-            x = copied_in_order(x, sorted(range(x.ndim), key=lambda dim: (-strides[dim], sizes[dim] == 1)))
+            order = sorted(range(x.ndim), key=lambda dim: (-strides[dim], sizes[dim] == 1))
+            x = (copied_in_order if below_autograd else fresh_in_order)(x, order)
             if proxy_mode is not None and not is_shared:
                 drop_earlier_copy(proxy_mode, mark)
+            note_view(proxy_mode)
         # The strides of size-1 dims are put right only where that costs no node, and holds at other sizes.
-        return x.as_strided(x.shape, spec.strides) if proxy_mode is None and not premises.cases else x
+        return x.as_strided(x.shape, spec.strides).clone() if proxy_mode is None and not premises.cases else x
 
     def conform(result: Any) -> Any:
         if isinstance(result, Tensor) and isinstance(expected, (Tensor, Spec)):

@@ -137,6 +137,6 @@ def _symbolic_device(args: Sequence[Any]) -> str | None:
     for x in tensors:
         if isinstance(x, Tensor) and has_symbolic_sizes(x):
             sizes: Sequence[Any] = x.shape
-            is_backed = all(type(size) is int or size.node.hint is not None for size in sizes)
+            is_backed = all(type(size) is int or getattr(size.node, "hint", None) is not None for size in sizes)
             return device_type(x.device) if is_backed else None
     return None

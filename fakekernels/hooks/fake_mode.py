@@ -12,7 +12,7 @@ import torch
 from fakekernels import compat
 from fakekernels.compat import FAKE_MODE_KEY, OpOverload, find_registered, get_dispatch_mode, qualified_name_of
 from fakekernels.dispatch.deferral import is_deferred, wants_stock
-from fakekernels.dispatch.overrides import OUR_SOURCE, forget_meta_keys
+from fakekernels.dispatch.overrides import OUR_SOURCE, forget_registrations
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.hooks.edits import Edits
 from fakekernels.schemas import composites, dotted, find_overload, qualified
@@ -154,7 +154,7 @@ def make_room_for_users(ops: Collection[str], edits: Edits) -> None:
     edits.replace("register_fake_kernel", register_above_ours)
 
 
-def notice_meta_kernels(ops: Collection[str], edits: Edits) -> None:
+def notice_kernels(ops: Collection[str], edits: Edits) -> None:
     register = torch.library.Library.impl
 
     @functools.wraps(register)
@@ -162,7 +162,7 @@ def notice_meta_kernels(ops: Collection[str], edits: Edits) -> None:
         try:
             return register(library, *args, **kwargs)
         finally:
-            forget_meta_keys()
+            forget_registrations()
 
-    forget_meta_keys()
+    forget_registrations()
     edits.set_attribute(torch.library.Library, "impl", impl)

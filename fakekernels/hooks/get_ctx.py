@@ -1,6 +1,7 @@
 """Keeps our calls from changing what `torch.library.get_ctx()` returns in other threads.
 
 Torch holds the context in one global, which every call of a registered fake sets, and nearly every call is ours.
+Any other is a user's fake, and the calls that it makes are marked as such.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from fakekernels import compat
+from fakekernels.dispatch.caller import stand_in
 from fakekernels.hooks.edits import Edits
 from fakekernels.schemas import qualified
 
@@ -45,11 +47,13 @@ class _Setting:
     def __enter__(self) -> None:
         if self._setting_of_global is not None:
             self._setting_of_global.__enter__()
+            self._was_stand_in = stand_in(True)
         self._before, _thread.getter = _thread.getter, self._getter
 
     def __exit__(self, *error: Any) -> None:
         _thread.getter = self._before
         if self._setting_of_global is not None:
+            stand_in(self._was_stand_in)
             self._setting_of_global.__exit__(*error)
 
 

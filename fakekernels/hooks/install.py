@@ -25,7 +25,7 @@ _HOOKS = {
         "fake_mode.outrank_fast_paths",
         "fake_mode.hide_deferred_rules",
         "fake_mode.make_room_for_users",
-        "fake_mode.notice_meta_kernels",
+        "fake_mode.notice_kernels",
         "get_ctx.separate_contexts",
         "decompositions.conform_traced",
         "decompositions.conform_dispatched",
@@ -38,7 +38,13 @@ _HOOKS = {
         "dispatch_cache.clear_dispatch_caches",
         "caches.tag_compile_caches",
     ),
-    compat.SYMBOLIC_SHAPES: ("decompositions.conform_functionalized", "install.add_fast_paths"),
+    compat.SYMBOLIC_SHAPES: (
+        "decompositions.conform_functionalized",
+        "trials.try_doubted_calls",
+        "traces.finish_graphs",
+        "traces.note_contiguity",
+        "install.add_fast_paths",
+    ),
     compat.INDUCTOR_GRAPH: (
         "real_kernels.replace_wrong_lowerings",
         "inductor.conform_lowerings",

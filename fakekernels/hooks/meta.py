@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.compat import FakeTensorMode, OpOverload, TorchDispatchMode, tree_leaves, tree_map_only
+from fakekernels.dispatch.standing import directly
 from fakekernels.hooks import meta_autocast
 from fakekernels.hooks.patch import active_rules, is_enabled
 from fakekernels.hooks.twins import have_twins, meta_of, twin_of
@@ -59,7 +60,7 @@ class _MetaAs(TorchDispatchMode):
             fake_args, fake_kwargs = tree_map_only(Tensor, lambda x: twins[id(x)], (args, given))
             try:
                 with self.fake_mode:
-                    result = func(*fake_args, **fake_kwargs)
+                    result = directly(func, *fake_args, **fake_kwargs)
             except _NO_ANSWER:
                 return func(*args, **kwargs)
             originals = {id(twins[id(x)]): x for x in tensors}

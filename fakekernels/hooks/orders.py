@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import sympy
 import torch
 from torch import Tensor
 
-from fakekernels.compat import disable_current_modes, statically_known_true
+from fakekernels.compat import statically_known_true
+from fakekernels.hooks.copies import copied_in_order, fresh_in_order, node_maker
 
 Order = list[int]  # Outermost dim first.
 _LARGE = 1021
-_PROVENANCE = ("stack_trace", "nn_module_stack", "source_fn_stack", "torch_fn", "seq_nr", "custom")
 
 
 def is_plain(x: Any) -> TypeGuard[Tensor]:
@@ -22,12 +22,12 @@ def is_plain(x: Any) -> TypeGuard[Tensor]:
 
 def order_of(x: Tensor) -> Order:
     """A guess where sizes depend on data. That is safe, since a tensor can be copied into any order."""
-    examples = _examples([*x.shape, *x.stride()])
-    sizes, strides = examples[: x.ndim], examples[x.ndim :]
+    numbers = examples([*x.shape, *x.stride()])
+    sizes, strides = numbers[: x.ndim], numbers[x.ndim :]
     return sorted(range(x.ndim), key=lambda dim: (strides[dim] != 0, -strides[dim], sizes[dim] == 1))
 
 
-def _examples(numbers: Sequence[Any]) -> list[int]:
+def examples(numbers: Sequence[Any]) -> list[int]:
     hints = [each if isinstance(each, int) else each.node.hint for each in numbers]
     if None not in hints:
         return hints
@@ -73,24 +73,11 @@ def is_in_order(x: Tensor, order: Order) -> bool:
     return not (x.is_conj() or x.is_neg()) and are_equal(x.stride(), strides_in(order, x.shape))
 
 
-def copy_in_order(x: Any, order: Order, call: Callable[..., Any] = lambda op, *args, **kw: op(*args, **kw)) -> Any:
-    """`call` may build graph nodes in place of tensors."""
-    aten = torch.ops.aten
-    if order == sorted(order):
-        return call(aten.clone.default, x, memory_format=torch.contiguous_format)
-    copy = call(aten.clone.default, call(aten.permute.default, x, order), memory_format=torch.contiguous_format)
-    return call(aten.permute.default, copy, [order.index(dim) for dim in range(len(order))])
-
-
 def insert_copy(source: torch.fx.Node, order: Order, before: torch.fx.Node) -> torch.fx.Node:
     """Into a graph that has been traced already."""
+    return copied_in_order(source, order, node_maker(before))
 
-    def add(op: Any, x: torch.fx.Node, *args: Any, **kwargs: Any) -> torch.fx.Node:
-        with before.graph.inserting_before(before):
-            node = before.graph.call_function(op, (x, *args), kwargs)
-        node.meta = {key: {**before.meta, **x.meta}[key] for key in _PROVENANCE if key in x.meta or key in before.meta}
-        with disable_current_modes(), torch.no_grad():
-            node.meta["val"] = op(x.meta["val"], *args, **kwargs)
-        return node
 
-    return copy_in_order(source, order, add)
+def insert_fresh(source: torch.fx.Node, before: torch.fx.Node, *, may_alias: bool) -> torch.fx.Node:
+    """Likewise, in the layout that was traced for it. If it `may_alias`, one that has that layout is not copied."""
+    return fresh_in_order(source, order_of(source.meta["val"]), node_maker(before), may_alias=may_alias)

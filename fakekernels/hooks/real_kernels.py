@@ -13,6 +13,7 @@ from torch.fx import Node, map_arg
 
 from fakekernels import compat, versions
 from fakekernels.compat import OpOverload
+from fakekernels.dispatch.doubts import doubted
 from fakekernels.hooks.edits import Edits
 
 _UNROLLED_WINDOW = 25
@@ -99,6 +100,12 @@ def replace_wrong_lowerings(ops: Collection[str], edits: Edits) -> None:
             if str(target) not in _TAKE_ANY_LAYOUT:
                 args, kwargs = compat.constrain_to_fx_strides(node, *args, **kwargs)
             return compat.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
-        return lower(self, target, args, kwargs)
+        try:
+            return lower(self, target, args, kwargs)
+        except Exception:
+            if not (isinstance(target, OpOverload) and doubted(self.sizevars.shape_env)):
+                raise
+        # The graph holds a call that eager refuses, which must raise only if and when it runs.
+        return compat.fallback_handler(target, add_to_fallback_set=False)(*args, **kwargs)
 
     edits.replace("lower_call", call_function)

@@ -44,6 +44,10 @@ class Premises:
     def __exit__(self, *error: Any) -> None:
         _current.premises = self._outer
 
+    def open_checks(self) -> list[Bool]:
+        """Those that no guard covers, and that a guard could."""
+        return [each for each in self.checks if each.node.hint is not None and not is_known(each)]
+
     def guards_at_once(self, check: Bool) -> bool:
         """A check is exact only within the case that it was made for, and data has no example to show the case."""
         return not self.cases and check.node.hint is not None and self.may_guard(check.node.shape_env)

@@ -98,3 +98,34 @@ def test_a_decomposition_that_refuses_a_layout_itself_is_not_tried_again():
 
     with pytest.raises(ValueError, match="cannot view it"):
         traced(aten.neg.default, decomposition, swapped(2, 3, 4))
+
+
+FRESH = {
+    "one channel": lambda: (lambda x: F.interpolate(x, scale_factor=2), torch.randn(2, 6, 7, 1).permute(0, 3, 1, 2)),
+    "few channels": lambda: (lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"), nhwc(2, 3, 4, 5)),
+    "batch norm": lambda: (lambda x: F.batch_norm(x, None, None, training=True), nhwc(2, 3, 4, 6)[..., ::2]),
+    "channel shuffle": lambda: (lambda x: F.channel_shuffle(x, 2), nhwc(2, 4, 3, 5)),
+    "operand order": lambda: (lambda x: torch.copysign(x, torch.ones(2, 3, 4)), swapped(2, 3, 4)),
+}
+
+
+def written_later(function, x, shift):
+    with torch.no_grad():
+        y = function(x)
+    y += shift
+    return y
+
+
+@pytest.mark.parametrize("name", FRESH)
+def test_a_conformed_result_is_no_view(name):
+    function, x = FRESH[name]()
+    shift = torch.randn(1, requires_grad=True)
+    expected = written_later(function, x, shift)
+    torch.compiler.reset()
+    whole = torch.compile(written_later, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(whole(function, x, shift), expected)
+    compiled = torch.compile(function, backend="aot_eager_decomp_partition", fullgraph=True)
+    decomposed = torch.export.export(Call(function), (x,)).run_decompositions().module()
+    for run in (compiled, decomposed):
+        torch.testing.assert_close(written_later(run, x, shift), expected)
+        assert addressing(run(x)) == addressing(function(x))

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import fakekernels
 from fakekernels import versions
+from fakekernels.dispatch.caller import as_compiler
 from tests.support import swapped
 
 WEIGHT = torch.arange(9.0).view(3, 3, 1, 1)
@@ -171,14 +172,15 @@ def test_a_view_that_stock_allows_is_allowed_whichever_branch_is_first(swap):
 
 
 def test_only_a_branch_that_differs_gains_a_copy():
-    def codes(false_fn):
+    def codes(false_fn, call=lambda trace, *args: trace(*args)):
         def function(flag, x):
             x = torch.cond(flag, lambda x: x * 3, false_fn, (x,))
             return while_loop(lambda x: x.sum() < 3, lambda x: (x + 1,), (x,))
 
-        return [each.code for each in make_fx(function, tracing_mode="fake")(*example()).modules()]
+        return [each.code for each in call(make_fx(function, tracing_mode="fake"), *example()).modules()]
 
-    assert ["clone" in code for code in codes(lambda x: F.logsigmoid(x))] == [False, False, True, False, False]
+    for_inductor = codes(lambda x: F.logsigmoid(x), as_compiler)
+    assert ["clone" in code for code in for_inductor] == [False, False, True, False, False]
     ours = codes(lambda x: x.sin())
     with fakekernels.disabled():
         assert codes(lambda x: x.sin()) == ours
@@ -190,3 +192,48 @@ def test_other_differences_are_still_refused():
         torch.cond(flag, lambda x: x * 3, lambda x: F.logsigmoid(x).double(), (x,))
     with pytest.raises(Exception, match=r"differ in 'shape[^']*', where"):
         while_loop(lambda x: x.sum() < 3, lambda x: (F.logsigmoid(x[:, 1:]),), (x,))
+
+
+def one_step(ops, flag, x):
+    return ops.while_loop(lambda i, y: i < 1, lambda i, y: (i + 1, F.logsigmoid(y)), (1 - flag.long(), x))[1]
+
+
+def one_branch(ops, flag, x):
+    return ops.cond(flag, lambda x: F.logsigmoid(x), lambda x: x * 3, (x,))
+
+
+def memory_in_the_body(ops, flag, x):
+    def body(i, y, first):
+        return i + 1, F.logsigmoid(y), y.as_strided((6,), (1,)) * 1
+
+    return ops.while_loop(lambda i, *_: i < 2, body, (flag.long(), x, x.new_zeros(6)))[2]
+
+
+USES = {
+    "returned": lambda y: y,
+    "memory": lambda y: y.as_strided((6,), (1,)),
+    "memory further on": lambda y: y.flip(0).sin().as_strided((6,), (1,)),
+    "memory and a view": lambda y: (y.as_strided((6,), (1,)), y.mT.reshape(-1)),
+    "made contiguous": lambda y: y.mT.contiguous().as_strided((6,), (1,)),
+    "a kernel that needs it contiguous": lambda y: F.group_norm(y.mT, 5),
+}
+
+
+@pytest.mark.parametrize("way", ["aot_eager", "exported"])
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("function", [one_step, one_branch])
+def test_outside_inductor_a_result_has_eagers_memory(function, use, way):
+    module = Program(lambda *args: USES[use](function(*args)))
+    if way == "exported":
+        run = export(module, example()).run_decompositions({}).module()
+    else:
+        run = torch.compile(module, backend=way, fullgraph=True)
+    for flag in map(torch.tensor, (True, False)):
+        x = swapped(2, 4, 5)
+        result, expected = run(flag, x), USES[use](function(Python, flag, x))
+        assert_close(result, expected)
+        assert use != "returned" or result.stride() == expected.stride()
+
+
+def test_so_has_a_carry():
+    assert_agrees(torch.compile(Program(memory_in_the_body), backend="aot_eager", fullgraph=True), memory_in_the_body)

@@ -29,6 +29,7 @@ from fakekernels.compat import (
     set_neg,
     wrap_meta,
 )
+from fakekernels.dispatch.standing import directly
 from fakekernels.kernels.catalogue import all_rules
 from fakekernels.layouts.symbolic import is_unbacked
 from fakekernels.schemas import is_custom
@@ -60,7 +61,7 @@ def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, cached: bool =
     symbols: list[Any] = [size for tensor in inputs for size in tensor.shape if type(size) is not int]
     try:
         with mode, enable_python_dispatcher() if dynamic else contextlib.nullcontext():
-            result = (kernel or call.overload)(*args, **kwargs)
+            result = directly(kernel or call.overload, *args, **kwargs)
     except Exception as error:
         if not is_custom(call.op):
             return Outcome.of_error(error)

@@ -23,6 +23,7 @@ from fakekernels.compat import (
     set_neg,
     wrap_meta,
 )
+from fakekernels.dispatch.standing import directly
 
 
 def _larger(size: Any, least: int) -> Any:
@@ -44,7 +45,7 @@ class Trace:
         exporting = as_if_exporting() if template.sizing is Sizing.EXPORTED else contextlib.nullcontext()
         try:
             with exporting, mode, enable_python_dispatcher():
-                self._result = call.overload(*args, **kwargs)
+                self._result = directly(call.overload, *args, **kwargs)
         except Exception as error:
             self.refusal = Outcome.of_error(error)
 
