@@ -50,9 +50,14 @@ class Target(NamedTuple):
         return self.device == "cuda"
 
     @property
-    def capability(self) -> versions.Version:
-        """The lowest of this machine's GPUs. Without any, that of an A100, whose kernels most others have too."""
-        return _lowest_capability()
+    def capability(self) -> versions.Version | None:
+        """The lowest of this machine's GPUs. Without any, that of an A100, whose kernels most others have too.
+
+        None until the program has initialised CUDA: asking would, and no forked worker could use it afterwards.
+        """
+        if torch.cuda.is_initialized():
+            return _lowest_capability()
+        return None if _has_gpu() else AMPERE
 
     def either(self, *, cpu: Choice, cuda: Choice) -> Choice:
         """For a rule whose kernels differ in one detail, such as the dtypes that they are built for."""
@@ -61,8 +66,12 @@ class Target(NamedTuple):
 
 @functools.cache
 def _lowest_capability() -> versions.Version:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return min(map(torch.cuda.get_device_capability, range(count)), default=AMPERE)
+    return min(map(torch.cuda.get_device_capability, range(torch.cuda.device_count())), default=AMPERE)
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    return torch.cuda.device_count() > 0
 
 
 class _Thread(threading.local):
@@ -99,7 +108,7 @@ def _target(device: str, switched: tuple[Any, ...]) -> Target:
         libraries = FFT.MKL if compat.has_mkl else FFT.POCKETFFT, Linalg.LAPACK
     else:
         libraries = FFT.CUFFT, Linalg.MAGMA if preferred == compat.MAGMA.value else Linalg.CUSOLVER
-    release = versions.TORCH if assumed is None else assumed.release
+    release = versions.MODELLED if assumed is None else assumed.release
     return Target(device, release, default_dtype, *libraries, onednn and compat.has_onednn, *others)
 
 

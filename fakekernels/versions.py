@@ -1,5 +1,8 @@
 """Our version, the torch versions we test, and the releases at which real kernels changed."""
 
+import re
+from typing import Any
+
 import torch
 
 VERSION = "0.1.0"
@@ -12,7 +15,26 @@ def minor_version(text: str) -> Version:
     return int(major), int(minor)
 
 
+class Unreleased(Exception):
+    """The answer turns on a change that this snapshot of torch may or may not have."""
+
+
+class Snapshot(tuple[int, int]):
+    """A nightly or container build. It is named after the release to come, but has only some of its changes."""
+
+    def __lt__(self, other: Any) -> bool:
+        if self == other:
+            raise Unreleased
+        return tuple(self) < other
+
+    def __ge__(self, other: Any) -> bool:
+        return not self < other
+
+
 TORCH = minor_version(torch.__version__)
+IS_SNAPSHOT = re.match(r"\d+\.\d+\.0(a|b|\.dev)\d", torch.__version__) is not None
+MODELLED: Version = Snapshot(TORCH) if IS_SNAPSHOT else TORCH  # As the rules see it.
+SURELY = TORCH[0], TORCH[1] - IS_SNAPSHOT  # The last release whose changes it has.
 OLDEST_TESTED = (2, 11)
 NEWEST_TESTED = (2, 16)
 
@@ -20,7 +42,9 @@ NEWEST_TESTED = (2, 16)
 ADDMV_CHECKS_ADDEND_DTYPE = (2, 12)
 CUDA_CHOLESKY_SOLVE_IS_TRIANGULAR = (2, 12)
 MSE_BACKWARD_PROMOTES = (2, 12)
+BMM_OF_OUTER_PRODUCTS_IN_TRITON = (2, 13)
 CUDA_RENORM_TAKES_NO_INDICES = (2, 13)
+DTENSOR_FAKES_LIE_ON_THE_MESH = (2, 13)  # Or 2.12, which is served either way.
 EFFICIENT_ATTENTION_ALIGNS_BYTES = (2, 13)
 CUDA_ANGLE_TAKES_HALVES = (2, 14)
 CUDA_FRACTIONAL_POOL_CHECKS_WIDTHS = (2, 14)

@@ -56,7 +56,7 @@ WITHOUT_EACH_NAME = """
     import contextlib, importlib, json, os, sys, traceback, warnings
     import torch
     from torch._subclasses.fake_tensor import FakeTensorMode
-    import torch._dynamo, torch._inductor.compile_fx_subproc, torch._inductor.compile_fx
+    import torch._dynamo, torch._inductor.compile_fx_subproc, torch._inductor.compile_fx, torch.distributed.tensor
 
     sys.modules["fakekernels"] = type(torch)("fakekernels")  # Its compat, without the patch.
     sys.modules["fakekernels"].__path__ = ["{root}/fakekernels"]

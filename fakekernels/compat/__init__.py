@@ -16,7 +16,9 @@ import torch
 
 from fakekernels.compat import names
 from fakekernels.compat.names import (
+    AOT_METADATA,
     DEFINING_MODULES,
+    DTENSOR,
     GROUPS,
     HAS_CPP_FAKE_MODE,
     INDUCTOR_COMPILE,

@@ -127,6 +127,8 @@ _CPP_FAKE_MODE = {
 
 # Modules that are too slow to import with us. What the patch needs of each is tried once the program has imported it.
 SYMBOLIC_SHAPES = _SHAPES
+AOT_METADATA = "torch._functorch._aot_autograd.collect_metadata_analysis"
+DTENSOR = "torch.distributed.tensor"
 INDUCTOR_GRAPH = "torch._inductor.graph"
 INDUCTOR_COMPILE = "torch._inductor.compile_fx"
 INDUCTOR_PATTERNS = "torch._inductor.pattern_matcher"
@@ -139,6 +141,17 @@ GROUPS = {
         "suppresses_guards": f"{_SHAPES}:ShapeEnv._suppress_guards_tls",
         "statically_known_true": f"{_SHAPES}:statically_known_true",
         "GuardOnDataDependentSymNode": f"{_SHAPES}:GuardOnDataDependentSymNode",
+    },
+    AOT_METADATA: {"transform_tangent": f"{AOT_METADATA}:transform_subclass"},
+    DTENSOR: {
+        "DTensorSpec": f"{DTENSOR}._dtensor_spec:DTensorSpec",
+        "spec_of_dtensor": f"{DTENSOR}:DTensor#_spec",
+        "shard_of_dtensor": f"{DTENSOR}:DTensor#_local_tensor",
+        "sharding_propagator": f"{DTENSOR}:DTensor._op_dispatcher.sharding_propagator",
+        "propagate_sharding": f"{DTENSOR}._sharding_prop:ShardingPropagator.propagate_op_sharding_non_cached",
+        "redistribute": f"{DTENSOR}._redistribute:Redistribute.forward",
+        "clear_sharding_cache": "torch._C:_clear_DTensor_sharding_propagator_cache",
+        "detect_fake_mode": "torch._guards:detect_fake_mode",
     },
     INDUCTOR_GRAPH: {
         "lower_graph": f"{INDUCTOR_GRAPH}:GraphLowering.run",
@@ -198,6 +211,8 @@ CHECKER = {
     "make_fx": f"{_PROXIES}:make_fx",
     "maybe_mark_dynamic": "torch._dynamo:maybe_mark_dynamic",
     "trace_log": "torch._logging._internal:trace_log",
+    "correct_aliasing": "torch.utils._python_dispatch:return_and_correct_aliasing",
+    "FakeStore": "torch.testing._internal.distributed.fake_pg:FakeStore",
     "op_db": "torch.testing._internal.common_methods_invocations:op_db",
 }
 

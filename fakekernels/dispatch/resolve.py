@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
 from fakekernels.rules.registry import Rule
 from fakekernels.rules.results import AfterStock, AsStock, Defer, Through
 from fakekernels.schemas import find_overload, has_kernel
+from fakekernels.versions import NEWEST_TESTED, Unreleased
 
 Stock = Callable[[OpOverload, Sequence[Any], dict[str, Any]], Any]
 
@@ -29,8 +31,11 @@ _REFUSALS = (RuntimeError, NotImplementedError, IndexError, ValueError, TypeErro
 _DEPENDS_ON_DATA = Defer("the answer turns on a size that depends on data")
 
 
+@dataclass(frozen=True)
 class Waived(Defer):
     """The rule refuses the call, but that does not bind the caller. In compiled code, the real kernel decides."""
+
+    refusal: Exception | None = None  # For a direct call, to be raised if stock refuses too.
 
 
 class Answer(NamedTuple):
@@ -61,7 +66,7 @@ def resolve(
             result = rule.function(target.current(rule.device), *plan.inputs(args, kwargs), **outs)
             if type(result) is Through:
                 result = result.then(find_overload(result.op)(*result.args))
-    except (Undecided, *_REFUSALS) as error:
+    except (Undecided, Unreleased, *_REFUSALS) as error:
         return _refuse_or_defer(error, rule, caller, values)
     if premises.checks:
         _note_unguarded(plan.op, caller, premises.checks[0].node.shape_env)
@@ -77,7 +82,7 @@ def resolve(
         try:
             with premises:
                 result = result.correct(functional)
-        except (Undecided, *_REFUSALS) as error:
+        except (Undecided, Unreleased, *_REFUSALS) as error:
             return _refuse_or_defer(error, rule, caller, values)
     if type(result) in (AsStock, AfterStock):
         return Defer("the rule rests on stock's answer")
@@ -127,6 +132,8 @@ def _refuse_if_unbuilt(rule: Rule, caller: Caller, values: Sequence[Any], dtypes
 
 
 def _refuse_or_defer(error: Exception, rule: Rule, caller: Caller, values: Sequence[Any]) -> Defer:
+    if isinstance(error, Unreleased):
+        return Defer("the answer turns on a change that this snapshot of torch may lack")
     if type(error) not in _REFUSALS:
         if isinstance(error, Undecided) or isinstance(error, compat.GuardOnDataDependentSymNode):  # noqa: SIM101
             return _DEPENDS_ON_DATA
@@ -142,10 +149,13 @@ def _refuse_or_defer(error: Exception, rule: Rule, caller: Caller, values: Seque
     if may_be_generated or (may_run_elsewhere and caller.is_exporting):
         keep_out_of_cache()
         return Defer("other code than this kernel may run the call")
-    is_replaced = is_limit and may_take_more(rule.op, rule.device)
-    if caller.is_compiler or caller.is_stand_in or is_replaced or standing() is not Standing.DIRECT:
+    if caller.is_compiler or caller.is_stand_in or standing() is not Standing.DIRECT:
         keep_out_of_cache()
         return Waived("the refusal does not bind this caller")
+    is_newer = target.current(rule.device).release > NEWEST_TESTED  # Its kernels may have learnt anything.
+    if is_newer or hasattr(error, "is_unchecked") or (is_limit and may_take_more(rule.op, rule.device)):
+        keep_out_of_cache()
+        return Waived("the real kernel may not make this check", signed(error, rule.op))
     compat.guard(torch.sym_not(failed))  # The caller may catch the refusal, and trace on.
     raise signed(error, rule.op)
 

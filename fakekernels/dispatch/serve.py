@@ -30,7 +30,12 @@ def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], re
     answer = resolve(plan, caller, args, kwargs, functools.partial(carry_on, mode))
     if isinstance(answer, Defer):
         deferrals[plan.name] += not wants_stock()
-        theirs = carry_on(mode, plan.op, args, kwargs)
+        try:
+            theirs = carry_on(mode, plan.op, args, kwargs)
+        except Exception:
+            if isinstance(answer, Waived) and answer.refusal is not None:
+                raise answer.refusal from None
+            raise
         if isinstance(answer, Waived) and caller.is_own_line:
             leave_to_real_kernel(plan.op, mode.shape_env, caller.may_break_graph)
         return theirs

@@ -30,7 +30,7 @@ class Platform(NamedTuple):
 
     @classmethod
     def of(cls, target: Target) -> Platform:
-        return cls(target.device, target.release, target.fft.value, target.linalg.value)
+        return cls(target.device, (target.release[0], target.release[1]), target.fft.value, target.linalg.value)
 
     @property
     def torch(self) -> str:

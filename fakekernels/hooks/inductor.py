@@ -74,7 +74,7 @@ def broadcast_symbolic_ones(ops: Collection[str], edits: Edits) -> None:
         ones = [size != target and V.graph.sizevars.is_size_one_or_false(size) for size, target in pairs]
         return lambda index: [0 * at if is_one else at for at, is_one in zip(reindex(index), ones, strict=True)]
 
-    if versions.TORCH < versions.INDUCTOR_BROADCASTS_SYMBOLIC_ONES:
+    if versions.SURELY < versions.INDUCTOR_BROADCASTS_SYMBOLIC_ONES:
         edits.replace("make_expand_reindexer", make_reindexer)
 
 

@@ -43,8 +43,11 @@ _HOOKS = {
         "trials.try_doubted_calls",
         "traces.finish_graphs",
         "traces.note_contiguity",
+        "tangents.lay_out_tangents",
         "install.add_fast_paths",
     ),
+    compat.AOT_METADATA: ("tangents.keep_inner_strides",),
+    compat.DTENSOR: ("dtensors.follow_shards",),
     compat.INDUCTOR_GRAPH: (
         "real_kernels.replace_wrong_lowerings",
         "inductor.conform_lowerings",
@@ -122,7 +125,7 @@ def _remove_hooks() -> None:
 
 
 def _is_tested() -> bool:
-    return versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED
+    return versions.OLDEST_TESTED <= versions.TORCH <= versions.NEWEST_TESTED and not versions.IS_SNAPSHOT
 
 
 def _install_hooks(rules: frozenset[str]) -> None:

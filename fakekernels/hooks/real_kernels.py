@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -27,15 +28,19 @@ def _is_out_of_order(x: Tensor, count: int) -> bool:
     return not all(is_known(outer >= inner) for outer, inner in itertools.pairwise(strides))
 
 
+def _reads_indices(node: Node) -> bool:
+    return any(each.target is not operator.getitem or (each.args[1] != 0 and each.users) for each in node.users)
+
+
 def _reorders_window(count: int) -> Callable[[Node], bool]:
     """Inductor walks a large window in memory order, and gives wrong indices, and so wrong gradients."""
 
     def test(node: Node) -> bool:
         x: Any = node.args[0]
         window: Any = node.args[1]
-        if not all(type(size) is int for size in window) or versions.TORCH >= versions.INDUCTOR_KEEPS_WINDOW_ORDER:
+        if not all(type(size) is int for size in window) or versions.SURELY >= versions.INDUCTOR_KEEPS_WINDOW_ORDER:
             return False
-        if math.prod(window * count if len(window) == 1 else window) <= _UNROLLED_WINDOW:
+        if math.prod(window * count if len(window) == 1 else window) <= _UNROLLED_WINDOW or not _reads_indices(node):
             return False
         # What it reads may be anywhere upstream, since copies and pointwise operators are fused into it.
         sources, rest = {x}, [x]

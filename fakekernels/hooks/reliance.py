@@ -24,6 +24,7 @@ from fakekernels import compat
 from fakekernels.compat import OpOverload, schema_of, tree_leaves
 from fakekernels.hooks import orders, stock_layouts
 from fakekernels.hooks.copies import TAKEN_FOR_CONTIGUOUS
+from fakekernels.schemas import out_names
 
 TAKES_ANY_CARRY = "fakekernels_takes_any_carry"  # In the `meta` of a loop's body.
 
@@ -53,6 +54,13 @@ def _name(node: Node) -> str:
     return str(node.target).split(".")[1] if is_aten else ""
 
 
+def _lays_out_anew(node: Node) -> bool:
+    """An out= form whose empty out tensors are the graph's own. Its results are as fresh as the functional form's."""
+    outs: list[Any] = [node.kwargs.get(name) for name in out_names(node.target)] if _name(node) else []
+    are_own = bool(outs) and all(isinstance(each, Node) and each.op == "call_function" for each in outs)
+    return are_own and all(0 in stock_layouts.example_of(x).sizes for each in outs for x in _tensors(each))
+
+
 def _addresses_alike(x: Tensor, strides: Any) -> bool:
     if strides is _ANY:
         return False
@@ -75,9 +83,8 @@ class _Pass:
         self.others: dict[Node, list[Any]] = {}  # For each of a node's results, the strides that it may have instead.
         self.restored: dict[Node, Node] = {}
         nodes = module.graph.nodes
-        self.writes = [
-            each for each in nodes if isinstance(each.target, OpOverload) and schema_of(each.target).is_mutable
-        ]
+        mutating = (each for each in nodes if isinstance(each.target, OpOverload) and schema_of(each.target).is_mutable)
+        self.writes = [each for each in mutating if not _lays_out_anew(each)]
 
     def run(self, unsure: Iterable[Node] = ()) -> list[bool]:
         """Returns which of the graph's results may have another layout."""
@@ -199,9 +206,8 @@ def _strides(x: Tensor) -> stock_layouts.Strides:
 
 def _sources(node: Node) -> list[Node]:
     """The single tensors that it is made from, also by way of a list such as `split`'s."""
-    found = node.all_input_nodes
-    if node.target is operator.getitem:
-        found = found[0].all_input_nodes
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    found = [] if _lays_out_anew(maker) else maker.all_input_nodes
     return [each for each in found if isinstance(each.meta.get("val"), Tensor)]
 
 

@@ -18,6 +18,7 @@ from fakekernels.compat import schema_of
 from fakekernels.layouts.symbolic import is_identical, is_unbacked
 from fakekernels.schemas import declared_type, find_overload
 from fakekernels.target import Target
+from fakekernels.versions import Snapshot
 
 PATH = os.path.join(os.path.dirname(__file__), "unbuilt.txt")
 DTYPES = ("uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2", "complex32")
@@ -34,7 +35,7 @@ def read() -> Table:
 def refuses(on: Target, op: str, arguments: Sequence[Any]) -> bool:
     """Only for a call like those measured: on tensors of one dtype that have dims and elements, and on integers."""
     tensors = [each for each in arguments if isinstance(each, Tensor)]
-    if on.device != "cpu" or not tensors:
+    if on.device != "cpu" or not tensors or isinstance(on.release, Snapshot):
         return False
     releases = read().get((op, str(tensors[0].dtype).removeprefix("torch.")), ())
     if "{}.{}".format(*on.release) not in releases:

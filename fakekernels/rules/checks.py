@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -59,6 +60,20 @@ def require_of_device(condition: Bool, message: Message, error: Error = RuntimeE
         require(condition, message, error)
     except error as refusal:
         raise limit_of_device(refusal) from None
+
+
+@contextmanager
+def unchecked(when: bool = True) -> Iterator[None]:
+    """Around checks that the kernel does not make, or not always: it trusts its wrapper, or its forward.
+
+    A check that is not eager's own is no refusal, so stock answers a call that fails one.
+    """
+    try:
+        yield
+    except (RuntimeError, IndexError) as refusal:
+        if when:
+            refusal.is_unchecked = True  # type: ignore[union-attr]
+        raise
 
 
 def require_ndim(x: Tensor, allowed: Collection[int], name: str = "input", error: Error = RuntimeError) -> None:

@@ -181,9 +181,15 @@ def unbacked_size(op: str, *, most: Int = None, may_be_dropped: bool = False) ->
 
 
 def entry_count(op: str, x: Tensor) -> Int | None:
-    """How many entries a sparse tensor stores: one symbol for its indices and values. None if the mode allows none."""
+    """How many entries a sparse tensor stores: one symbol for its indices and values. None if the mode allows none.
+
+    Or if no graph could keep stock's 0: outside a trace, optimisers and the like branch on the count.
+    """
     mode = compat.get_dispatch_mode(compat.FAKE_MODE_KEY)
     if mode.shape_env is None or not mode.shape_env.allow_dynamic_output_shape_ops:
+        return None
+    is_traced = mode.shape_env.tracked_fakes is not None or compat.current("make_fx_tracer") is not None
+    if not (is_traced or torch.compiler.is_compiling()):
         return None
     epoch, count = vars(x).get("fakekernels_entries", (None, None))
     if epoch != mode.epoch:  # Each retrace must make its own.

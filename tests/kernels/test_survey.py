@@ -5,9 +5,16 @@ import lzma
 
 import pytest
 
-from fakekernels.check.drivers.replay import replay
+import fakekernels
+from fakekernels import target
+from fakekernels.check.model.cases import Case
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.runners.fake import rule_refuses, run_fake
+from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.recording import Reader
+from fakekernels.check.verdicts.compare import differences
+from fakekernels.check.verdicts.gravity import gravity
 from fakekernels.check.verdicts.operators import ENCODING_SIZES, TRUSTING, covers
 from fakekernels.kernels.catalogue import rule_for
 from tests.support import ROOT
@@ -22,29 +29,50 @@ SEEN_ONLY_ON_A_GPU = {
 }
 
 
-def is_ruled_and_accepted(line):
-    record = json.loads(line)
-    return "outputs" in record and rule_for(record["op"], "cuda")
+def is_trusting(op):
+    """These kernels run on arguments that do not fit each other, which the survey's error probes gave them."""
+    return covers(TRUSTING + ENCODING_SIZES, op)
 
 
-def is_inconsistent(finding):
-    """The recording does not say which calls were error probes, and these kernels run on such calls unchecked."""
-    return finding.kind == "too-strict" and covers(TRUSTING + ENCODING_SIZES, finding.op)
+def is_chosen(number, line):
+    """Of the accepted calls, all that a trusting kernel took, and a share of the others."""
+    op = line.split(b'"', 4)[3].decode()
+    return (number % ONE_IN == 0 or is_trusting(op)) and rule_for(op, "cuda") and "outputs" in json.loads(line)
 
 
-def needs_a_cuda_build(finding):
-    """These rules rest on stock's fake, whose C++ cannot place a tensor on CUDA in a CPU build."""
-    return finding.op.startswith("aten._unsafe_masked_index") and "not linked with support for cuda" in finding.fake
+def faults(call, real):
+    return differences(call, real, run_fake(call, real))
+
+
+def gravest(found):
+    return max((gravity(each.kind) for each in found), default=0)
+
+
+def is_known(call, difference, listed):
+    # These rules rest on stock's fake, whose C++ cannot place a tensor on CUDA in a CPU build.
+    needs_cuda = call.op.startswith("aten._unsafe_masked_index") and "support for cuda" in difference.fake
+    is_listed = fault_list.excuse(Finding(Case(call, ()), difference, False, True), listed)
+    return needs_cuda or is_listed or (call.op, difference.kind, difference.where) in SEEN_ONLY_ON_A_GPU
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", SURVEY, ids=lambda path: path.name.split(".")[0])
-def test_calls_that_the_gpu_accepted_get_its_results(path, tmp_path):
+def test_calls_that_the_gpu_accepted_get_its_results_or_none_worse_than_stocks(path, tmp_path):
     header, *lines, end = lzma.decompress(path.read_bytes()).splitlines(keepends=True)
-    (tmp_path / "some.jsonl").write_bytes(b"".join([header, *filter(is_ruled_and_accepted, lines[::ONE_IN]), end]))
-    tally, listed = replay(Reader(tmp_path / "some.jsonl")), fault_list.load()
-    unlisted = [each for each in tally.findings if not (fault_list.excuse(each, listed) or is_inconsistent(each))]
-    unlisted = [each for each in unlisted if not needs_a_cuda_build(each)]
-    unknown = [each for each in unlisted if (each.op, each.kind, each.difference.where) not in SEEN_ONLY_ON_A_GPU]
-    assert list(map(str, unknown)) == []
-    assert len(+tally.calls) > 300
+    chosen = [line for number, line in enumerate(lines) if is_chosen(number, line)]
+    (tmp_path / "some.jsonl").write_bytes(b"".join([header, *chosen, end]))
+    reader, listed = Reader(tmp_path / "some.jsonl"), fault_list.load()
+    records = list(reader)
+    with target.assume(reader.build.as_target()), quietly():
+        wrong = [(call, real, found) for _, call, real in records if (found := faults(call, real))]
+        unknown = [
+            f"{call}: {each}"
+            for call, _, found in wrong
+            for each in found
+            if not (is_known(call, each, listed) or (is_trusting(call.op) and rule_refuses(call)))
+        ]
+        with fakekernels.disabled():
+            worse = [f"{call}: {found}" for call, real, found in wrong if gravest(found) > gravest(faults(call, real))]
+    assert worse == []
+    assert unknown == []
+    assert len({each.call.op for each in records}) > 300

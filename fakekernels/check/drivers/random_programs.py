@@ -13,20 +13,24 @@ import torch
 
 from fakekernels.check.drivers.sweep import Progress, no_progress
 from fakekernels.check.inputs.programs import EXAMPLE, OTHER, RandomProgram, random_program
+from fakekernels.check.inputs.variants import resized
 from fakekernels.check.model.calls import Describer
 from fakekernels.check.runners.compiled import describe_failure
+from fakekernels.check.runners.contexts import CONTEXTS, Context
 from fakekernels.check.runners.fake import new_mode, warm_up
 from fakekernels.check.runners.isolation import Sandbox, can_fork, in_parallel
 from fakekernels.check.runners.pool import StepLost, Steps, run_tasks
 from fakekernels.check.runners.quiet import quietly
+from fakekernels.check.runners.subjects import Subject
 from fakekernels.check.runners.transcripts import WAYS, transcript
 from fakekernels.check.verdicts.compare_compiled import layout_differences, value_differences
+from fakekernels.check.verdicts.in_context import fault_in, severity
 from fakekernels.compat import enable_python_dispatcher
 from fakekernels.hooks import install
+from fakekernels.hooks.patch import disabled
 
 FAKE, SYMBOLIC, EXPORT, AOT_EAGER, INDUCTOR = "fake", "symbolic", "export", "aot_eager", "inductor"
 TRANSCRIBED = {f"fast-{way}": way for way in WAYS}  # These hold the fast paths against the rules alone.
-_SEVERITY = {"": 0, "layout": 1, "error": 2, "values": 3}
 _BATCH, _SECONDS = 50, 300.0
 
 
@@ -56,7 +60,9 @@ class _Module(torch.nn.Module):
 
 
 def fault_of(program: RandomProgram, way: str, device: str = "cpu") -> str:
-    """Empty, or "layout", "error" or "values" and then a colon and the details."""
+    """Empty, or its kind, a colon and the details. A way may be the name of a context."""
+    if way in CONTEXTS:
+        return _fault_in_context(program, CONTEXTS[way], device)
     make, function = program.load()
     is_fake = way in (FAKE, SYMBOLIC)
     torch.compiler.reset()
@@ -95,8 +101,21 @@ def _traced(function: Callable[..., Any], example: Sequence[torch.Tensor], way: 
     return on_fakes
 
 
-def _severity(fault: str) -> int:
-    return _SEVERITY[fault.partition(":")[0]]
+def _fault_in_context(program: RandomProgram, context: Context, device: str) -> str:
+    make, function = program.load()
+
+    def on_copies(*inputs: torch.Tensor) -> list[torch.Tensor]:
+        results = list(function(*[x.clone() for x in inputs]))  # Branches and transforms may not write to their inputs.
+        return [results[0].flatten()[:0].max()] if context.is_for_refused else results  # Stock accepts it.
+
+    with torch.compiler.set_stance("force_eager"):
+        results = Describer().outcome([], function(*make(EXAMPLE, device))).outputs
+    contiguous = [resized(each, each.sizes) for each in results]
+    fault = fault_in(context, Subject(on_copies, lambda: list(make(EXAMPLE, device)), results, contiguous), True)
+    if callable(fault):
+        with disabled():
+            return fault()
+    return fault or ""
 
 
 def _transcript_of(program: RandomProgram, way: str, device: str) -> str:
@@ -125,7 +144,7 @@ def _try_batch(device: str, tasks: Sequence[tuple[int, Sequence[str]]], steps: S
                 theirs, ours = judge(program, way)
                 results.tried[way] += 1
                 results.wrong.update({(way, "stock"): bool(theirs), (way, "patched"): bool(ours)})
-                if _severity(ours) > _severity(theirs):
+                if severity(ours) > severity(theirs):
                     results.regressions.append(_shrunk(Regression(seed, way, ours, program), judge))
     return results
 
@@ -151,7 +170,7 @@ def _ask(side: Sandbox[tuple[Any, ...], str], *task: Any) -> str:
 def _shrunk(found: Regression, judge: Callable[[RandomProgram, str], tuple[str, str]]) -> Regression:
     for shorter in filter(RandomProgram.runs, found.program.without_one_step()):
         theirs, ours = judge(shorter, found.way)
-        if _severity(ours) > _severity(theirs):
+        if severity(ours) > severity(theirs):
             return _shrunk(found._replace(fault=ours, program=shorter), judge)
     return found
 

@@ -84,11 +84,13 @@ def gather(
     return sorted((list(cases.values()) for cases in by_overload.values()), key=len, reverse=True)
 
 
-def check_overload(selection: Selection, settings: Settings, cases: Sequence[Case], steps: Steps) -> Tally:
+def check_overload(
+    selection: Selection, settings: Settings, cases: Sequence[Case], steps: Steps, trials: Trials | None = None
+) -> Tally:
     """Check one overload's calls as given, then in variants, then the same in its other forms."""
     rng = Random(f"{settings.seed} {cases[0].call.op}")
     seed_everything(settings.seed, cases[0].call.op)
-    trials = Trials(dynamic=settings.dynamic, steps=steps, record=settings.record)
+    trials = trials or Trials(dynamic=settings.dynamic, steps=steps, record=settings.record)
     seen: set[str] = set()
     traceable: dict[str, list[Case]] = defaultdict(list)
     switches_onednn = settings.device == "cpu" and target.current("cpu").onednn and not settings.record

@@ -29,6 +29,9 @@ from fakekernels.compat import (
     set_neg,
     wrap_meta,
 )
+from fakekernels.dispatch.caller import current_caller
+from fakekernels.dispatch.plan import plan_of
+from fakekernels.dispatch.resolve import Waived, resolve
 from fakekernels.dispatch.standing import directly
 from fakekernels.kernels.catalogue import all_rules
 from fakekernels.layouts.symbolic import is_unbacked
@@ -77,6 +80,15 @@ def run_fake(call: Call, real: Outcome, *, dynamic: bool = False, cached: bool =
     unbacked = frozenset((at, dim) for at, shape in shapes for dim, size in enumerate(shape) if is_unbacked(size))
     numbers = tuple(map(sizes.number, leaves(result)))
     return outcome._replace(numbers=numbers, pinned=pinned, unbacked=unbacked, broken_bound=sizes.breach())
+
+
+def rule_refuses(call: Call) -> bool:
+    """Whether or not the refusal would bind the caller."""
+    mode, caller = _static_mode(False), current_caller()._replace(is_stand_in=True)
+    args, kwargs = call.bind(make_fakes(mode, call.tensors))
+    with mode, contextlib.suppress(Exception):
+        return isinstance(resolve(plan_of(call.op), caller, args, kwargs), Waived)
+    return False
 
 
 @functools.cache

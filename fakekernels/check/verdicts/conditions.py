@@ -12,11 +12,13 @@ from fakekernels.check.inputs.variants import overlaps_itself, resized
 from fakekernels.check.model.calls import Call, Outcome, TensorMeta
 from fakekernels.check.model.cases import Case, reads_storage
 from fakekernels.check.runners.compiled import graph_of, run_graph
+from fakekernels.check.runners.fake import rule_refuses
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.real import data_decides
 from fakekernels.check.verdicts.compare import NEEDS_DATA, declines
 from fakekernels.check.verdicts.compare_compiled import value_differences
 from fakekernels.check.verdicts.operators import ATTENTION, covers
+from fakekernels.hooks.patch import is_enabled
 from fakekernels.kernels.catalogue import rule_for
 from fakekernels.layouts.dense import is_channels_last, is_row_major
 from fakekernels.schemas import find_overload
@@ -159,6 +161,16 @@ def has_no_rule(trial: Trial) -> bool:
 def rule_refuses_deliberately(trial: Trial) -> bool:
     rule, error = rule_for(trial.call.op, trial.call.device), trial.fake.error
     return rule is not None and not rule.exact_errors and error is not None and error.type in _DELIBERATE
+
+
+def is_left_to_stock(trial: Trial) -> bool:
+    has_both_results = trial.fake.outputs and not (trial.real.error or trial.fake.error)
+    return bool(has_both_results) and is_enabled() and rule_refuses(trial.call)
+
+
+def triton_would_multiply(trial: Trial) -> bool:
+    is_outer = [meta.sizes[2:] for meta in trial.call.tensors[:1]] == [(1,)]
+    return runs_dry(trial) and is_outer and refused_with("not implemented for")(trial)
 
 
 def cpu_scalar_is_refused(trial: Trial) -> bool:

@@ -16,6 +16,7 @@ from fakekernels.rules.checks import (
     require_ndim,
     require_same_dtype,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS, HALVES
@@ -75,12 +76,14 @@ def pdist_forward(on: Target, self: Tensor, p: float) -> Spec:
 
 @kernel("_pdist_backward")
 def pdist_backward(on: Target, grad_output: Tensor, self: Tensor, p: float, pdist: Tensor) -> Spec:
-    require_ndim(self, [2])
+    with unchecked():
+        require_ndim(self, [2])
     require(is_contiguous(self) and is_contiguous(pdist), lambda: "the input and its distances must be contiguous")
     is_run = p != 0 and not is_empty([*grad_output.shape, *self.shape])
     if is_run or not on.is_cuda:
         require_kernel_for(self, FULL_FLOATS)
     if is_run:
         require_same_dtype(self, grad_output, pdist)
+        require_min_ndim(grad_output, 1, "the gradient", IndexError)
         require_launchable(on, pdist.shape)
     return contiguous_like(self)

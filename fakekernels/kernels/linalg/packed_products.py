@@ -94,7 +94,8 @@ def grouped_mm(
         require_same_dtype(self, mat2)
     groups = self.shape[:1] if offs is None else offs.shape
     if on.is_cuda and self.dtype == mat2.dtype == torch.bfloat16 and is_empty(groups):
-        require_of_device(on.capability[0] not in (9, 10), lambda: "the kernel for this GPU needs at least one group")
+        major, _ = on.capability or (0, 0)
+        require_of_device(major not in (9, 10), lambda: "the kernel for this GPU needs at least one group")
     alignment = _ROW_ALIGNMENT // self.itemsize
     line = (columns + alignment - 1) // alignment * alignment
     if on.release >= versions.GROUPED_PRODUCT_STEPS_OVER_EMPTY_DIMS:

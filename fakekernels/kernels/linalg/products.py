@@ -10,7 +10,18 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.linalg.matrix import matrix_product, multipliable, product_sizes
 from fakekernels.layouts.iterator import expanded_strides
-from fakekernels.layouts.symbolic import Int, Ints, all_same, has_elements, hint, hints, is_empty, same, surely
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    all_same,
+    example_of,
+    has_elements,
+    hint,
+    hints,
+    is_empty,
+    same,
+    surely,
+)
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     broadcast,
@@ -25,6 +36,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
     wrap_dim,
     wrap_dims,
 )
@@ -43,10 +55,17 @@ def mm(on: Target, self: Tensor, mat2: Tensor) -> Spec:
     return matrix_product(on, self, mat2)
 
 
-@kernel("bmm")
-def bmm(on: Target, self: Tensor, mat2: Tensor) -> Spec:
+def _batched(on: Target, self: Tensor, mat2: Tensor) -> Spec:
     sizes = product_sizes(self, mat2, 3)
     return new(sizes, mat2.dtype) if is_empty([*self.shape, *mat2.shape]) else matrix_product(on, self, mat2, 3)
+
+
+@kernel("bmm", out=Out(rule=_batched))
+def bmm(on: Target, self: Tensor, mat2: Tensor) -> Spec:
+    """Where Triton is installed, torch has its own kernel for outer products on CUDA, which takes integers."""
+    is_outer = on.is_cuda and self.ndim == 3 and example_of(self.shape[2]) == 1 and self.dtype == mat2.dtype
+    with unchecked(is_outer and on.release >= versions.BMM_OF_OUTER_PRODUCTS_IN_TRITON):
+        return _batched(on, self, mat2)
 
 
 def _added(on: Target, x: Tensor | Spec, result: Spec, factor_sizes: Ints, beta: Scalar, alpha: Scalar) -> Spec:
@@ -140,7 +159,7 @@ def addbmm_(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scal
 
 @kernel("baddbmm")
 def baddbmm(on: Target, self: Tensor, batch1: Tensor, batch2: Tensor, beta: Scalar, alpha: Scalar) -> Spec:
-    result = bmm(on, batch1, batch2)
+    result = _batched(on, batch1, batch2)
     if is_empty([*batch1.shape, *batch2.shape]):  # Then the second factor's dtype goes unchecked, and is the result's.
         _added(on, self, result._replace(dtype=batch1.dtype), [0], beta, alpha)
         return result
@@ -214,7 +233,8 @@ def trilinear(
     require(0 <= unroll_dim < ndim, lambda: f"unroll_dim must lie in [0, {ndim}), got {unroll_dim}")
     given: list[list[Int]] = [[] for _ in range(ndim)]
     for factor, dims in zip(factors, lacking, strict=True):
-        require_ndim(factor, [ndim - len(dims)], "a factor")
+        with unchecked():
+            require_ndim(factor, [ndim - len(dims)], "a factor")
         for dim, size in zip(sorted(set(range(ndim)) - set(wrap_dims(dims, ndim))), factor.shape, strict=True):
             given[dim].append(size)
     summed, sizes = wrap_dims(sumdim, ndim), [each[-1] if each else 0 for each in given]
@@ -223,7 +243,8 @@ def trilinear(
         for dim, each in enumerate(given):
             for size in each:
                 may_broadcast = dim != unroll_dim and 1 in hints([size, sizes[dim]] if dim in summed else [size])
-                require(may_broadcast or same(size, sizes[dim]), lambda: f"the factors' sizes do not fit: {given}")
+                with unchecked():
+                    require(may_broadcast or same(size, sizes[dim]), lambda: f"the factors' sizes do not fit: {given}")
     return new([size for dim, size in enumerate(sizes) if dim not in summed], i1.dtype)
 
 

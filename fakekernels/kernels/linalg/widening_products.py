@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from fakekernels.kernels.linalg.matrix import matrix_product
+from fakekernels.layouts.symbolic import hint, hints
 from fakekernels.rules.checks import require_dtype, require_expandable, require_same_dtype, require_sizes
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import Scalar, accumulator
 from fakekernels.rules.forms import into
-from fakekernels.rules.results import Resized, Spec
+from fakekernels.rules.results import Defer, Resized, Spec
 from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "cuda/Blas.cpp", CUDA)
@@ -46,11 +47,29 @@ def bmm(on: Target, self: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> Spec:
     return _widened(matrix_product(on, self, mat2, 3), out_dtype)
 
 
-@kernel("addmm.dtype")
+@kernel("addmm.dtype", out=None)
 def addmm(
     on: Target, self: Tensor, mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, beta: Scalar, alpha: Scalar
 ) -> Spec:
     return _widened(matrix_product(on, mat1, mat2), out_dtype, self)
+
+
+@kernel("addmm.dtype_out")
+def addmm_out(
+    on: Target,
+    self: Tensor,
+    mat1: Tensor,
+    mat2: Tensor,
+    out_dtype: torch.dtype,
+    beta: Scalar,
+    alpha: Scalar,
+    *,
+    out: Sequence[Tensor],
+) -> Tensor | Resized | Defer:
+    written = into(out[0], addmm(on, self, mat1, mat2, out_dtype, beta, alpha))
+    if written is out[0] and self.ndim == 1 and hints(out[0].stride()) == [1, 1] and hint(out[0].shape[1]) > 1:
+        return Defer("cuBLASLt may refuse a row whose stride is less than its length")
+    return written
 
 
 @kernel("baddbmm.dtype", out=None)

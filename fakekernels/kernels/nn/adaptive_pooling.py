@@ -9,7 +9,7 @@ from torch import Tensor
 from fakekernels import versions
 from fakekernels.kernels.nn.pooling import require_gradient, with_indices
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of
-from fakekernels.layouts.symbolic import Ints, all_same, has_elements, is_empty
+from fakekernels.layouts.symbolic import Ints, all_same, example_of, has_elements, is_empty
 from fakekernels.rules.checks import (
     require,
     require_indexable,
@@ -20,6 +20,7 @@ from fakekernels.rules.checks import (
     require_ndim,
     require_same_dtype,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS
@@ -67,6 +68,8 @@ def _require_adapted(on: Target, grad: Tensor, x: Tensor, ndim: int) -> None:
 @kernel("_adaptive_avg_pool2d_backward")
 def adaptive_avg_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor) -> Spec:
     _require_adapted(on, grad_output, self, 2)
+    if not on.is_cuda:
+        require_kernel_for(self, FLOATS)
     return suggested_like(self)
 
 
@@ -130,22 +133,25 @@ def adaptive_max_pool3d_backward(on: Target, grad_output: Tensor, self: Tensor, 
 
 
 def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
-    def pooled_sizes(x: Tensor, widths: Ints, counts: Ints) -> Ints:
-        require_length(widths, [ndim], "kernel_size")
-        require_length(counts, [ndim], "output_size")
+    def pooled_sizes(on: Target, x: Tensor, widths: Ints, counts: Ints) -> Ints:
+        with unchecked():  # By the backward.
+            require_length(widths, [ndim], "kernel_size")
+            require_length(counts, [ndim], "output_size")
         require_ndim(x, (ndim + 1, ndim + 2))
-        require_kernel_for(x, FLOATS)
+        with unchecked(on.is_cuda and example_of(x.numel()) == 0):
+            require_kernel_for(x, FLOATS)
         return [*x.shape[:-ndim], *counts]
 
     @kernel(op, source="Fractional*.cpp", out=Out("output"))
     def forward(
         on: Target, self: Tensor, kernel_size: Ints, output_size: Ints, random_samples: Tensor
     ) -> tuple[Spec, Spec]:
-        sizes = pooled_sizes(self, kernel_size, output_size)
+        sizes = pooled_sizes(on, self, kernel_size, output_size)
         require_batch_of(self, ndim)
         require_lengths_not_negative(output_size)
         is_checked = not on.is_cuda or on.release >= versions.CUDA_FRACTIONAL_POOL_CHECKS_WIDTHS
-        widths = per_dim(kernel_size, ndim, "kernel_size", 1) if is_checked else kernel_size
+        with unchecked():
+            widths = per_dim(kernel_size, ndim, "kernel_size", 1) if is_checked else kernel_size
         for size, width, count in zip(self.shape[-ndim:], widths, output_size, strict=True):
             needed = count + width - (1 if ndim == 2 else 0)
             require(needed <= size, lambda: f"{output_size} windows of {kernel_size} do not fit {shape(self)}")
@@ -160,7 +166,7 @@ def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
     def backward(
         on: Target, grad_output: Tensor, self: Tensor, kernel_size: Ints, output_size: Ints, indices: Tensor
     ) -> Spec:
-        require_gradient(grad_output, self, pooled_sizes(self, kernel_size, output_size), indices)
+        require_gradient(grad_output, self, pooled_sizes(on, self, kernel_size, output_size), indices)
         if not on.is_cuda:
             require_indexable(self.shape, grad_output.shape)
         elif not is_empty(self.shape):

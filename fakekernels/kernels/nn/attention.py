@@ -18,6 +18,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
@@ -77,9 +78,10 @@ def scaled_dot_product_flash_attention_for_cpu_backward(
     _require_heads(query, key, value, 0.0, attn_mask)
     require_same_dtype(query, grad_out, out)
     require_dtype(logsumexp, {accumulator(query.dtype)}, "logsumexp")
-    require_sizes(grad_out, query.shape, "grad_out")
-    require_sizes(out, query.shape, "out")
-    require_sizes(logsumexp, query.shape[:3], "logsumexp")
+    with unchecked():
+        require_sizes(grad_out, query.shape, "grad_out")
+        require_sizes(out, query.shape, "out")
+        require_sizes(logsumexp, query.shape[:3], "logsumexp")
     return tuple(_heads_inside_steps(each.shape, query.dtype) for each in (query, key, value))
 
 
@@ -90,7 +92,9 @@ def _require_projections(x: Tensor, width: int, heads: int, packed: Tensor, pack
     require_sizes(packed, [3 * width, width], "qkv_weight")
     require_sizes(packed_bias, [3 * width], "qkv_bias")
     require_kernel_for(x, FLOATS)
-    require_same_dtype(x, packed, packed_bias)
+    require_same_dtype(x, packed)
+    with unchecked():
+        require_same_dtype(x, packed_bias)
 
 
 @kernel("_native_multi_head_attention")

@@ -16,6 +16,7 @@ from fakekernels.rules.checks import (
     require_of_device,
     require_same_dtype,
     require_sizes,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import HALVES
@@ -111,5 +112,6 @@ def scaled_dot_product_cudnn_attention_backward(
     require_heads(query, key, value)
     if not is_empty([*query.shape, *key.shape, *value.shape]):
         _require_cudnn_operands(on, query, key, value, out)
-        require_sizes(grad_out, out.shape, "grad_out")
+        with unchecked():
+            require_sizes(grad_out, out.shape, "grad_out")
     return tuple(map(like, (query, key, value)))

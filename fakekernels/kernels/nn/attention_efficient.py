@@ -61,7 +61,7 @@ class _Alignment(NamedTuple):
         self._require(is_aligned, lambda: f"each operand must begin at a multiple of {nbytes} bytes")
 
     def _require(self, is_aligned: Bool, message: Message) -> None:
-        if self.on.capability >= AMPERE:  # Older GPUs have kernels for most alignments.
+        if (self.on.capability or (0, 0)) >= AMPERE:  # Older GPUs have kernels for most alignments.
             require_of_device(implies(self.when, is_aligned), message)
 
 

@@ -19,6 +19,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
@@ -64,9 +65,9 @@ def _require_vectors(*parameters: Maybe | Spec) -> None:
 
 def _channels(x: Tensor, *parameters: Maybe | Spec) -> Int:
     require_min_ndim(x, 2, error=IndexError)
-    _require_vectors(*parameters)
-    for parameter in parameters:
-        require_numel(parameter, x.shape[1], "a per-channel tensor")
+    with unchecked():
+        for parameter in parameters:
+            require_numel(parameter, x.shape[1], "a per-channel tensor")
     return x.shape[1]
 
 
@@ -78,6 +79,7 @@ def _normalised(
     require(training or (mean is not None and variance is not None), lambda: "evaluation needs the running statistics")
     require(not training or has_elements(x.shape), lambda: f"training needs at least one element, got {shape(x)}")
     memory_format = _dense_format(x) if all(each is None or is_contiguous(each) for each in parameters) else None
+    _require_vectors(mean, variance, *(() if memory_format else (weight, bias)))  # The dense kernels only count those.
     saved = new([channels if training else 0], dtype)
     return formatted(x.shape, x.dtype, memory_format or suggested_format(x)), saved, saved
 
@@ -203,10 +205,13 @@ def native_batch_norm_backward(
 ) -> tuple[Spec | None, ...]:
     running, saved = (running_mean, running_var), (save_mean, save_invstd)
     channels = _channels(input, weight, *(saved if train else running))
-    _require_vectors(*running, *saved)
+    _require_vectors(weight, *(saved if train else running))
+    with unchecked():
+        _require_vectors(*running, *saved)
     dtype = parameter_dtype(input, weight, *running, *saved)
     require_same_dtype(input, grad_out)
-    require_sizes(grad_out, input.shape, "the gradient")
+    with unchecked():
+        require_sizes(grad_out, input.shape, "the gradient")
     memory_format = suggested_format(input)
     if _dense_format(grad_out) and suggested_format(grad_out) == memory_format:
         memory_format = _dense_format(input) or memory_format

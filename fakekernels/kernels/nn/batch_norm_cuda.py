@@ -36,6 +36,7 @@ from fakekernels.rules.checks import (
     require_sizes,
     require_writable,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, accumulator
@@ -90,9 +91,9 @@ def are_all_channels_last(grad: Tensor, x: Tensor, *parameters: Maybe) -> bool:
 def statistic_of(x: Tensor, *parameters: Maybe | Spec) -> Spec:
     require_min_ndim(x, 2, error=IndexError)
     require_kernel_for(x, FLOATS)
-    for parameter in parameters:
-        if parameter is not None:
-            require(all_same(spec_of(parameter).sizes, x.shape[1:2]), lambda: f"needs a value a channel of {shape(x)}")
+    with unchecked():
+        for sizes in (spec_of(each).sizes for each in parameters if each is not None):
+            require(all_same(sizes, x.shape[1:2]), lambda: f"needs a value a channel of {shape(x)}")
     return new(x.shape[1:2], accumulator(x.dtype))
 
 
@@ -229,7 +230,8 @@ def native_batch_norm_backward(
     output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...] | Defer:
     statistic = statistic_of(input, weight)
-    require_sizes(grad_out, input.shape, "the gradient")
+    with unchecked():
+        require_sizes(grad_out, input.shape, "the gradient")
     if not any_unbacked(*input.shape) and math.prod(hints(input.shape)) > _MOST_ELEMENTS:
         return Defer("other kernels serve tensors too large for 32-bit indices")
     reduces = train or any(output_mask[1:])

@@ -19,6 +19,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS
@@ -42,7 +43,8 @@ def _per_sample_sizes(x: Tensor, target: Tensor, weight: Tensor | None) -> Ints:
     if x.ndim == 2:
         require_sizes(target, x.shape[:1], "target")
     else:
-        require_numel(target, 1, "target")
+        with unchecked():
+            require_numel(target, 1, "target")
     _require_class_weights(x, weight, x.shape[-1])
     return x.shape[:-1]
 
@@ -60,6 +62,8 @@ def _require_loss_gradient(grad: Tensor, x: Tensor, sizes: Ints, reduction: int)
 def nll_loss_forward(
     on: Target, self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: Int
 ) -> tuple[Spec, ...]:
+    if self.ndim == 1:
+        require_numel(target, 1, "target")
     sizes = _per_sample_sizes(self, target, weight)
     if weight is not None:
         require_ndim(weight, (0, 1), "weight")

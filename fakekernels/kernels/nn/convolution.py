@@ -16,6 +16,7 @@ from fakekernels.layouts.symbolic import (
     Int,
     Ints,
     any_unbacked,
+    example_of,
     has_elements,
     hint,
     hints,
@@ -33,6 +34,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS
@@ -141,6 +143,13 @@ def _backend(x: Tensor, weight: Tensor, window: Window) -> str:
     return str(compat.select_conv_backend(*examples, None, *options).name)
 
 
+def _may_be_winograd(x: Tensor, weight: Tensor, window: Window) -> bool:
+    """Apple's processors have such a kernel for depthwise inference, whose result is contiguous."""
+    if x.dtype != torch.float32 or [example_of(size) for size in weight.shape[1:]] != [1, 3, 3]:
+        return False
+    return _backend(x, weight, window) == "Winograd3x3Depthwise"
+
+
 def _format_of_group(
     x: Tensor | Spec, dim: int, groups: int, memory_format: torch.memory_format
 ) -> torch.memory_format:
@@ -197,7 +206,9 @@ def convolution(
         return AsStock()
     is_general = transposed or any(hint(each) != 1 for each in dilation)
     require_kernel_for(input, FLOATS | {torch.int64} if is_general else REALS)
-    return AsStock() if memory_format is None else _joined(sizes, input, weight, window, memory_format)
+    if memory_format is None or (memory_format == torch.channels_last and _may_be_winograd(input, weight, window)):
+        return AsStock()
+    return _joined(sizes, input, weight, window, memory_format)
 
 
 def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted: bool) -> torch.memory_format:
@@ -232,7 +243,8 @@ def convolution_backward(
     output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...] | AsStock:
     window = Window(stride, padding, dilation, transposed, output_padding, groups)
-    sizes = convolved_sizes(input, weight, window)
+    with unchecked(0 in map(example_of, dilation)):
+        sizes = convolved_sizes(input, weight, window)
     require(transposed or not any(output_padding), lambda: "output_padding needs a transposed convolution")
     memory_format = _memory_format(on, input, weight, window)
     if is_empty(input.shape):
@@ -240,7 +252,9 @@ def convolution_backward(
     require_sizes(grad_output, sizes, "the gradient")
     if memory_format is None:
         return AsStock()
-    require_same_dtype(input, weight, grad_output)
+    require_same_dtype(input, grad_output)
+    with unchecked(on.onednn):  # It converts the weight.
+        require_same_dtype(input, weight)
     require_kernel_for(input, FLOATS)
     weight_format = memory_format
     if memory_format == torch.channels_last:

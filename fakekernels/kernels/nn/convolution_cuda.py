@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from fakekernels import compat, versions
 from fakekernels.kernels.nn.convolution import Window, as_image, convolved_sizes, input_image, laid_out, scaled
+from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, has_elements, hint, hints, is_empty, same
 from fakekernels.rules.checks import (
@@ -19,6 +21,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, Scalar
@@ -52,7 +55,9 @@ def _cudnn_format(one: Tensor | Spec, other: Tensor | Spec) -> torch.memory_form
 def _cudnn_serves(on: Target, x: Tensor, weight: Tensor, window: Window) -> bool:
     """Torch can say only for its own release and a GPU that is present. Otherwise one with cuDNN is assumed."""
     if not (on.cudnn and compat.has_cudnn and on.release == versions.TORCH and torch.cuda.is_available()):
-        return on.cudnn and max(hints(window.output_padding)) < min(hints(window.steps))
+        count = weight.ndim - 2
+        extra, steps = per_dim(window.output_padding, count, "output_padding", 0), per_dim(window.steps, count, "", 1)
+        return on.cudnn and all(map(operator.lt, hints(extra), hints(steps)))
     examples = [each.new_empty_strided(hints(each.shape), hints(each.stride())) for each in (x, weight)]
     options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
     return compat.select_conv_backend(*examples, None, *options).name.startswith("Cudnn")
@@ -129,7 +134,8 @@ def convolution_backward(
         return masked((like(input), like(weight), new(bias_sizes or [0], weight.dtype)), output_mask)
     require_ndim(grad_output, [input.ndim], "the gradient")  # Most kernels leave its other sizes to cuDNN.
     if transposed and output_mask[1] and hints(grad_output.shape) != hints(sizes):  # It may have any output_padding.
-        require_sizes(input, convolved_sizes(grad_output, weight, window._replace(transposed=False)), "the input")
+        with unchecked():
+            require_sizes(input, convolved_sizes(grad_output, weight, window._replace(transposed=False)), "the input")
     require(same(grad_output.shape[0], input.shape[0]), lambda: f"{shape(grad_output)} do not fit {shape(input)}")
     if not transposed:
         require(same(grad_output.shape[1], sizes[1]), lambda: f"{shape(grad_output)} do not fit {shape(weight)}")

@@ -89,7 +89,7 @@ def _register_bag(op: str, *, for_backward: bool) -> None:
         index_dtype = common_dtype(on, (indices, offsets))
         require_dtype(index_dtype, INDICES, "indices")
         require_same_dtype(weight, per_sample_weights)
-        count = offsets.shape[0] - int(include_last_offset)
+        count = offsets.shape[0] - 1 if include_last_offset else offsets.shape[0]
         require(count >= 0, lambda: "include_last_offset needs at least one offset")
         result = new([count, weight.shape[1]], weight.dtype)
         if on.is_cuda:

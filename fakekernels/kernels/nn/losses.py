@@ -17,6 +17,7 @@ from fakekernels.rules.checks import (
     require_expandable,
     require_kernel_for,
     require_same_dtype,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, INEXACT, NUMBERS, REALS, DTypes
@@ -136,7 +137,8 @@ def _require_probabilities(on: Target, x: Tensor, weight: Tensor | None, *others
     require_kernel_for(x, FLOATS)
     require_same_dtype(x, *others)
     for other in others:  # The kernel drops every dim of size 1 before it compares.
-        require_expandable(_squeezed(other), _squeezed(x), "a tensor")
+        with unchecked():
+            require_expandable(_squeezed(other), _squeezed(x), "a tensor")
     if weight is not None:
         require_expandable(weight.shape, x.shape, "weight")
         into_dtype(promoted(on, x, weight), x.dtype)
@@ -157,6 +159,8 @@ def binary_cross_entropy_backward(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, weight: Tensor | None, reduction: int
 ) -> Spec:
     _require_probabilities(on, self, weight, target, grad_output)
+    with unchecked():  # CUDA's kernel drops no dim, and resizes the result.
+        require(not on.is_cuda or target.ndim <= self.ndim, lambda: "the target has more dims than the input")
     return like(self)
 
 

@@ -34,6 +34,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
     wrap_dim,
 )
 from fakekernels.rules.define import Family
@@ -106,6 +107,10 @@ def native_layer_norm_backward(
             require_same_dtype(new((), _cuda_statistic_dtype(input, leading, *parameters)), mean, rstd)
         else:
             parameter_dtype(input, mean, rstd, *parameters)
+            with unchecked():  # Generated code relies on them too, so they are guards.
+                require_sizes(grad_out, input.shape, "the gradient")
+                for statistic in (mean, rstd):
+                    require_numel(statistic, product(leading), "a statistic")
     sources = [each if is_wanted else None for each, is_wanted in zip((input, weight, bias), output_mask, strict=True)]
     is_given = sum(each is not None for each in sources) == sum(output_mask)
     require(is_given, lambda: "cannot give the gradient of a weight or bias that is None")
@@ -218,6 +223,8 @@ def weight_norm_interface_backward(
     on: Target, grad_w: Tensor, saved_v: Tensor, saved_g: Tensor, saved_norms: Tensor, dim: int
 ) -> tuple[Spec, ...]:
     require(all(map(is_contiguous, (saved_v, saved_g, saved_norms))), lambda: "the saved tensors must be contiguous")
+    with unchecked():
+        require_min_ndim(saved_v, 1, error=IndexError)
     weight_norm_interface(on, saved_v, saved_g, dim)
     require_same_dtype(saved_v, grad_w)
     if on.is_cuda:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.windows import require_batch_of
-from fakekernels.layouts.symbolic import Int, Ints, hints, is_empty, is_unbacked, surely
+from fakekernels.layouts.symbolic import Int, Ints, example_of, hints, is_empty, is_unbacked, surely
 from fakekernels.rules.checks import (
     fits,
     require,
@@ -19,6 +19,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import INEXACT, NUMBERS
@@ -93,11 +94,14 @@ def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
         require_length(padding, [2 * ndim], "padding")
         if on.is_cuda and reflects and ndim == 2 and is_empty(self.shape):
             return contiguous_like(self)
-        require_ndim(self, (ndim + 1, ndim + 2))
+        with unchecked():
+            require_ndim(self, (ndim + 1, ndim + 2))
         if not reflects and ndim >= (2 if on.release >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
             require_batch_of(self, ndim)
-        require_sizes(grad_output, _padded_sizes(self, padding), "the gradient")
-        require_same_dtype(self, grad_output)
+        with unchecked():
+            require_sizes(grad_output, _padded_sizes(self, padding), "the gradient")
+        with unchecked(example_of(self.numel()) == 0):
+            require_same_dtype(self, grad_output)
         if (reflects and ndim == 2) or not is_empty(self.shape):
             require_kernel_for(self, INEXACT)
         return layout(on, self, self.shape)

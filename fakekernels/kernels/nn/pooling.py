@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of, require_windows, window_count, window_span
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Ints, is_empty, product
+from fakekernels.layouts.symbolic import Ints, example_of, is_empty, product
 from fakekernels.rules.checks import (
     require,
     require_dtype,
@@ -18,6 +18,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS, DTypes
@@ -91,11 +92,14 @@ def with_indices(values: Spec) -> tuple[Spec, Spec]:
 
 
 def require_gradient(grad: Tensor, x: Tensor, sizes: Ints, indices: Tensor | None = None) -> None:
-    require_same_dtype(x, grad)
-    require_sizes(grad, sizes, "the gradient")
-    if indices is not None:
-        require_sizes(indices, sizes, "indices")
-        require_dtype(indices, {torch.int64}, "indices")
+    with unchecked():  # Most kernels compare only the last dims.
+        require_sizes(grad, sizes, "the gradient")
+        if indices is not None:
+            require_sizes(indices, sizes, "indices")
+    with unchecked(example_of(x.numel()) == 0):
+        require_same_dtype(x, grad)
+        if indices is not None:
+            require_dtype(indices, {torch.int64}, "indices")
 
 
 @kernel("max_pool2d_with_indices")

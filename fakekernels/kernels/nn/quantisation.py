@@ -16,6 +16,7 @@ from fakekernels.rules.checks import (
     require_numel,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, REALS
@@ -175,7 +176,8 @@ def _observed(
     per_row: bool,
 ) -> tuple[Spec, Spec] | WithEffects:
     for switch in switches:
-        require_numel(switch, 1, "a switch")
+        with unchecked(on.is_cuda):
+            require_numel(switch, 1, "a switch")
     for each in statistics[:2]:
         require_dtype(each, on.either(cpu=FLOATS, cuda=frozenset({x.dtype})), "running_min and running_max")
     _require_cuda_parameters(on, statistics[2], statistics[3])

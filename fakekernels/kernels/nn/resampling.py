@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of, require_windows, window_count, window_span
-from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_empty, product, same, surely, swapped
+from fakekernels.layouts.symbolic import Int, Ints, example_of, has_elements, is_empty, product, same, surely, swapped
 from fakekernels.layouts.view import view_strides
 from fakekernels.rules.checks import (
     require,
@@ -22,6 +22,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
@@ -129,8 +130,10 @@ def _register_grid_sampler(op: str, backward_op: str, *, ndim: int) -> None:
         output_mask: Sequence[bool],
     ) -> tuple[Spec | None, ...]:
         sampled = forward(on, input, grid, interpolation_mode, padding_mode, align_corners)
-        require_sizes(grad_output, sampled.sizes, "the gradient")
-        require_same_dtype(input, grad_output)
+        with unchecked():
+            require_sizes(grad_output, sampled.sizes, "the gradient")
+        with unchecked(example_of(grad_output.numel()) == 0):
+            require_same_dtype(input, grad_output)
         return contiguous_like(input) if output_mask[0] else None, contiguous_like(grid)
 
 

@@ -143,7 +143,7 @@ def _register_interpolation(op: str, backward_op: str, floats: DTypes, *, gradie
             2,
             built_for,
             keeps_format=gradient_keeps_format,
-            copies=on.is_cuda and op == "upsample_bilinear2d",
+            copies=op == on.either(cpu="upsample_bicubic2d", cuda="upsample_bilinear2d"),
         )
 
 

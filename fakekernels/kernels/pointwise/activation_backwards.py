@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fakekernels.kernels.pointwise.activations import require_approximation
 from fakekernels.layouts.symbolic import hint
-from fakekernels.rules.checks import require, require_all_fit, require_dtype, require_fits, require_sizes
+from fakekernels.rules.checks import require, require_all_fit, require_dtype, require_fits, require_sizes, unchecked
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import COMPLEX, FLOATS, HALVES, INEXACT, REALS, Scalar, accumulator
 from fakekernels.rules.elementwise import ITERATES, ITERATES_UNCAST, into_dtype, promoted, uniform, written_over
@@ -23,7 +23,8 @@ def gelu_backward(on: Target, grad_output: Tensor, self: Tensor, approximate: st
     is_plain = approximate == "none" and self.dtype == torch.float32 and on.onednn and not on.is_cuda
     if is_plain and hint(self.numel()) > 1 and is_contiguous(self):
         require_sizes(grad_output, self.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
-        require_dtype(grad_output, HALVES | {torch.float32}, "the gradient")
+        with unchecked():
+            require_dtype(grad_output, HALVES | {torch.float32}, "the gradient")
     if grad_output.dtype in (self.dtype, *COMPLEX) or self.is_complex():
         return promoted(on, grad_output, self, built_for=FLOATS)
     return Defer("a mix of real dtypes is not modelled")

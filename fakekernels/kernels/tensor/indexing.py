@@ -23,6 +23,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, INDICES
@@ -158,6 +159,9 @@ def require_filler(value: Any, dtype: torch.dtype) -> None:
 def masked_fill(on: Target, self: Tensor, mask: Tensor, value: Any) -> Spec:
     require_dtype(mask, BOOL, "mask")
     require_filler(value, self.dtype)
+    if on.is_cuda and isinstance(value, Tensor) and value.is_complex():
+        with unchecked():  # Its imaginary part decides.
+            require(self.is_complex(), lambda: f"a complex value may not fit {self.dtype}")
     return new(broadcast(self.shape, mask.shape), self.dtype)
 
 

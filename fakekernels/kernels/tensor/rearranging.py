@@ -21,7 +21,7 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, REALS
 from fakekernels.rules.forms import Out
-from fakekernels.rules.results import Spec, contiguous_like, formatted, like, new, spec_of, suggested_format
+from fakekernels.rules.results import Defer, Spec, contiguous_like, formatted, like, new, spec_of, suggested_format
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "TensorTransformations.cpp, TriangularOps.cpp, Sorting.cpp", CPU | CUDA)
@@ -34,7 +34,7 @@ def flip(on: Target, self: Tensor | Spec, dims: Sequence[int]) -> Spec:
 
 
 @kernel("roll")
-def roll(on: Target, self: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
+def roll(on: Target, self: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec | Defer:
     require(len(shifts) == max(len(dims), 1), lambda: f"needs one shift a dim, got {list(shifts)} for {list(dims)}")
     if not dims:
         return contiguous_like(self)
@@ -47,19 +47,29 @@ def roll(on: Target, self: Tensor, shifts: Ints, dims: Sequence[int]) -> Spec:
         return contiguous_like(self)
     result = spec_of(self)
     for shift, dim in zip(shifts, dims, strict=True):
-        result = formatted(self.shape, self.dtype, _format_of_pieces(result, shift, wrap_dim(dim, self.ndim)))
+        if (memory_format := _format_of_pieces(result, shift, wrap_dim(dim, self.ndim))) is None:
+            return Defer("the layout turns on a shift that changes from call to call")
+        result = formatted(self.shape, self.dtype, memory_format)
     return result
 
 
-def _format_of_pieces(x: Spec, shift: Int, dim: int) -> torch.memory_format:
+def _format_of_pieces(x: Spec, shift: Int, dim: int) -> torch.memory_format | None:
     """Each dim is cut in two and concatenated, which keeps channels-last only if both pieces show it."""
     length, own = hint(x.sizes[dim]), dense.CHANNELS_LAST_FORMATS.get(len(x.sizes))
     if own is None or suggested_format(x._replace(sizes=with_size(x.sizes, dim, 1))) != own != suggested_format(x):
         return torch.contiguous_format
+    if _is_argument(shift, x.sizes):
+        return None
     cut = hint(shift % length)
     pieces = (x._replace(sizes=with_size(x.sizes, dim, size)) for size in (cut, length - cut))
     is_cut = not surely(shift % x.sizes[dim] == 0, is_order=True)
     return own if is_cut and all(suggested_format(piece) == own for piece in pieces) else torch.contiguous_format
+
+
+def _is_argument(shift: Int, sizes: Ints) -> bool:
+    """Whether it varies by itself, unlike a constant or half a size."""
+    known = {symbol for size in sizes if type(size) is not int for symbol in size.node.expr.free_symbols}
+    return type(shift) is not int and not shift.node.expr.free_symbols <= known
 
 
 @kernel("rot90")

@@ -59,9 +59,10 @@ def logcumsumexp(on: Target, self: Tensor, dim: int) -> Spec:
 
 @kernel("cummax", "cummin")
 def cummax(on: Target, self: Tensor, dim: int) -> tuple[Spec, Spec]:
-    wrap_dim(dim, self.ndim)
-    if self.ndim and not is_empty(self.shape):
-        require_kernel_for(self, REALS | BOOL)
+    if not is_empty(self.shape):
+        wrap_dim(dim, self.ndim)
+        if self.ndim:
+            require_kernel_for(self, REALS | BOOL)
     return contiguous_like(self), contiguous_like(self, torch.int64)
 
 

@@ -16,6 +16,7 @@ from fakekernels.rules.checks import (
     require_same_dtype,
     require_sizes,
     shape,
+    unchecked,
     wrap_dim,
 )
 from fakekernels.rules.define import Family
@@ -49,10 +50,11 @@ def segment_reduce(
     )
     require(unsafe or offsets is not None or has_elements(bounds.shape), lambda: "lengths cannot be empty")
     if not on.is_cuda:
-        require_sizes(bounds, [*data.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
+        with unchecked():
+            require_sizes(bounds, [*data.shape[: bounds.ndim - 1], bounds.shape[-1]], "lengths or offsets")
     require_kernel_for(data, FLOATS)
     require_kernel_for(bounds, INDICES)
-    count = bounds.shape[-1] - int(offsets is not None)
+    count = bounds.shape[-1] if offsets is None else bounds.shape[-1] - 1
     require_lengths_not_negative([count])
     return new(with_size(data.shape, bounds.ndim - 1, count), data.dtype)
 
@@ -77,6 +79,7 @@ def segment_reduce_backward(
     require_kernel_for(bounds, INDICES)
     require_min_ndim(data, wrap_dim(axis, data.ndim) + 1, "data", IndexError)
     require_same_dtype(data, grad, output)
+    require_min_ndim(data, bounds.ndim, "data", IndexError)  # The kernel takes its axis from these.
     if not on.is_cuda:
         require_min_ndim(output, wrap_dim(axis, data.ndim) + 1, "output", IndexError)
     return contiguous_like(data)
