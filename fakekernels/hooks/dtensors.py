@@ -23,6 +23,7 @@ from fakekernels.layouts.dense import is_row_major
 from fakekernels.schemas import out_names
 
 _ON_STOCK = "fakekernels_strides"  # An attribute of a spec: its strides, and those that it would have on stock.
+_VIEWED = ()  # Its own strides but for those of size-1 dims, which `from_local` changes in the shard alone.
 
 
 def follow_shards(ops: Collection[str], edits: Edits) -> None:
@@ -78,6 +79,15 @@ def _is_thin(spec: Any) -> bool:
     return any(count > 1 and size - (count - 1) * -(-size // count) < 2 for size, count in pairs)
 
 
+def _of_shard(old: Any, new: Any, is_viewed: bool) -> Any:
+    """The strides of a whole tensor that is laid out as the kernel may find this operand's shard. None for its own."""
+    if _is_contiguous(old):
+        return None
+    if _is_gathered(old, new) or (_is_thin(new) and not is_viewed):
+        return orders.strides_in(list(range(old.ndim)), old.shape)
+    return _VIEWED if 1 in orders.examples(old.shape) and not is_viewed else None
+
+
 @contextlib.contextmanager
 def _fake_mode(as_stock: bool) -> Iterator[Any]:
     mode = compat.detect_fake_mode() or compat.FakeTensorMode()
@@ -92,7 +102,8 @@ def _predicted(schema: Any, strides: Mapping[int, Any], *, as_stock: bool = Fals
         if not _is_spec(x):
             return x
         steps, dtype = strides.get(id(x)) or x.stride, x.tensor_meta.dtype
-        return torch.empty_strided(x.shape, steps, dtype=dtype, device=x.mesh.device_type)
+        whole = torch.empty_strided(x.shape, steps, dtype=dtype, device=x.mesh.device_type)
+        return whole.view(x.shape) if strides.get(id(x)) == _VIEWED else whole
 
     with contextlib.ExitStack() as stack, contextlib.suppress(Exception), _fake_mode(as_stock) as mode:
         stack.enter_context(compat.disable_proxy_modes_tracing())
@@ -121,18 +132,19 @@ def _propagated(propagate: Any, schema: Any, is_ruled: bool) -> Any:
         return sharding
     ours = _predicted(schema, {}) if is_misplaced else [each.stride for each in results]
     wanted = _specs(sharding.redistribute_schema.args_schema) if sharding.needs_redistribute else operands
-    gathered = {
-        id(old): orders.strides_in(list(range(old.ndim)), old.shape)
-        for old, new in zip(operands, wanted, strict=False)
-        if not _is_contiguous(old) and (_is_gathered(old, new) or (_is_thin(new) and not schema.op.is_view))
-    }
-    local = _predicted(schema, gathered) if gathered else ours
+    found = ((old, _of_shard(old, new, schema.op.is_view)) for old, new in zip(operands, wanted, strict=False))
+    unsure = {id(old): strides for old, strides in found if strides is not None}
+    local = _predicted(schema, unsure) if unsure else ours
     theirs = _predicted(schema, given, as_stock=True)
     if len(results) == len(ours) == len(local) == len(theirs):
         for spec, own, shards, stocks in zip(results, ours, local, theirs, strict=True):
             if not (schema.op.is_view and any(spec is each for each in operands)):
-                _lay_out(spec, own if orders.examples(own) == orders.examples(shards) else stocks, stocks)
+                _lay_out(spec, own if _address_alike(spec, own, shards) else stocks, stocks)
     return sharding
+
+
+def _address_alike(spec: Any, one: Any, other: Any) -> bool:
+    return all(size < 2 or a == b for size, a, b in zip(*map(orders.examples, (spec.shape, one, other)), strict=False))
 
 
 def _lay_out(spec: Any, strides: Any, on_stock: Any) -> None:

@@ -41,6 +41,7 @@ _HOOKS = {
     compat.SYMBOLIC_SHAPES: (
         "decompositions.conform_functionalized",
         "trials.try_doubted_calls",
+        "out_tensors.keep_out_layouts",
         "traces.finish_graphs",
         "traces.note_contiguity",
         "tangents.lay_out_tangents",
