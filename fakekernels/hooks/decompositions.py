@@ -44,17 +44,17 @@ def conform_dispatched(ops: Collection[str], edits: Edits) -> None:
 
 def conform_functionalized(ops: Collection[str], edits: Edits) -> None:
     """`rrelu_with_noise` has a contiguous result, but the functional form that replaces it keeps its input's layout."""
-    op = torch.ops.aten.rrelu_with_noise.default
+    op, stock = torch.ops.aten.rrelu_with_noise.default, compat.current("functionalize")
 
-    def functionalize(mode: Any, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        with mode:
-            x = x.contiguous() if device_type(x.device) in plan_of(str(op)).rules else x
-        return mode.__torch_dispatch__(op, (type(x),), (x, *args), kwargs)
+    @functools.wraps(stock)
+    def functionalize(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is op and type(x := args[0]) is compat.FunctionalTensor:  # A subclass comes here again, unwrapped.
+            with mode:
+                args = x.contiguous() if device_type(x.device) in plan_of(str(op)).rules else x, *args[1:]
+        return stock(mode, func, types, args, kwargs)
 
     if str(op) in ops:
-        dispatch_cache_of(op).clear()
-        edits.on_undo(dispatch_cache_of(op).clear)
-        edits.set_item(op.python_key_table, compat.FunctionalTensorMode, functionalize)
+        edits.replace("functionalize", functionalize)
 
 
 def _run_conformed(op: OpOverload, decomposition: Any, ops: Collection[str], /, *args: Any, **kwargs: Any) -> Any:

@@ -19,7 +19,8 @@ from fakekernels import compat, versions
 from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks import orders
 from fakekernels.hooks.edits import Edits
-from fakekernels.layouts.dense import is_row_major
+from fakekernels.layouts.dense import is_dense, is_row_major
+from fakekernels.layouts.symbolic import any_unbacked
 from fakekernels.schemas import out_names
 
 _ON_STOCK = "fakekernels_strides"  # An attribute of a spec: its strides, and those that it would have on stock.
@@ -83,7 +84,9 @@ def _of_shard(old: Any, new: Any, is_viewed: bool) -> Any:
     """The strides of a whole tensor that is laid out as the kernel may find this operand's shard. None for its own."""
     if _is_contiguous(old):
         return None
-    if _is_gathered(old, new) or (_is_thin(new) and not is_viewed):
+    is_split = any(not each.is_replicate() for each in new.placements)
+    is_loose = is_split and not is_dense(orders.examples(old.shape), orders.examples(old.stride))
+    if _is_gathered(old, new) or ((is_loose or _is_thin(new)) and not is_viewed):
         return orders.strides_in(list(range(old.ndim)), old.shape)
     return _VIEWED if 1 in orders.examples(old.shape) and not is_viewed else None
 
@@ -124,7 +127,7 @@ def _propagated(propagate: Any, schema: Any, is_ruled: bool) -> Any:
         sharding = propagate(schema)
     results = _specs(sharding.output_spec)
     is_in_place = compat.schema_of(schema.op).is_mutable and not out_names(schema.op)
-    if is_in_place or torch.Tag.dynamic_output_shape in schema.op.tags:
+    if is_in_place or any(any_unbacked(*each.shape) for each in results):
         return sharding
     given = {id(each): strides for each in operands if (strides := _on_stock(each))}
     is_plain = schema.op.is_view or (not is_misplaced and all(map(_is_contiguous, [*operands, *results])))

@@ -20,12 +20,13 @@ from fakekernels.check.inputs.selection import Selection
 from fakekernels.check.model.calls import Call
 from fakekernels.check.model.settings import Settings
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.runners.compiled import graph_of
+from fakekernels.check.runners.compiled import graph_of, run_graph
 from fakekernels.check.runners.contexts import CONTEXTS
 from fakekernels.check.runners.fake import warm_up
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.subjects import Subject
+from fakekernels.check.verdicts.conditions import Trial, eager_depends_on_layout
 from fakekernels.check.verdicts.decide_compiled import values_are_determined
 from fakekernels.check.verdicts.in_context import fault_in, severity
 from fakekernels.hooks.patch import active_rules, disabled
@@ -86,8 +87,17 @@ def _has_values(witness: Witness) -> bool:
     return values_are_determined(witness.case.call)
 
 
+def _depends_on_layout(witness: Witness) -> bool:
+    """Such a kernel may read beyond its inputs."""
+    cases = [witness.case]
+    if witness.is_refused or any(witness.case.call.written()):
+        return False
+    return eager_depends_on_layout(Trial(witness.case, eager_values=run_graph(cases, graph_of(cases))[0].values))
+
+
 def _fault(witnesses: Sequence[Witness], context: str) -> Any:
-    return fault_in(CONTEXTS[context], _subject(witnesses), _has_values(witnesses[0]))
+    has_values = _has_values(witnesses[0]) and not any(map(_depends_on_layout, witnesses))
+    return fault_in(CONTEXTS[context], _subject(witnesses), has_values)
 
 
 def _try_batch(runs: Sequence[Run], steps: Steps) -> tuple[Results, list[Run]]:
