@@ -55,10 +55,10 @@ def _name(node: Node) -> str:
 
 
 def _lays_out_anew(node: Node) -> bool:
-    """An out= form whose empty out tensors are the graph's own. Its results are as fresh as the functional form's."""
+    """An out= form whose out tensors nothing else has seen. Its results are as fresh as the functional form's."""
     outs: list[Any] = [node.kwargs.get(name) for name in out_names(node.target)] if _name(node) else []
-    are_own = bool(outs) and all(isinstance(each, Node) and each.op == "call_function" for each in outs)
-    return are_own and all(0 in stock_layouts.example_of(x).sizes for each in outs for x in _tensors(each))
+    are_own = all(isinstance(each, Node) and each.op == "call_function" and len(each.users) == 1 for each in outs)
+    return bool(outs) and are_own and not any(_share_memory(each, x) for each in outs for x in each.all_input_nodes)
 
 
 def _addresses_alike(x: Tensor, strides: Any) -> bool:
@@ -83,8 +83,7 @@ class _Pass:
         self.others: dict[Node, list[Any]] = {}  # For each of a node's results, the strides that it may have instead.
         self.restored: dict[Node, Node] = {}
         nodes = module.graph.nodes
-        mutating = (each for each in nodes if isinstance(each.target, OpOverload) and schema_of(each.target).is_mutable)
-        self.writes = [each for each in mutating if not _lays_out_anew(each)]
+        self.writes = [x for x in nodes if isinstance(x.target, OpOverload) and schema_of(x.target).is_mutable]
 
     def run(self, unsure: Iterable[Node] = ()) -> list[bool]:
         """Returns which of the graph's results may have another layout."""
@@ -147,7 +146,8 @@ class _Pass:
         if node in self.writes:
             if torch.Tag.inplace_view in node.target.tags:
                 return None
-            return next((self.others[each] for each in given if _share_memory(each, node)), [])
+            if not out_names(node.target) and any(_share_memory(each, node) for each in node.all_input_nodes):
+                return next((self.others[each] for each in given if _share_memory(each, node)), [])
         if not self.is_exported or (not given and (node.target.is_view or _name(node) in ("", "empty_strided"))):
             return []
         theirs = stock_layouts.predicted(node, self.others)
@@ -184,7 +184,8 @@ class _Pass:
         if not isinstance(x, Tensor):
             return
         reads_memory = user is not None and _name(user) in _READ_MEMORY
-        if reads_memory or not orders.is_dense(x) or any(_share_memory(node, each) for each in self.writes):
+        is_written = any(each > node and _share_memory(node, each) for each in self.writes)
+        if reads_memory or not orders.is_dense(x) or is_written:
             user = None
             while base := next((each for each in _sources(node) if _share_memory(each, node)), None):
                 node = base

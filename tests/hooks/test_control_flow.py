@@ -237,3 +237,15 @@ def test_outside_inductor_a_result_has_eagers_memory(function, use, way):
 
 def test_so_has_a_carry():
     assert_agrees(torch.compile(Program(memory_in_the_body), backend="aot_eager", fullgraph=True), memory_in_the_body)
+
+
+def test_the_memory_of_an_out_tensor_in_a_branch_is_as_eager_leaves_it():
+    def gradient(x):
+        return torch.ops.aten.mse_loss_backward.grad_input(x.new_ones(()), x, -x, 2, grad_input=x.new_empty(0))
+
+    def function(x):
+        return torch.cond(x.sum() > -1e9, gradient, lambda x: x.contiguous() * 2, (x,)).as_strided((6,), (1,))
+
+    x = torch.randn(2, 3).t()
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(x), gradient(x).as_strided((6,), (1,)))
