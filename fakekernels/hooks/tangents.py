@@ -21,13 +21,19 @@ def lay_out_tangents(ops: Collection[str], edits: Edits) -> None:
     compat.dispatch_cache_of(op).clear()
 
 
-def _zeros_laid_out_as(tangent: Tensor, primal: Tensor, *, self_num_batch_dims: int = 0) -> Any:
+def _has_its_room(primal: Tensor) -> bool:
+    """Whether it fills its storage, since the tangent must have a storage as large."""
     from fakekernels.hooks import orders  # It needs sympy.
 
     if not orders.is_plain(primal) or not orders.is_dense(primal):
-        return NotImplemented
-    nbytes = primal.untyped_storage().nbytes()
-    if len(set(orders.examples([nbytes, primal.numel() * primal.itemsize]))) > 1:  # The tangent needs the same room.
+        return False
+    return len(set(orders.examples([primal.untyped_storage().nbytes(), primal.numel() * primal.itemsize]))) == 1
+
+
+def _zeros_laid_out_as(tangent: Tensor, primal: Tensor, *, self_num_batch_dims: int = 0) -> Any:
+    from fakekernels.hooks import orders
+
+    if not _has_its_room(primal):
         return NotImplemented
     batch = list(tangent.shape[:self_num_batch_dims])
     strides = orders.strides_in(list(range(len(batch) + 1)), [*batch, primal.numel()])[:-1]

@@ -20,6 +20,13 @@ def test_a_few_are_no_worse_than_on_stock():
     assert (tried, regressions) == ({"fake": 20, "symbolic": 20, **shares}, [])
 
 
+@pytest.mark.slow
+def test_nor_are_they_in_a_context():
+    shares = dict.fromkeys(["untaken-branch", "taken-branch", "dtensor", "jvp", "no-grad", "exported"], 1)
+    tried, _, regressions = random_programs.try_programs(range(6), shares, jobs=1)
+    assert (tried, regressions) == ({"fake": 6, "symbolic": 6, **shares}, [])
+
+
 def test_a_planted_fault_is_found_and_shrunk(monkeypatch):
     steps = ("v2", "v0.sin()"), ("v3", "v2.flip(0)"), ("v4", "v3 + 1")
     program = RandomProgram(("torch.randn(3, n).t()",) * 2, steps)
