@@ -20,7 +20,7 @@ from fakekernels.check.reporting.reach import reach
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.evidence import update_evidence
 from fakekernels.check.verdicts.status import status_of
-from fakekernels.cli import display, options
+from fakekernels.cli import contexts, display, options
 from fakekernels.cli.dry_cuda import dry_if_asked
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_sweep_options(parser)
     parser.add_argument("--compare", action="store_true", help="show stock's figures beside ours")
     parser.add_argument("--compile", action="store_true", help="run the calls through torch.compile and Inductor")
+    contexts.add_arguments(parser)
     parser.add_argument("--sample", type=options.positive, metavar="N", help="check N overloads, drawn by the seed")
     parser.add_argument(
         "--fail-on",
@@ -48,6 +49,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @dry_if_asked
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.contexts:
+        return contexts.execute(arguments)
+    if arguments.only:
+        raise UsageError("--only names a context, and needs --contexts")
     if arguments.compare and arguments.stock:
         raise UsageError("--compare checks stock already; leave out --stock")
     if arguments.fail_on != "any" and (arguments.stock or not (is_enabled() or arguments.compare)):

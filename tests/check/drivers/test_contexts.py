@@ -11,7 +11,9 @@ from fakekernels.hooks import conform, copies, dtensors, reliance, tangents, tra
 
 pytestmark = pytest.mark.slow
 
-LOGSIGMOID, SHUFFLE, UPSAMPLE = (f"nn.functional.{name}" for name in ("logsigmoid", "channel_shuffle", "upsample_nearest"))
+LOGSIGMOID, SHUFFLE, UPSAMPLE = (
+    f"nn.functional.{name}" for name in ("logsigmoid", "channel_shuffle", "upsample_nearest")
+)
 # The sample, the context, and the names that are replaced.
 PLANTED = {
     "a refusal binds a branch": (LOGSIGMOID, "untaken-branch", [(resolve, "standing", lambda: Standing.DIRECT)]),
@@ -53,4 +55,4 @@ def test_a_planted_fault_fails_the_sweep(name, cli, monkeypatch):
 
 def test_a_sweep_that_tries_nothing_is_no_pass(cli):
     status, _, errors = cli("check", "transpose", "--contexts", "--only", "jagged", "--rounds", 1, "--dtype", "bool")
-    assert (status, "No call was tried" in errors) == (2, True)
+    assert (status, "No call was tried in the context jagged" in errors) == (2, True)
