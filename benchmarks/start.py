@@ -21,5 +21,5 @@ if __name__ == "__main__":
     pairs = [(seconds(unprotected=True), seconds(unprotected=False)) for _ in range(ROUNDS)]
     plain, added = median(one for one, _ in pairs), median(other - one for one, other in pairs)
     print(
-        f"A start takes {plain:.2f} s unprotected. The protection adds {added:.2f} s, a ratio of {1 + added / plain:.2f}."
+        f"A start takes {plain:.2f} s unprotected. Protection adds {added:.2f} s, a ratio of {1 + added / plain:.2f}."
     )

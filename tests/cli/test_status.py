@@ -12,7 +12,7 @@ import torch
 
 from fakekernels.check.inputs import sources
 from fakekernels.check.inputs.samples.base import Sample
-from tests import custom_ops  # noqa: F401
+from tests import custom_ops
 from tests.support import ROOT, python
 
 HEAD = """\

@@ -47,7 +47,9 @@ WRITES = {
     "a shell": "subprocess.run('echo 0 > best.pt; cp -r old copy; rm -r old; mv copy moved', shell=True, check=True)",
     "a bare Python": "subprocess.run([sys.executable, '-IS', '-c', 'open(\"best.pt\", \"w\")'], env={}, check=True)",
     "a fork": "os.wait() if os.fork() else (os.remove('best.pt'), os._exit(0))",
-    "in a new folder": "os.mkdir('run'); os.chdir('run'); Path('../best.pt').write_text(os.getcwd()[-3:]); os.chdir('..')",
+    "in a new folder": (
+        "os.mkdir('run'); os.chdir('run'); Path('../best.pt').write_text(os.getcwd()[-3:]); os.chdir('..')"
+    ),
     "a database": "db = sqlite3.connect('runs.db'); db.execute('create table t(x)'); db.commit(); db.close()",
 }
 

@@ -69,7 +69,8 @@ def test_crosscheck_leaves_what_its_one_call_saved(folder, monkeypatch, can_fork
 
 def test_a_compile_check_leaves_it_too(folder):
     right = define("right", _saving, lambda x, path: x.new_empty(x.shape), SCHEMA, namespace="compiled_saving")
-    assert fakekernels.crosscheck(right, (x := torch.randn(3), "result.pt"), variants=False, compile=True).ok
+    x = torch.randn(3)
+    assert fakekernels.crosscheck(right, (x, "result.pt"), variants=False, compile=True).ok
     assert_saved_once(folder, x)
 
 

@@ -70,7 +70,7 @@ def test_a_failed_write_keeps_the_file_and_leaves_no_other(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, limits[1]))
     try:
-        with pytest.raises(UsageError, match="cannot write .*known.jsonl: File too large"):
+        with pytest.raises(UsageError, match=r"cannot write .*known\.jsonl: File too large"):
             save_baseline(path, [(f"mine.op{at}.default", "size") for at in range(900)])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
