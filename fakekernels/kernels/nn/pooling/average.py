@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.pooling import pooled_sizes, require_gradient, require_poolable
+from fakekernels.kernels.nn.pooling.maximum import pooled_sizes, require_gradient, require_poolable
 from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.symbolic import Int, Ints
 from fakekernels.rules.checks import require, require_kernel_for, shape

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm_cuda import native_batch_norm_backward, normalised
+from fakekernels.kernels.nn.norms.batch_norm_cuda import native_batch_norm_backward, normalised
 from fakekernels.layouts.symbolic import all_same, has_elements, surely
 from fakekernels.rules.checks import (
     require,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import parameter_dtype
+from fakekernels.kernels.nn.norms.batch_norm import parameter_dtype
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Ints, any_unbacked, is_empty, is_identical, same
 from fakekernels.rules.checks import (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.nn.batch_norm import parameter_dtype
+from fakekernels.kernels.nn.norms.batch_norm import parameter_dtype
 from fakekernels.layouts.symbolic import (
     Int,
     Ints,

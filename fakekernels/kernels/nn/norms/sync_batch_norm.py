@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import parameter_dtype
-from fakekernels.kernels.nn.batch_norm_cuda import (
+from fakekernels.kernels.nn.norms.batch_norm import parameter_dtype
+from fakekernels.kernels.nn.norms.batch_norm_cuda import (
     are_all_channels_last,
     reduced_gradients,
     require_planes,

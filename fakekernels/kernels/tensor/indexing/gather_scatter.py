@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.tensor.index_vectors import size_along
+from fakekernels.kernels.tensor.indexing.index_vectors import size_along
 from fakekernels.layouts.symbolic import is_empty, is_identical
 from fakekernels.rules.checks import (
     require,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.nn.attention_cuda import require_heads, require_packed, steps_first
+from fakekernels.kernels.nn.attention.cudnn import require_heads, require_packed, steps_first
 from fakekernels.layouts.premises import Bool
 from fakekernels.layouts.symbolic import Int, has_elements, hint, hints, implies, is_empty, is_identical
 from fakekernels.rules.checks import (

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.losses import NONE, reduced
+from fakekernels.kernels.nn.losses.elementwise import NONE, reduced
 from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_empty
 from fakekernels.rules.checks import (
     require,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.attention_cuda import (
+from fakekernels.kernels.nn.attention.cudnn import (
     like_by_steps,
     require_aligned,
     require_heads,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import compat, versions
-from fakekernels.kernels.nn.convolution import Window, as_image, convolved_sizes, input_image, laid_out, scaled
+from fakekernels.kernels.nn.convolution.cpu import Window, as_image, convolved_sizes, input_image, laid_out, scaled
 from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, has_elements, hint, hints, is_empty, same

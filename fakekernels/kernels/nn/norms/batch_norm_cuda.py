@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.batch_norm import parameter_dtype, register_forward
+from fakekernels.kernels.nn.norms.batch_norm import parameter_dtype, register_forward
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
     all_same,

@@ -6,7 +6,7 @@ import torch
 from torch import Generator
 
 from fakekernels.kernels.tensor.options import Device, DType, Layout, Pin, sized, unless_pinned
-from fakekernels.kernels.tensor.sampling import require_random_range
+from fakekernels.kernels.tensor.random.sampling import require_random_range
 from fakekernels.layouts.symbolic import Int, Ints, is_empty
 from fakekernels.rules.checks import require_dtype, require_kernel_for
 from fakekernels.rules.define import Family

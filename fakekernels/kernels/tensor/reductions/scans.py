@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.tensor.reductions import summed_dtype
+from fakekernels.kernels.tensor.reductions.over_dims import summed_dtype
 from fakekernels.layouts.symbolic import is_empty
 from fakekernels.rules.checks import (
     require,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.tensor.indexing import require_filler
+from fakekernels.kernels.tensor.indexing.advanced import require_filler
 from fakekernels.layouts.symbolic import Int, hint, is_empty, with_size
 from fakekernels.rules.checks import (
     require,

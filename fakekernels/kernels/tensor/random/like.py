@@ -6,8 +6,8 @@ import torch
 from torch import Generator, Tensor
 
 from fakekernels.kernels.tensor.options import Device, DType, Format, Layout, Pin, like_in, like_unless_pinned
-from fakekernels.kernels.tensor.random_factories import require_normal
-from fakekernels.kernels.tensor.sampling import require_random_range
+from fakekernels.kernels.tensor.random.factories import require_normal
+from fakekernels.kernels.tensor.random.sampling import require_random_range
 from fakekernels.layouts.symbolic import Int
 from fakekernels.rules.checks import require, require_kernel_for
 from fakekernels.rules.define import Family

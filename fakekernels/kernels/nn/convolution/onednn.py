@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fakekernels.kernels.nn.convolution import Window, convolved_sizes
+from fakekernels.kernels.nn.convolution.cpu import Window, convolved_sizes
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Ints
 from fakekernels.rules.checks import require_sizes

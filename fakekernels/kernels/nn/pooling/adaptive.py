@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from fakekernels import versions
-from fakekernels.kernels.nn.pooling import require_gradient, with_indices
+from fakekernels.kernels.nn.pooling.maximum import require_gradient, with_indices
 from fakekernels.kernels.nn.windows import per_dim, require_batch_of
 from fakekernels.layouts.symbolic import Ints, all_same, example_of, has_elements, is_empty
 from fakekernels.rules.checks import (

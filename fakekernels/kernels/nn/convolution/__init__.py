@@ -1,0 +1,1 @@
+"""Convolution, by device and backend."""
