@@ -68,7 +68,7 @@ def _start(config: pytest.Config, given: Any) -> None:
 
 class _Checker:
     def __init__(self, baseline: str | None, update: bool, variants: bool, namespace: list[str] | None) -> None:
-        from fakekernels.check.drivers.suite import Suite
+        from fakekernels.check.user.watch.pytest_suite import Suite
         from fakekernels.errors import UsageError
 
         try:

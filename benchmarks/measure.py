@@ -65,11 +65,11 @@ def per_call():
 def every_rule():
     """Microseconds for one static call of each ruled overload that the samples call: the one with the most dims."""
     import fakekernels
-    from fakekernels.check.drivers.sweep import gather
-    from fakekernels.check.inputs.selection import Selection
     from fakekernels.check.model.settings import Settings
     from fakekernels.check.model.tally import Tally
     from fakekernels.check.runners.fake import make_fakes, new_mode
+    from fakekernels.check.sweep.overloads import gather
+    from fakekernels.check.sweep.selection import Selection
     from fakekernels.kernels.catalogue import rule_for
 
     logging.disable()  # Stock logs each refusal.
@@ -215,8 +215,8 @@ def first_call():
 
 
 def checker():
-    from fakekernels.check.drivers.measure import measure
     from fakekernels.check.model.settings import Settings
+    from fakekernels.check.sweep.full_runs import measure
 
     start = time.monotonic()
     (tally,) = measure(["fft.*", "linalg.*"], [Settings()], [sys.argv[1] == "stock"], compiled=False)

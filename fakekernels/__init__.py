@@ -9,8 +9,8 @@ from fakekernels.versions import VERSION as __version__
 
 if TYPE_CHECKING:
     from fakekernels import layouts, testing
-    from fakekernels.check.drivers.crosscheck import crosscheck
-    from fakekernels.hooks.meta import meta_as
+    from fakekernels.check.user.crosscheck import crosscheck
+    from fakekernels.meta.mode import meta_as
 
 __all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_enabled", "layouts", "meta_as", "testing"]
 
@@ -18,9 +18,9 @@ __all__ = ["__version__", "crosscheck", "disable", "disabled", "enable", "is_ena
 def __getattr__(name: str) -> Any:
     """The checker needs sympy and Dynamo, so it is loaded on first use."""
     if name == "crosscheck":
-        return importlib.import_module("fakekernels.check.drivers.crosscheck").crosscheck
+        return importlib.import_module("fakekernels.check.user.crosscheck").crosscheck
     if name == "meta_as":
-        return importlib.import_module("fakekernels.hooks.meta").meta_as
+        return importlib.import_module("fakekernels.meta.mode").meta_as
     if name in ("layouts", "testing"):
         return importlib.import_module(f"fakekernels.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.drivers.crosscheck import crosscheck
 from fakekernels.check.model.calls import Describer
+from fakekernels.check.user.crosscheck import crosscheck
 from fakekernels.compat import tree_leaves
 from fakekernels.layouts.symbolic import hint
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from fakekernels.check.drivers.replay import replay
+from fakekernels.check.recordings.replay import replay
 from fakekernels.check.storage.baseline import load_baseline
 from fakekernels.check.storage.recording import Reader
 from tests.support import ROOT, python

@@ -1,4 +1,4 @@
 """Holds fake kernels against the real ones.
 
-Each folder imports only from those before it: model, runners, inputs, verdicts, storage, reporting, drivers.
+`sweep`, `user` and `recordings` are three products, and none imports another. The other folders are what they share.
 """

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fakekernels.check.drivers import audit
-from fakekernels.check.drivers.children import gathered
-from fakekernels.check.drivers.program import import_all, run_watched
-from fakekernels.check.inputs.program import Program
 from fakekernels.check.model.settings import Settings, judge_of, usable_cores
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.reporting import audit as table
-from fakekernels.check.reporting.report import Fault, as_faults, explained
 from fakekernels.check.runners.spool import Spool, temporary_spool
 from fakekernels.check.storage.recording import Reader
+from fakekernels.check.user import audit
+from fakekernels.check.user import audit_table as table
+from fakekernels.check.user.report import Fault, as_faults, explained
+from fakekernels.check.user.watch.children import gathered
+from fakekernels.check.user.watch.program import Program
+from fakekernels.check.user.watch.run_program import import_all, run_watched
 from fakekernels.check.verdicts.status import require_calls, status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, add_protection_options

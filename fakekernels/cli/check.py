@@ -10,15 +10,15 @@ from typing import Any
 import torch
 
 from fakekernels import target
-from fakekernels.check.drivers.measure import measure
+from fakekernels.check.explain.counts import counts, deferred_shares, verdict_counts
+from fakekernels.check.explain.findings import as_json
 from fakekernels.check.model.calls import dtype_name
 from fakekernels.check.model.settings import Settings, judge_of
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.reporting.counts import counts, deferred_shares, verdict_counts
-from fakekernels.check.reporting.findings import as_json
-from fakekernels.check.reporting.reach import reach
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.evidence import update_evidence
+from fakekernels.check.sweep.full_runs import measure
+from fakekernels.check.sweep.reach import reach
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import contexts, display, options
 from fakekernels.cli.dry_cuda import dry_if_asked

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.drivers.contexts import Results, sweep_contexts
 from fakekernels.check.model.settings import Settings, judge_of
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.runners.contexts import CONTEXTS
+from fakekernels.check.sweep.contexts.crossing import Results, sweep_contexts
+from fakekernels.check.sweep.contexts.programs import CONTEXTS
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from fakekernels.check.drivers.measure import measure_fallbacks
+from fakekernels.check.explain.counts import verdict_counts
 from fakekernels.check.model.settings import judge_of
 from fakekernels.check.model.text import markdown_text
-from fakekernels.check.reporting import coverage
-from fakekernels.check.reporting.counts import verdict_counts
-from fakekernels.check.reporting.coverage import Fallback, Status
+from fakekernels.check.sweep import coverage
+from fakekernels.check.sweep.coverage import Fallback, Status
+from fakekernels.check.sweep.full_runs import measure_fallbacks
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import dry_if_asked

@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 
-from fakekernels.check.drivers.diff import diff
 from fakekernels.check.model.tally import Tally
+from fakekernels.check.recordings.diff import diff
 from fakekernels.check.storage.recording import Reader
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display

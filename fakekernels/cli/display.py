@@ -15,11 +15,11 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
+from fakekernels.check.explain.counts import counts, verdict_counts
+from fakekernels.check.explain.findings import repro_of
 from fakekernels.check.model.tally import CALLS, UNITS, Tally
 from fakekernels.check.model.text import plain_text
 from fakekernels.check.model.verdict import STATUSES
-from fakekernels.check.reporting.counts import counts, verdict_counts
-from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.storage.fault_list import Entry, excuse
 from fakekernels.check.verdicts.status import Status
 from fakekernels.evidence import Platform

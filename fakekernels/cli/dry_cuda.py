@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fakekernels import dry_cuda
-from fakekernels.check.inputs.program import Program
+from fakekernels.check.user.watch.program import Program
 from fakekernels.errors import UsageError
 
 DRY_CUDA = "dry-cuda"

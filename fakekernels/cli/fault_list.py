@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from fakekernels import evidence, target, versions
-from fakekernels.check.drivers.measure import update_fault_list, update_symbolic_faults
-from fakekernels.check.inputs.selection import aten_overloads
 from fakekernels.check.model.text import near_names
 from fakekernels.check.storage import fault_list
+from fakekernels.check.sweep.full_runs import update_fault_list, update_symbolic_faults
+from fakekernels.check.sweep.selection import aten_overloads
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, dry_if_asked

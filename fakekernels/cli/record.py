@@ -9,15 +9,15 @@ import os
 import sys
 from collections.abc import Iterable
 
-from fakekernels.check.drivers.children import gathered
-from fakekernels.check.drivers.measure import measure
-from fakekernels.check.drivers.program import run_watched
-from fakekernels.check.inputs.program import Program
 from fakekernels.check.model.calls import Call, Outcome
 from fakekernels.check.model.tally import Tally
 from fakekernels.check.runners.spool import Spool, temporary_spool
 from fakekernels.check.storage.baseline import Baseline
 from fakekernels.check.storage.recording import Build, writing
+from fakekernels.check.sweep.full_runs import measure
+from fakekernels.check.user.watch.children import gathered
+from fakekernels.check.user.watch.program import Program
+from fakekernels.check.user.watch.run_program import run_watched
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options, run
 from fakekernels.cli.dry_cuda import add_protection_options, dry_if_asked

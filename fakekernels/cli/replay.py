@@ -7,14 +7,14 @@ from collections import defaultdict
 
 import torch
 
-from fakekernels.check.drivers.program import import_all
-from fakekernels.check.drivers.replay import replay
 from fakekernels.check.model.settings import usable_cores
 from fakekernels.check.model.tally import Tally
+from fakekernels.check.recordings.replay import replay
 from fakekernels.check.runners.spool import temporary_spool
 from fakekernels.check.runners.supervisor import Place, supervise
 from fakekernels.check.storage.evidence import update_evidence
 from fakekernels.check.storage.recording import Reader
+from fakekernels.check.user.watch.run_program import import_all
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.errors import UsageError

@@ -6,18 +6,18 @@ import argparse
 import functools
 import sys
 
-from fakekernels.check.drivers.children import gathered
-from fakekernels.check.drivers.explore import explore_example
-from fakekernels.check.drivers.program import run_watched
-from fakekernels.check.inputs.program import Program
+from fakekernels.check.explain.fallbacks import inductor_fallbacks
 from fakekernels.check.model.calls import is_defined
 from fakekernels.check.model.settings import usable_cores
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.reporting.coverage import inductor_fallbacks
-from fakekernels.check.reporting.report import Report, explained
 from fakekernels.check.runners.isolation import in_parallel
 from fakekernels.check.runners.spool import Spool, temporary_spool
 from fakekernels.check.storage.baseline import Baseline
+from fakekernels.check.user.report import Report, explained
+from fakekernels.check.user.try_variants import explore_example
+from fakekernels.check.user.watch.children import gathered
+from fakekernels.check.user.watch.program import Program
+from fakekernels.check.user.watch.run_program import run_watched
 from fakekernels.check.verdicts.status import require_namespaces, status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, add_protection_options

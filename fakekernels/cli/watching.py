@@ -10,10 +10,10 @@ from typing import Any
 
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.reporting.report import Fault
 from fakekernels.check.runners.spool import Spool
 from fakekernels.check.runners.supervisor import Place, supervise
 from fakekernels.check.storage.baseline import Baseline, known_of
+from fakekernels.check.user.report import Fault
 from fakekernels.cli import display
 from fakekernels.cli.dry_cuda import options_for_program
 

@@ -103,7 +103,7 @@ def test_run_takes_variants_and_a_namespace(cli, folder):
 
 @pytest.mark.slow
 def test_torchs_own_quantisation_operators_need_no_import_and_no_example(tmp_path):
-    only = "import torch.ao.quantization.fx._decomposed, sys\nfrom fakekernels.check.drivers import audit\n"
+    only = "import torch.ao.quantization.fx._decomposed, sys\nfrom fakekernels.check.user import audit\n"
     only += "audit.operators_of = lambda _: ['quantized_decomposed.choose_qparams_per_token.default']\n"
     only += "from fakekernels.cli import main\nsys.exit(main(['audit', 'quantized_decomposed']))"
     done = python("-c", only, cwd=tmp_path)

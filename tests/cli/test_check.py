@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import fakekernels
-from fakekernels.check.reporting.coverage import Fallback, Status, inductor_fallbacks
+from fakekernels.check.explain.fallbacks import inductor_fallbacks
+from fakekernels.check.sweep.coverage import Fallback, Status
 from fakekernels.cli.coverage import as_markdown
 from fakekernels.rules.results import contiguous_like
 from tests.support import planted

@@ -3,7 +3,7 @@ import tracemalloc
 import pytest
 import torch
 
-from fakekernels.check.drivers.watch import Watch
+from fakekernels.check.user.watch.calls import Watch
 from tests import custom_ops
 from tests.support import python, swapped
 

@@ -10,8 +10,8 @@ import textwrap
 import pytest
 import torch
 
-from fakekernels.check.inputs import sources
-from fakekernels.check.inputs.samples.base import Sample
+from fakekernels.check.sweep import sources
+from fakekernels.check.sweep.samples.base import Sample
 from tests import custom_ops
 from tests.support import ROOT, python
 

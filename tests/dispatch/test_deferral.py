@@ -8,9 +8,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import fakekernels
-from fakekernels.check.drivers.trials import Trials
-from fakekernels.check.reporting.counts import deferred_shares
+from fakekernels.check.explain.counts import deferred_shares
 from fakekernels.check.runners.capture import Capture
+from fakekernels.check.sweep.trials import Trials
 from fakekernels.dispatch.deferral import carry_on, stock_answers
 from fakekernels.rules.results import Defer, like
 from tests.support import aten, on_fakes, planted, swapped, tensors

@@ -217,7 +217,7 @@ def test_the_lowering_hook_waits_for_inductor_and_is_undone():
         fakekernels.disable()
         print(GraphLowering.call_function.__module__)
     """
-    assert output_of(code).split() == ["fakekernels.hooks.inductor", "torch._inductor.graph"]
+    assert output_of(code).split() == ["fakekernels.hooks.conform.lowerings", "torch._inductor.graph"]
 
 
 HALVINGS = {

@@ -17,10 +17,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import fakekernels
 from fakekernels import versions
-from fakekernels.check.runners.transcripts import WAYS, both_ways
 from fakekernels.hooks import install
 from fakekernels.hooks.fast import memos, node_meta, recipes
 from fakekernels.rules.results import like
+from tests.fuzz.transcripts import WAYS, both_ways
 from tests.support import IN_CPP_MODE, aten, metadata, planted
 
 pytestmark = pytest.mark.skipif(IN_CPP_MODE, reason="these look into the Python fake mode")

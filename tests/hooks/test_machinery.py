@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.testing import assert_close
 
 import fakekernels
-from fakekernels.check.runners.subjects import Boxed, mesh_on
+from fakekernels.check.sweep.contexts.subject import Boxed, mesh_on
 from tests.support import addressing, nhwc, on_fakes, swapped
 
 BACKENDS = ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]

@@ -1,1 +1,1 @@
-"""Where the checker's calls come from: samples, their variants, and invalid probes."""
+"""What a valid call is varied into: other layouts, other sizes and invalid probes."""

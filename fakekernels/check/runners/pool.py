@@ -227,7 +227,7 @@ def _fresh_context() -> Any:
     if sys.platform != "linux":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fakekernels.check.drivers.measure"])  # Inductor and OpInfo would start CUDA.
+    context.set_forkserver_preload(["fakekernels.check.sweep.full_runs"])  # Inductor and OpInfo would start CUDA.
     return context
 
 

@@ -29,11 +29,11 @@ from fakekernels.dispatch.overrides import is_overridden
 from fakekernels.dispatch.plan import Plan, plan_of
 from fakekernels.dispatch.serve import serve
 from fakekernels.hooks.edits import Edits
-from fakekernels.hooks.fake_mode import OurKernel
 from fakekernels.hooks.fast.keys import Description, NotPlain
 from fakekernels.hooks.fast.memos import forget_symbolic, memos_of
 from fakekernels.hooks.fast.proxies import active_proxy_mode, has_function_mode
 from fakekernels.hooks.fast.recipes import Recipe
+from fakekernels.hooks.serve.fake_mode import OurKernel
 from fakekernels.schemas import dotted
 from fakekernels.target import switches
 

@@ -86,7 +86,7 @@ def _after_torch() -> None:
         importlib.import_module("fakekernels").enable()
     if os.path.isdir(folder := _asked("WATCH")):
         try:
-            importlib.import_module("fakekernels.check.drivers.children").watch_this_process(folder)
+            importlib.import_module("fakekernels.check.user.watch.children").watch_this_process(folder)
         except Exception as error:  # As in another environment's Python. The program must not fail for us.
             with contextlib.suppress(OSError), open(os.path.join(folder, "unwatched"), "a", encoding="utf-8") as file:
                 file.write(f"{sys.executable}: {error!r}\n")

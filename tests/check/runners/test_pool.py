@@ -4,13 +4,13 @@ import time
 
 import torch
 
-from fakekernels.check.drivers.sweep import check_overload
-from fakekernels.check.drivers.trials import Trials
-from fakekernels.check.inputs.selection import Selection
-from fakekernels.check.inputs.sources import harvest
 from fakekernels.check.model.settings import Settings
 from fakekernels.check.runners.capture import Capture
 from fakekernels.check.runners.pool import StepLost, Steps, run_tasks
+from fakekernels.check.sweep.overloads import check_overload
+from fakekernels.check.sweep.selection import Selection
+from fakekernels.check.sweep.sources import harvest
+from fakekernels.check.sweep.trials import Trials
 from fakekernels.rules.results import like
 from tests.support import planted
 

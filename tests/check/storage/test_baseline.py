@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from fakekernels import evidence
-from fakekernels.check.drivers.watch import Watch
 from fakekernels.check.storage.baseline import Baseline, known_of, load_baseline, save_baseline
+from fakekernels.check.user.watch.calls import Watch
 from fakekernels.errors import UsageError
 from tests import custom_ops
 from tests.support import ROOT, swapped

@@ -3,12 +3,13 @@
 import pytest
 import torch
 
-from fakekernels.check.drivers.measure import measure
+from fakekernels.check.explain.fallbacks import inductor_fallbacks
 from fakekernels.check.model.settings import Settings
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.reporting import coverage
 from fakekernels.check.storage import fault_list
 from fakekernels.check.storage.fault_list import FIXED, GRAPH_BREAK, OPEN, Entry
+from fakekernels.check.sweep import coverage
+from fakekernels.check.sweep.full_runs import measure
 from fakekernels.kernels.catalogue import rule_for
 from fakekernels.rules.results import Defer, contiguous_like
 from tests.support import planted
@@ -38,7 +39,7 @@ def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
     assert [each for each in breaks if sample is None or not each.startswith("listed as open")] == []
     assert len(tally.calls) >= (sample or 1500)
     if sample is None:
-        fallbacks = coverage.judge_all(coverage.inductor_fallbacks(), tally, settings[0])
+        fallbacks = coverage.judge_all(inductor_fallbacks(), tally, settings[0])
         unsampled = [each.op for each in fallbacks if each.status is coverage.Status.NO_SAMPLES]
         assert [op for op in unsampled if "sparse" not in op] == []
 

@@ -6,10 +6,10 @@ import tracemalloc
 import pytest
 import torch
 
-from fakekernels.check.drivers.diff import diff
-from fakekernels.check.drivers.replay import replay
+from fakekernels.check.explain.counts import verdict_counts
 from fakekernels.check.model.calls import Call, Outcome, Raised, TensorMeta
-from fakekernels.check.reporting.counts import verdict_counts
+from fakekernels.check.recordings.diff import diff
+from fakekernels.check.recordings.replay import replay
 from fakekernels.check.storage import lines
 from fakekernels.check.storage.recording import Build, Reader, writing
 from fakekernels.errors import UsageError

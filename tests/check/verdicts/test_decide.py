@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from fakekernels import crosscheck
-from fakekernels.check.drivers.replay import replay
-from fakekernels.check.drivers.trials import Trials
-from fakekernels.check.drivers.watch import Watch
+from fakekernels.check.explain.counts import verdict_counts
 from fakekernels.check.model.calls import Call, TensorMeta
-from fakekernels.check.reporting.counts import verdict_counts
+from fakekernels.check.recordings.replay import replay
 from fakekernels.check.runners.capture import Capture
 from fakekernels.check.storage.recording import Build, Reader, writing
+from fakekernels.check.sweep.trials import Trials
+from fakekernels.check.user.watch.calls import Watch
 from fakekernels.rules.results import like, new
 from tests.support import aten, planted, swapped
 

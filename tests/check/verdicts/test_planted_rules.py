@@ -5,11 +5,11 @@ import contextlib
 import pytest
 import torch
 
-from fakekernels.check.drivers.trials import Trials
+from fakekernels.check.explain.counts import counts
+from fakekernels.check.explain.findings import repro_of
 from fakekernels.check.model.verdict import Kind
-from fakekernels.check.reporting.counts import counts
-from fakekernels.check.reporting.findings import repro_of
 from fakekernels.check.runners.capture import Capture
+from fakekernels.check.sweep.trials import Trials
 from fakekernels.rules.results import Resized, View, WithEffects, alias_of, like, new
 from tests.support import aten, planted, swapped
 

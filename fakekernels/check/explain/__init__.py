@@ -1,0 +1,1 @@
+"""Explains findings: small examples, repros and counts."""

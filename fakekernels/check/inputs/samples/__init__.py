@@ -1,6 +1,0 @@
-"""Our own samples, for the calls that OpInfo does not make."""
-
-from fakekernels.check.inputs.samples import cuda, fused, layers, scalars, spectral
-from fakekernels.check.inputs.samples.base import OWN_SOURCES
-
-__all__ = ["OWN_SOURCES"]

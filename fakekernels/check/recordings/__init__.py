@@ -1,0 +1,1 @@
+"""Replays and compares recordings. No real kernel runs."""

@@ -1,1 +1,0 @@
-"""Explains results: counts, small examples, repros, suggested fakes and coverage."""

@@ -1,0 +1,1 @@
+"""Checks torch's own operators, on samples and their variants."""

@@ -1,0 +1,1 @@
+"""Checks users' operators and programs: `crosscheck`, `audit`, `run` and the pytest plugin."""

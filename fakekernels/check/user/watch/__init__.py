@@ -1,0 +1,1 @@
+"""Checks the calls of a program or a test suite as it runs."""

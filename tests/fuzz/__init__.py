@@ -1,0 +1,1 @@
+"""Random programs, patched and on stock. `scripts/random-programs` runs many."""
