@@ -1,10 +1,11 @@
-"""Stride-correct fake kernels for PyTorch. Importing this package turns them on."""
+"""Stride-correct fake kernels for PyTorch. Importing this package turns them on; importing its layouts does not."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from fakekernels.hooks.patch import disable, disabled, enable, is_enabled
 from fakekernels.hooks.patch import is_switched_off as _is_switched_off
+from fakekernels.importing import act_unless_for_layouts as _act_unless_for_layouts
 from fakekernels.versions import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -27,4 +28,4 @@ def __getattr__(name: str) -> Any:
 
 
 if not _is_switched_off("FAKEKERNELS"):
-    enable()
+    _act_unless_for_layouts(enable)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 
 Version = tuple[int, int]
 
@@ -38,6 +38,11 @@ SURELY = TORCH[0], TORCH[1] - IS_SNAPSHOT  # The last release whose changes it h
 OLDEST_TESTED = (2, 11)
 NEWEST_TESTED = (2, 16)
 
+
+def is_tested() -> bool:
+    return OLDEST_TESTED <= TORCH <= NEWEST_TESTED and not IS_SNAPSHOT
+
+
 # Each is the first release with the behaviour that it names.
 ADDMV_CHECKS_ADDEND_DTYPE = (2, 12)
 CUDA_CHOLESKY_SOLVE_IS_TRIANGULAR = (2, 12)
@@ -67,8 +72,6 @@ AMINMAX_REFUSES_OVERLAP = (2, 15)
 CUDA_GROUP_NORM_KEEPS_CHANNELS_LAST = (2, 15)
 GRID_SAMPLER_TAKES_BICUBIC_VOLUMES = (2, 15)
 HARDTANH_CLIPS_UNSIGNED_LIMITS = (2, 15)
-INDUCTOR_BROADCASTS_SYMBOLIC_ONES = (2, 15)
-INDUCTOR_KEEPS_WINDOW_ORDER = (2, 15)
 LINALG_NAMES_DTYPE_ERRORS = (2, 15)
 MKL_FFT_TAKES_EMPTY_BATCHES = (2, 15)
 REFLECTION_REFUSES_EMPTY_RESULTS = (2, 15)

@@ -1,9 +1,16 @@
 import ast
+import contextlib
+import inspect
 import json
+import logging
 import re
+import sys
+from pathlib import Path
 
 import pytest
+import torch
 
+import fakekernels
 from fakekernels import compat
 from tests.support import ROOT, output_of
 
@@ -12,8 +19,13 @@ PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_field_defaults", "_getframe",
 PRIVATE = re.compile(r"(^|\.)(_[^_]|experimental)")
 
 
+def without_repro(tree):
+    """A workaround's repro is a user's program, which only the tests run."""
+    return ast.Module([each for each in tree.body if getattr(each, "name", None) != "repro"], [])
+
+
 def private_names(tree):
-    for node in ast.walk(tree):
+    for node in ast.walk(without_repro(tree)):
         if isinstance(node, ast.Import):
             names = [each.name for each in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -49,6 +61,73 @@ def test_every_name_in_compat_is_used_and_exists():
     text = "".join(path.read_text(encoding="utf-8") for path in SOURCES)
     assert [name for name in compat._PATHS if len(re.findall(rf"\b{name}\b", text)) < 2] == []
     assert all(hasattr(*compat.place_of(name)) for name in compat._PATHS)
+
+
+def test_each_function_of_torch_that_the_patch_calls_or_wraps_has_its_parameters_tried():
+    text = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "fakekernels" / "hooks").rglob("*.py"))
+    wrapped = {*re.findall(r'edits\.replace\("(\w+)"', text), *re.findall(r'"((?:compile|lower|trace|one)_\w+)"', text)}
+    with fakekernels.disabled():
+        groups = (*compat.GROUPS.values(), *compat.names.WORKAROUNDS.values())
+        functions = {name for group in groups for name in group if inspect.isroutine(compat.current(name))}
+        in_python = {name for name in functions if hasattr(compat.current(name), "__code__")}
+    assert len(in_python) > 40
+    assert in_python - wrapped - compat.interfaces.CALLS.keys() == set()
+
+
+def test_each_attribute_of_torchs_objects_that_the_patch_reads_is_public_or_tried():
+    import sympy
+
+    trees = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCES}
+    nodes = [node for tree in trees.values() for node in ast.walk(tree)]
+    ours = {node.name for node in nodes if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
+    ours |= {
+        each.target.id
+        for node in nodes
+        if isinstance(node, ast.ClassDef)
+        for each in node.body
+        if isinstance(each, ast.AnnAssign)
+    }
+    ours |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"}
+    graph, schema = torch.fx.symbolic_trace(lambda x: x), torch.ops.aten.add.Tensor._schema
+    torchs = (
+        torch.Tensor,
+        torch.device,
+        torch.dtype,
+        graph,
+        graph.graph,
+        graph.graph.output_node(),
+        schema,
+        schema.arguments[0],
+    )
+    pythons = (
+        str,
+        list,
+        dict,
+        set,
+        property,
+        Exception,
+        sys._getframe(),
+        dir.__call__,
+        (lambda: 0).__code__,
+        contextlib.ExitStack,
+    )
+    known = {name for each in (*torchs, *pythons, sympy.Symbol, logging.Logger, Path) for name in dir(each)}
+    tried = {
+        name for group in compat.interfaces.ATTRIBUTES.values() for names in group.values() for name in names.split()
+    }
+    unknown = set()
+    for path, tree in trees.items():
+        if path.parent.name in ("serve", "conform", "dispatch"):
+            imported = {
+                (x.asname or x.name)
+                for node in ast.walk(tree)
+                if isinstance(node, (ast.Import, ast.ImportFrom))
+                for x in node.names
+            }
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Attribute) and ast.unparse(node).split(".")[0] not in {*imported, "aten"}:
+                    unknown.add(node.attr)
+    assert {name for name in unknown - ours - known - tried if not name.startswith("_")} == set()
 
 
 # One fork for each name, since importing torch takes seconds.

@@ -3,23 +3,29 @@
 import ast
 import graphlib
 import importlib.util
+from collections import Counter
 
-from fakekernels.hooks import install
 from tests.support import ROOT
 
 PACKAGE = ROOT / "fakekernels"
 # As in docs/architecture.md. Each may import from itself and from those before it.
+PRODUCTS = ("check.sweep", "check.user", "check.recordings")
 LAYERS = [
-    *("errors", "protection", "startup", "compat", "versions", "schemas", "target"),
-    *("layouts", "rules", "kernels", "evidence", "dispatch", "hooks", "dry_cuda"),
-    *(f"check.{row}" for row in ("model", "runners", "inputs", "verdicts", "storage", "reporting", "drivers")),
-    *("testing", "cli", "__main__"),
+    *("errors", "importing", "protection", "startup", "compat", "versions", "schemas", "target"),
+    *("layouts", "rules", "kernels", "evidence", "dispatch"),
+    *(
+        f"hooks.{row}"
+        for row in ("edits", "imports", "hook", "serve", "conform", "workarounds", "fast", "install", "patch")
+    ),
+    *("meta", "dry_cuda"),
+    *(f"check.{row}" for row in ("model", "runners", "inputs", "verdicts", "storage", "explain")),
+    *(*PRODUCTS, "testing", "cli", "__main__"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
 }
-FRONT_DOORS = {"fakekernels", "fakekernels.check"}  # The first names what is public; the second is empty.
+FRONT_DOORS = {"fakekernels", "fakekernels.check", "fakekernels.hooks"}  # The first names what is public.
 
 
 def imports_of(module):
@@ -31,8 +37,6 @@ def imports_of(module):
         elif isinstance(node, ast.ImportFrom):
             source = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             names |= {name if (name := f"{source}.{each.name}") in MODULES else source for each in node.names}
-    if module == install.__name__:
-        names |= {f"fakekernels.hooks.{hook.partition('.')[0]}" for hooks in install._HOOKS.values() for hook in hooks}
     return (names & MODULES.keys()) - {module}
 
 
@@ -49,6 +53,19 @@ def test_each_layer_imports_only_from_those_before_it():
         if other in FRONT_DOORS or rank(other) > rank(module)
     ]
     assert upward == []
+
+
+def test_no_product_of_the_checker_imports_another():
+    pairs = (
+        (LAYERS[rank(module)], LAYERS[rank(x)]) for module in MODULES.keys() - FRONT_DOORS for x in imports_of(module)
+    )
+    assert [(one, other) for one, other in pairs if one != other and {one, other} <= set(PRODUCTS)] == []
+
+
+def test_no_folder_has_more_than_20_files():
+    files = (path for top in (PACKAGE, ROOT / "tests", ROOT / "docs") for path in top.rglob("*") if path.is_file())
+    counts = Counter(path.parent for path in files if path.parent.name != "__pycache__")
+    assert {folder: count for folder, count in counts.items() if count > 20} == {}
 
 
 def test_no_modules_import_each_other():

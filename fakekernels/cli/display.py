@@ -23,6 +23,7 @@ from fakekernels.check.model.verdict import STATUSES
 from fakekernels.check.storage.fault_list import Entry, excuse
 from fakekernels.check.verdicts.status import Status
 from fakekernels.evidence import Platform
+from fakekernels.evidence.places import users_copy
 from fakekernels.hooks.patch import is_enabled
 
 _MOST_MISHAPS_SHOWN = 5
@@ -115,5 +116,5 @@ def fakes_name(stock: bool) -> str:
 
 def renewed(rows: int, platform: Platform) -> None:
     """On standard error, as standard output may hold JSON."""
-    where = f"in {platform.path}" if rows else f"as no call reached a rule for {platform.device}"
+    where = f"in {users_copy(platform.path)}" if rows else f"as no call reached a rule for {platform.device}"
     say(f"Renewed the evidence of {rows:,} rules, {where}", sys.stderr)

@@ -14,6 +14,7 @@ from fakekernels.check.sweep.selection import aten_overloads
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, dry_if_asked
+from fakekernels.cli.hooks import list_hooks
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform, Row
 from fakekernels.kernels.catalogue import all_rules, rule_for
@@ -26,9 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="aten overloads (default: all)")
     parser.add_argument("--device", choices=("cpu", "cuda", DRY_CUDA), default="cpu", help="whose list (default: cpu)")
     add_capability_option(parser)
-    parser.add_argument("--open", action="store_true", help="only what is still wrong with the rules on")
+    parser.add_argument("--open", action="store_true", help="only what is still wrong, or that compile does not use")
     parser.add_argument("--summary", action="store_true", help="stock beside patched, for each measured torch version")
     parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")
+    parser.add_argument("--hooks", action="store_true", help="every edit of torch, and the workarounds for its bugs")
     parser.add_argument("--update", action="store_true", help="measure the installed torch, and rewrite its entries")
     parser.add_argument("--compile", action="store_true", help="with --update: measure Inductor's entries")
     parser.add_argument("--dynamic", action="store_true", help="with --update: measure what only symbolic sizes show")
@@ -40,6 +42,11 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UsageError("--compile goes with --update")
     if arguments.dynamic and (arguments.compile or not arguments.update):
         raise UsageError("--dynamic goes with --update, and not with --compile")
+    if arguments.hooks:
+        if arguments.globs or arguments.rules or arguments.open or arguments.summary or arguments.update:
+            raise UsageError("--hooks takes no glob and no other option")
+        list_hooks()
+        return 0
     if arguments.rules:
         if arguments.open or arguments.summary or arguments.update:
             raise UsageError("--rules takes globs, and no other option")
@@ -72,7 +79,8 @@ def _list_entries(arguments: argparse.Namespace) -> None:
         _matching(arguments.globs, aten_overloads(), "aten overload")
         entries = [each for each in entries if any(matches_overload(each.op, glob) for glob in arguments.globs)]
     still_open = [each for each in entries if each.status == fault_list.OPEN]
-    shown = still_open if arguments.open or arguments.update else sorted(entries, key=lambda each: each.status)
+    unused = [each for each in entries if each.status == fault_list.GRAPH_BREAK] if arguments.open else []
+    shown = still_open + unused if arguments.open or arguments.update else sorted(entries, key=lambda each: each.status)
     display.table(
         ["overload", "backend", "faults", "status", "judge", "reason"],
         _with_judges(shown, measured[0], arguments.device),
@@ -103,7 +111,14 @@ def _with_judges(entries: Sequence[fault_list.Entry], version: str, device: str)
             judge = row.judge if where.release == platform.release else f"{row.judge}, on {where.torch}"
         else:
             judge = evidence.FROM_SOURCE if rule_for(each.op, platform.device) else "no rule"
-        yield [each.op, each.backend, each.kinds, each.status, judge, each.reason]
+        yield [each.op, each.backend, each.kinds, each.status, judge, each.reason or _why_unused(each)]
+
+
+def _why_unused(entry: fault_list.Entry) -> str:
+    if entry.status != fault_list.GRAPH_BREAK:
+        return ""
+    rule = rule_for(entry.op, entry.device)
+    return (rule.why_not_compiled if rule else "") or "Dynamo breaks the graph at this operator, as on stock."
 
 
 def _list_rules(globs: Sequence[str]) -> None:

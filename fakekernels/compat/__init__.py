@@ -1,6 +1,6 @@
 """Every private name of torch that this package uses. No other module spells one, but for `hooks/fast/`.
 
-`from fakekernels.compat import is_alias_of` resolves a name on first use. `missing` tries a whole group, so that the
+`from fakekernels.compat import is_alias_of` resolves a name on first use. `changes` tries a whole group, so that the
 patch finds out before it edits anything.
 """
 
@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import operator
 import sys
 from typing import Any
 
 import torch
 
-from fakekernels.compat import names
+from fakekernels.compat import interfaces, names, signatures
 from fakekernels.compat.names import (
     AOT_METADATA,
     DEFINING_MODULES,
@@ -28,7 +29,11 @@ from fakekernels.compat.names import (
     SYMBOLIC_SHAPES,
 )
 
-_PATHS = {name: path for group in (*GROUPS.values(), names.CHECKER) for name, path in group.items()}
+_PATHS = {
+    name: path
+    for group in (*GROUPS.values(), *names.WORKAROUNDS.values(), names.CHECKER)
+    for name, path in group.items()
+}
 
 
 class MissingName(ImportError):
@@ -52,14 +57,34 @@ def current(name: str) -> Any:
     return operator.attrgetter(attribute) if "#" in _PATHS[name] else value
 
 
-def missing(group: str) -> list[str]:
-    gone = []
-    for name in GROUPS[group]:
+def changes(group: str) -> list[str]:
+    """How this torch differs from what a workaround needs, or the hooks that wait for a module."""
+    found = []
+    for name in GROUPS.get(group) or names.WORKAROUNDS.get(group, ()):
         try:
-            current(name)
+            value = current(name)
         except MissingName:
-            gone.append(_spelt(name))
-    return gone
+            found.append(f"has no {_spelt(name)}")
+            continue
+        if name in interfaces.CALLS and not signatures.takes(value, interfaces.CALLS[name]):
+            found.append(f"has other parameters in {_spelt(name)}{signatures.spelt(value)}")
+    for path, attributes in interfaces.ATTRIBUTES.get(group, {}).items():
+        found += [f"has no {path.replace(':', '.')}.{each}" for each in _lacking(path, attributes.split())]
+    return found
+
+
+def _lacking(path: str, attributes: list[str]) -> list[str]:
+    """An attribute of instances shows in the code that makes one."""
+    module, _, name = path.partition(":")
+    try:
+        owner = getattr(importlib.import_module(module), name)
+    except (AttributeError, ImportError):
+        return attributes
+    makers = (vars(each).get(maker) for each in owner.__mro__ for maker in ("__new__", "__init__", "_init"))
+    codes = [getattr(inspect.unwrap(each), "__code__", None) for each in makers if each]
+    assigned = {name for code in codes if code for name in code.co_names}
+    assigned.update(getattr(owner, "__dataclass_fields__", ()))
+    return [each for each in attributes if each not in assigned and not hasattr(owner, each)]
 
 
 def _spelt(name: str) -> str:
@@ -73,7 +98,7 @@ def __getattr__(name: str) -> Any:
     return value
 
 
-# Attributes of instances cannot be tried in advance, so each has a fallback.
+# Attributes that not every release has, each with a fallback.
 
 
 def wrap_meta(mode: Any, meta: torch.Tensor, device: torch.device) -> torch.Tensor:

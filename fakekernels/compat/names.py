@@ -4,9 +4,9 @@ import torch
 
 # A path is "module:attribute.attribute". With "#" before its last step, the name is a function that reads that
 # attribute from its argument, and the rest of the path leads to a specimen.
-_FAKES = "torch._subclasses.fake_tensor"
-_PROXIES = "torch.fx.experimental.proxy_tensor"
-_SHAPES = "torch.fx.experimental.symbolic_shapes"
+FAKES = "torch._subclasses.fake_tensor"
+PROXIES = "torch.fx.experimental.proxy_tensor"
+SYMBOLIC_SHAPES = "torch.fx.experimental.symbolic_shapes"
 _AN_OVERLOAD = "torch:ops.aten.add.Tensor"
 
 # What the patch needs from the start.
@@ -34,7 +34,7 @@ _PATCH = {
     "is_alias_of": "torch._C:_is_alias_of",
     "make_wrapper": "torch:Tensor._make_wrapper_subclass",
     "nnz": "torch:Tensor._nnz",
-    "fake_nnz": f"{_FAKES}:FakeTensor._nnz",
+    "fake_nnz": f"{FAKES}:FakeTensor._nnz",
     "functional_nnz": "torch._subclasses.functional_tensor:FunctionalTensor._nnz",
     "uncoalesced_values": "torch:Tensor._values",
     "set_conj": "torch._C:_set_conj",
@@ -55,20 +55,21 @@ _PATCH = {
     "MAGMA": "torch._C:_LinalgBackend.Magma",
     "select_conv_backend": "torch._C:_select_conv_backend",
     # Fake tensors
-    "FakeTensor": f"{_FAKES}:FakeTensor",
-    "FakeTensorMode": f"{_FAKES}:FakeTensorMode",
-    "UnsupportedOperatorException": f"{_FAKES}:UnsupportedOperatorException",
-    "BypassDispatchCache": f"{_FAKES}:_BypassDispatchCache",
-    "in_kernel_invocation_manager": f"{_FAKES}:in_kernel_invocation_manager",
-    "unset_fake_temporarily": f"{_FAKES}:unset_fake_temporarily",
-    "fake_tensor_log": f"{_FAKES}:log",
-    "clear_dispatch_cache": f"{_FAKES}:FakeTensorMode.cache_clear",
-    "wrap_meta_outputs": f"{_FAKES}:FakeTensorMode.wrap_meta_outputs_with_default_device_logic",
-    "dispatch_uncached": f"{_FAKES}:FakeTensorMode._dispatch_impl",
-    "cached_dispatch": f"{_FAKES}:FakeTensorMode._cached_dispatch_impl",
-    "cache_key": f"{_FAKES}:FakeTensorMode._cache_key",
-    "make_cache_entry": f"{_FAKES}:FakeTensorMode._make_cache_entry",
-    "trusts_cpp_meta": f"{_FAKES}:FakeTensorMode.cpp_meta_supports_symint",
+    "FakeTensor": f"{FAKES}:FakeTensor",
+    "new_fake": f"{FAKES}:FakeTensor.__new__",
+    "FakeTensorMode": f"{FAKES}:FakeTensorMode",
+    "UnsupportedOperatorException": f"{FAKES}:UnsupportedOperatorException",
+    "BypassDispatchCache": f"{FAKES}:_BypassDispatchCache",
+    "in_kernel_invocation_manager": f"{FAKES}:in_kernel_invocation_manager",
+    "unset_fake_temporarily": f"{FAKES}:unset_fake_temporarily",
+    "fake_tensor_log": f"{FAKES}:log",
+    "clear_dispatch_cache": f"{FAKES}:FakeTensorMode.cache_clear",
+    "wrap_meta_outputs": f"{FAKES}:FakeTensorMode.wrap_meta_outputs_with_default_device_logic",
+    "dispatch_uncached": f"{FAKES}:FakeTensorMode._dispatch_impl",
+    "cached_dispatch": f"{FAKES}:FakeTensorMode._cached_dispatch_impl",
+    "cache_key": f"{FAKES}:FakeTensorMode._cache_key",
+    "make_cache_entry": f"{FAKES}:FakeTensorMode._make_cache_entry",
+    "trusts_cpp_meta": f"{FAKES}:FakeTensorMode.cpp_meta_supports_symint",
     "get_fast_op_impls": "torch._subclasses.fake_impls:get_fast_op_impls",
     "get_dispatch_mode": "torch._C:_get_dispatch_mode",
     "FAKE_MODE_KEY": "torch._C:_TorchDispatchModeKey.FAKE",
@@ -84,7 +85,7 @@ _PATCH = {
     "set_ctx_getter": "torch._library.fake_impl:set_ctx_getter",
     "global_ctx_getter": "torch._library.fake_impl:global_ctx_getter",
     # Tracing
-    "ProxyTorchDispatchMode": f"{_PROXIES}:ProxyTorchDispatchMode",
+    "ProxyTorchDispatchMode": f"{PROXIES}:ProxyTorchDispatchMode",
     "FunctionalTensorMode": "torch._subclasses.functional_tensor:FunctionalTensorMode",
     "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",
     "functionalize": "torch._subclasses.functional_tensor:FunctionalTensorMode.__torch_dispatch__",
@@ -93,19 +94,14 @@ _PATCH = {
     "unwrap_functional": "torch:_from_functional_tensor",
     "DisableTorchFunction": "torch._C:DisableTorchFunction",
     "enable_python_dispatcher": "torch._dispatch.python:enable_python_dispatcher",
-    "trace_graph": f"{_PROXIES}:_MakefxTracer._trace_inner",
-    "note_torch_function": f"{_PROXIES}:TorchFunctionMetadataMode.__torch_function__",
-    "get_proxy_slot": f"{_PROXIES}:get_proxy_slot",
-    "get_proxy_mode": f"{_PROXIES}:get_proxy_mode",
-    "disable_proxy_modes_tracing": f"{_PROXIES}:disable_proxy_modes_tracing",
-    "maybe_handle_decomp": f"{_PROXIES}:maybe_handle_decomp",
-    "make_fx_tracer": f"{_PROXIES}:_CURRENT_MAKE_FX_TRACER",
+    "trace_graph": f"{PROXIES}:_MakefxTracer._trace_inner",
+    "note_torch_function": f"{PROXIES}:TorchFunctionMetadataMode.__torch_function__",
+    "get_proxy_slot": f"{PROXIES}:get_proxy_slot",
+    "get_proxy_mode": f"{PROXIES}:get_proxy_mode",
+    "disable_proxy_modes_tracing": f"{PROXIES}:disable_proxy_modes_tracing",
+    "maybe_handle_decomp": f"{PROXIES}:maybe_handle_decomp",
+    "make_fx_tracer": f"{PROXIES}:_CURRENT_MAKE_FX_TRACER",
     "current_compile": "torch._guards:CompileContext.try_get",
-    # Recurrent layers
-    **{
-        name: f"torch._decomp.decompositions:{name}"
-        for name in ("one_layer_rnn", "one_layer_lstm", "select_one_layer_lstm_function")
-    },
     # Control flow
     "higher_order_ops": "torch._ops:_higher_order_ops",
     "diff_tensor_meta": "torch._higher_order_ops.utils:diff_tensor_meta",
@@ -119,14 +115,13 @@ _CPP_FAKE_MODE = {
     "cpp_deregister_meta": "torch._C:_fake_dispatch_deregister_meta",
     "cpp_deregister_fake": "torch._C:_fake_dispatch_deregister_custom_op_impl",
     "cpp_fake_mode_handler": "torch._higher_order_ops.utils:_fake_mode_handler",
-    "dispatch_validated": f"{_FAKES}:FakeTensorMode._dispatch_impl_after_validation",
-    "CppFakeTensorMode": f"{_FAKES}:CppFakeTensorMode",
-    "may_fall_back": f"{_FAKES}:FakeTensorMode.can_run_unsafe_fallback",
-    "fallback_namespaces": f"{_FAKES}:FakeTensorMode._can_run_unsafe_fallback_allowed_namespaces",
+    "dispatch_validated": f"{FAKES}:FakeTensorMode._dispatch_impl_after_validation",
+    "CppFakeTensorMode": f"{FAKES}:CppFakeTensorMode",
+    "may_fall_back": f"{FAKES}:FakeTensorMode.can_run_unsafe_fallback",
+    "fallback_namespaces": f"{FAKES}:FakeTensorMode._can_run_unsafe_fallback_allowed_namespaces",
 }
 
 # Modules that are too slow to import with us. What the patch needs of each is tried once the program has imported it.
-SYMBOLIC_SHAPES = _SHAPES
 AOT_METADATA = "torch._functorch._aot_autograd.collect_metadata_analysis"
 DTENSOR = "torch.distributed.tensor"
 INDUCTOR_GRAPH = "torch._inductor.graph"
@@ -137,10 +132,10 @@ INDUCTOR_WORKER = "torch._inductor.compile_fx_subproc"
 GROUPS = {
     "torch": _PATCH | (_CPP_FAKE_MODE if HAS_CPP_FAKE_MODE else {}),
     SYMBOLIC_SHAPES: {
-        "ShapeEnv": f"{_SHAPES}:ShapeEnv",
-        "suppresses_guards": f"{_SHAPES}:ShapeEnv._suppress_guards_tls",
-        "statically_known_true": f"{_SHAPES}:statically_known_true",
-        "GuardOnDataDependentSymNode": f"{_SHAPES}:GuardOnDataDependentSymNode",
+        "ShapeEnv": f"{SYMBOLIC_SHAPES}:ShapeEnv",
+        "suppresses_guards": f"{SYMBOLIC_SHAPES}:ShapeEnv._suppress_guards_tls",
+        "statically_known_true": f"{SYMBOLIC_SHAPES}:statically_known_true",
+        "GuardOnDataDependentSymNode": f"{SYMBOLIC_SHAPES}:GuardOnDataDependentSymNode",
     },
     AOT_METADATA: {"transform_tangent": f"{AOT_METADATA}:transform_subclass"},
     DTENSOR: {
@@ -157,15 +152,10 @@ GROUPS = {
         "lower_graph": f"{INDUCTOR_GRAPH}:GraphLowering.run",
         "lower_call": f"{INDUCTOR_GRAPH}:GraphLowering.call_function",
         "TensorBox": "torch._inductor.ir:TensorBox",
-        "get_fill_order": "torch._inductor.ir:get_fill_order",
-        "make_expand_reindexer": "torch._inductor.ir:ExpandView.make_reindexer",
-        "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
         "layout_constraints": "torch._inductor.lowering:_maybe_layout_constraints",
         "constrain_to_fx_strides": "torch._inductor.lowering:constrain_to_fx_strides",
         "fallback_handler": "torch._inductor.lowering:fallback_handler",
         "lower_to_dtype": "torch._inductor.lowering:to_dtype",
-        "convert_shape_to_inductor": "torch._inductor.utils:convert_shape_to_inductor",
-        "V": "torch._inductor.virtualized:V",
     },
     INDUCTOR_COMPILE: {
         "compile_forward": f"{INDUCTOR_COMPILE}:_compile_fx_main",
@@ -174,6 +164,21 @@ GROUPS = {
     },
     INDUCTOR_PATTERNS: {"trace_pattern": f"{INDUCTOR_PATTERNS}:gen_pattern_and_search_gm"},
     INDUCTOR_WORKER: {"compile_in_worker": f"{INDUCTOR_WORKER}:_SubprocessFxCompile._run_in_child_subprocess"},
+}
+
+# By workaround, which goes off alone without them.
+_LAYERS = "torch._decomp.decompositions"
+_V = {"V": "torch._inductor.virtualized:V"}
+WORKAROUNDS = {
+    "rnn_export_length": {name: f"{_LAYERS}:{name}" for name in ("one_layer_rnn", "one_layer_lstm")},
+    "lstm_workspace": {name: f"{_LAYERS}:{name}" for name in ("one_layer_lstm", "select_one_layer_lstm_function")},
+    "symbolic_fill_order": _V | {"get_fill_order": "torch._inductor.ir:get_fill_order"},
+    "symbolic_broadcast": _V | {"make_expand_reindexer": "torch._inductor.ir:ExpandView.make_reindexer"},
+    "cond_branch_strides": _V
+    | {
+        "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
+        "convert_shape_to_inductor": "torch._inductor.utils:convert_shape_to_inductor",
+    },
 }
 
 # The patch does without these.
@@ -189,8 +194,8 @@ CHECKER = {
     "allow_backend_flags": "torch.backends:__allow_nonbracketed_mutation_flag",
     "dispatch_key_for_device": "torch._C:_dispatch_key_for_device",
     "is_in_bad_fork": "torch.cuda:_is_in_bad_fork",
-    "DimDynamic": f"{_SHAPES}:DimDynamic",
-    "StatelessSymbolicContext": f"{_SHAPES}:StatelessSymbolicContext",
+    "DimDynamic": f"{SYMBOLIC_SHAPES}:DimDynamic",
+    "StatelessSymbolicContext": f"{SYMBOLIC_SHAPES}:StatelessSymbolicContext",
     "ConstantSource": "torch._dynamo.source:ConstantSource",
     "dynamo_config": "torch._dynamo:config",
     "as_if_exporting": "torch._export.utils:_compiling_state_context",
@@ -199,8 +204,8 @@ CHECKER = {
     "lookup_backend": "torch._dynamo:lookup_backend",
     "inductor_fallbacks": "torch._inductor.lowering:fallbacks",
     "IncludeDispatchKeyGuard": "torch._C:_IncludeDispatchKeyGuard",
-    "DynamicOutputShapeException": f"{_FAKES}:DynamicOutputShapeException",
-    "DataDependentOutputException": f"{_FAKES}:DataDependentOutputException",
+    "DynamicOutputShapeException": f"{FAKES}:DynamicOutputShapeException",
+    "DataDependentOutputException": f"{FAKES}:DataDependentOutputException",
     "push_mode": "torch.utils._python_dispatch:_push_mode",
     "pop_mode": "torch.utils._python_dispatch:_pop_mode",
     "call_cond": "torch._higher_order_ops.cond:CondOp.__call__",
@@ -208,7 +213,7 @@ CHECKER = {
     "scoped_library": "torch.library:_scoped_library",
     "aot_function": "torch._functorch.aot_autograd:aot_function",
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
-    "make_fx": f"{_PROXIES}:make_fx",
+    "make_fx": f"{PROXIES}:make_fx",
     "maybe_mark_dynamic": "torch._dynamo:maybe_mark_dynamic",
     "trace_log": "torch._logging._internal:trace_log",
     "correct_aliasing": "torch.utils._python_dispatch:return_and_correct_aliasing",

@@ -23,7 +23,7 @@ class Plan:
         self.op = find_overload(name)
         self.rules = dict(catalogue.rules_of(name))  # Empty if the overload has a rule on other releases only.
         self.dtypes = {device: rule.dtypes or MODELLED for device, rule in self.rules.items()}
-        self.breaks_graph = {device: rule.breaks_graph for device, rule in self.rules.items()}
+        self.why_not_compiled = {device: rule.why_not_compiled for device, rule in self.rules.items()}
         self.takes_sparse = any(rule.takes_sparse for rule in self.rules.values())
         self.outs = out_names(self.op)
         self.is_mutable = schema_of(self.op).is_mutable

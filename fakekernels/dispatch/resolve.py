@@ -113,7 +113,7 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
         return Defer("the rule does not model this dtype")
     if shape_config.backed_size_oblivious and _has_unit_example(values):
         return Defer("a size whose example is 0 or 1 must be reasoned about as any other, as in ONNX export")
-    if plan.breaks_graph[rule.device]:
+    if plan.why_not_compiled[rule.device]:
         keep_out_of_cache()
         if caller.is_torch_compile:
             # Without a fake, stock runs the real kernel on zeros. What comes of that compiles on CUDA, not on the CPU.

@@ -14,7 +14,7 @@ from typing import Any
 
 from fakekernels.compat import callers
 
-_DISPATCHING = ("fakekernels.dispatch", "fakekernels.hooks", *callers.DISPATCHING)
+_DISPATCHING = ("fakekernels.dispatch", "fakekernels.hooks", "fakekernels.meta", *callers.DISPATCHING)
 
 
 class Standing(enum.Enum):

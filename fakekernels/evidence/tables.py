@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fakekernels.errors import UsageError
 from fakekernels.evidence.files import replacing, updating
+from fakekernels.evidence.places import to_read, to_write, users_copy
 from fakekernels.target import Target
 from fakekernels.versions import Version
 
@@ -54,12 +55,13 @@ class Row(NamedTuple):
 
 
 def platforms() -> list[Platform]:
-    names = filter(None, (_FILE_NAME.fullmatch(path.name) for path in FOLDER.glob("*.tsv")))
+    files = {path.name for folder in (FOLDER, users_copy(FOLDER)) for path in folder.glob("*.tsv")}
+    names = filter(None, map(_FILE_NAME.fullmatch, files))
     return sorted(Platform(each[1], (int(each[2]), int(each[3])), each[4], each[5]) for each in names)
 
 
 def load(platform: Platform) -> list[Row]:
-    path = platform.path
+    path = to_read(platform.path)
     if not path.exists():
         return []
     lines = path.read_text(encoding="utf-8", errors="replace").splitlines()
@@ -76,7 +78,8 @@ def load(platform: Platform) -> list[Row]:
 
 def renew(platform: Platform, fresh: Iterable[Row]) -> None:
     """Each row takes the place of the one for its overload and judge. All others stay."""
-    with updating(platform.path), replacing(platform.path) as file:
+    path = to_write(platform.path)
+    with updating(path), replacing(path) as file:
         rows = {(row.op, row.judge): row for row in (*load(platform), *fresh)}
         file.write(f"{_FORMAT_LINE}\n{_COLUMNS}\n")
         file.writelines("\t".join(map(str, row)) + "\n" for row in sorted(rows.values()))

@@ -1,1 +1,1 @@
-"""The one place that edits torch's private tables. Each hook enters what it changed in an ExitStack, to be undone."""
+"""The edits of torch that make up the patch. Each is a `Hook`, declared beside its code."""

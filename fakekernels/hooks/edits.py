@@ -1,15 +1,18 @@
 """Edits to torch that can be undone.
 
 An interrupt may come between any two steps. So the undoing is recorded before the edit, and is safe to repeat.
+A wrapper that does not fit the parameters of the function that it replaces raises TypeError here, and not in a trace.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from fakekernels import compat
+from fakekernels.compat.signatures import require_stand_in
 
 _ABSENT = object()
 
@@ -33,6 +36,7 @@ class Edits:
 
     def set_item(self, table: MutableMapping[Any, Any], key: Any, value: Any) -> None:
         previous = table.get(key, _ABSENT)
+        require_stand_in(value, previous, getattr(previous, "__name__", "a kernel"))
 
         def restore() -> None:
             if table.get(key, _ABSENT) is not value:  # Someone else has replaced ours since; theirs stays.
@@ -47,6 +51,7 @@ class Edits:
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
         previous = vars(owner).get(name, _ABSENT)
+        require_stand_in(value, inspect.getattr_static(owner, name, None), name)
 
         def restore() -> None:
             if previous is not _ABSENT:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from fakekernels import compat
 from fakekernels.hooks import install
+from fakekernels.hooks.hook import WORKAROUND, Choice
+from fakekernels.importing import stop_waiting
 
 SKIP_VARIABLE = "FAKEKERNELS_SKIP"
 FAST_VARIABLE = "FAKEKERNELS_FAST"
+_ALL_WORKAROUNDS = ("workarounds", "*")
 
 
 class _Suspensions:
     def __init__(self) -> None:
         self.blocks: set[object] = set()
-        self.rules_before: frozenset[str] | None = None
-        self.was_fast = True
+        self.before: Choice | None = None
 
 
 _suspensions = _Suspensions()
@@ -29,29 +31,37 @@ def is_switched_off(variable: str) -> bool:
 
 
 def enable(skip: Any = (), *, fast: bool | None = None) -> None:
-    """Turn the rules on, but for the operators in `skip` and in FAKEKERNELS_SKIP, which stay stock.
+    """Turn the patch on, but for what `skip` and FAKEKERNELS_SKIP name, which stays stock.
 
-    `skip` is one operator or several: a name such as "_fft_c2c" or "aten.sort.stable", a glob, or the operator itself.
+    `skip` is one of these or several: an operator, its name such as "_fft_c2c" or "aten.sort.stable", a glob of such
+    names, the name of a workaround, "workarounds" for all of them, or "*" for everything.
     `fast=False` turns the fast paths off, as FAKEKERNELS_FAST=0 does by default. Torch's dispatch then calls the rules.
     """
-    if not install.has_private_names():
+    stop_waiting()
+    if not install.can_serve():
         disable()
         return
     from fakekernels.kernels.catalogue import ruled_overloads  # It needs some of those names.
 
-    ruled = ruled_overloads()
+    ruled, workarounds = (
+        ruled_overloads(),
+        {each.name: each for each in install.all_hooks() if each.group is WORKAROUND},
+    )
     single = isinstance(skip, (str, compat.OpOverload, compat.OpOverloadPacket))
-    skipped = _matching([skip] if single else skip, ruled)
+    skipped = {name for each in ([skip] if single else skip) for name in _matching(each, ruled, workarounds)}
     for name in os.environ.get(SKIP_VARIABLE, "").replace(",", " ").split():
         try:
-            skipped |= _matching([name], ruled)
+            skipped |= _matching(name, ruled, workarounds)
         except ValueError as error:
             install.warn_once(f"{SKIP_VARIABLE}: {error}")
-    install.activate(ruled - skipped, not is_switched_off(FAST_VARIABLE) if fast is None else bool(fast))
+    rules = ruled - skipped
+    kept = frozenset(name for name, hook in workarounds.items() if name not in skipped and hook.has_work(rules))
+    install.activate(Choice(rules, kept, not is_switched_off(FAST_VARIABLE) if fast is None else bool(fast)))
 
 
 def disable() -> None:
     """Restore stock torch. Functions that are already compiled keep their code until `torch.compiler.reset()`."""
+    stop_waiting()
     install.activate(None)
 
 
@@ -60,7 +70,8 @@ def is_enabled() -> bool:
 
 
 def active_rules() -> frozenset[str]:
-    return install.active() or frozenset()
+    choice = install.active()
+    return choice.rules if choice else frozenset()
 
 
 @contextmanager
@@ -70,28 +81,29 @@ def disabled() -> Iterator[None]:
     try:
         with install.lock:
             if not _suspensions.blocks:
-                _suspensions.rules_before, _suspensions.was_fast = install.active(), install.is_fast()
+                _suspensions.before = install.active()
             _suspensions.blocks.add(block)
-            disable()
+            install.activate(None)
         yield
     finally:
         with install.lock:
             if block in _suspensions.blocks:
                 _suspensions.blocks.remove(block)
-                install.activate(None if _suspensions.blocks else _suspensions.rules_before, _suspensions.was_fast)
+                install.activate(None if _suspensions.blocks else _suspensions.before)
 
 
-def _matching(operators: Iterable[Any], ruled: frozenset[str]) -> set[str]:
-    """An operator without a rule is stock already; a name that matches none is a mistake."""
+def _matching(name: Any, ruled: frozenset[str], workarounds: Collection[str]) -> set[str]:
+    """Overloads and workarounds. An operator without a rule is stock already; a name that matches none is a mistake."""
     from fakekernels.schemas import dotted, glob_of, matches_overload
 
-    matched: set[str] = set()
-    for glob in map(glob_of, operators):
-        found = {op for op in ruled if matches_overload(op, glob)}
-        if not found and not any(matches_overload(dotted(name), glob) for name in compat.all_operator_names()):
-            import difflib
+    glob = glob_of(name)
+    found = {op for op in ruled if matches_overload(op, glob)}
+    found |= {each for each in workarounds if name in (each, *_ALL_WORKAROUNDS)}
+    if not found and not any(matches_overload(dotted(each), glob) for each in compat.all_operator_names()):
+        import difflib
 
-            near = difflib.get_close_matches(glob.removeprefix("aten."), {op.split(".")[1] for op in ruled})
-            raise ValueError(f"{glob!r} matches no operator." + (f" Near names: {', '.join(near)}." if near else ""))
-        matched |= found
-    return matched
+        known = {*(op.split(".")[1] for op in ruled), *workarounds, "workarounds"}
+        near = difflib.get_close_matches(glob.removeprefix("aten."), known)
+        hint = f" Near names: {', '.join(near)}." if near else ""
+        raise ValueError(f"{glob!r} matches no operator and no workaround.{hint}")
+    return found

@@ -1,10 +1,14 @@
 """`python -m fakekernels.kernels` brings `index.txt` up to date with the rules, and `unbuilt.txt` with torch."""
 
+import os
+
 from fakekernels import versions
 from fakekernels.kernels import catalogue, unbuilt
 from fakekernels.schemas import runs_a_kernel
 
 if __name__ == "__main__":
+    if not os.path.exists(os.path.join(catalogue.FOLDER, "..", "..", ".ci", "run")):
+        raise SystemExit("This rewrites files of the package, so it runs only in a checkout.")
     for_other_releases = {op: module for op, module in catalogue.read_index().items() if not runs_a_kernel(op)}
     index = for_other_releases | catalogue.index_of(catalogue.all_rules())
     with open(catalogue.INDEX_PATH, "w", encoding="utf-8", newline="\n") as file:

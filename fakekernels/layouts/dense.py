@@ -12,13 +12,16 @@ _CHANNELS_LAST_ORDERS = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 CHANNELS_LAST_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def in_order(sizes: Ints, order: Sequence[int], *, zero_counts: bool = False) -> list[Int]:
-    """Dense strides. Most kernels step over an empty dim as if it had size 1; some let its zero count."""
+def in_order(sizes: Ints, order: Sequence[int], *, zero_counts: bool = False, bare_symbols: bool = False) -> list[Int]:
+    """Dense strides. Most kernels step over an empty dim as if it had size 1; some let its zero count.
+
+    With `bare_symbols`, so does a symbolic size that turns out to be 0.
+    """
     strides: list[Int] = [1] * len(sizes)
     step: Int = 1
     for position in range(len(order) - 1, 0, -1):
         size = sizes[order[position]]
-        step = times(step, size if zero_counts and type(size) is int else at_least_one(size))
+        step = times(step, size if (zero_counts if type(size) is int else bare_symbols) else at_least_one(size))
         strides[order[position - 1]] = step
     return strides
 

@@ -24,7 +24,10 @@ def hint(value: Int) -> int:
         return value
     example = value.node.hint
     if example is None:
-        return _stand_in(value.node)
+        example, is_guess = _stand_in(value.node)
+        if is_guess and example < 2:
+            raise Undecided
+        return example
     if example < 2:
         note_case(value == example)
     return example
@@ -41,17 +44,23 @@ def hints(values: Ints) -> list[int]:
     return [value if type(value) is int else hint(value) for value in values]
 
 
-def _stand_in(node: Any) -> int:
-    """For a size that depends on data. A dense layout for many elements is one for 0 or 1 too, but not the reverse."""
+def examples(values: Ints) -> list[int]:
+    """Unlike `hints`, this rests nothing on them, and never gives up."""
+    numbers = ((each, each if isinstance(each, int) else each.node.hint) for each in values)
+    return [_stand_in(each.node)[0] if number is None else number for each, number in numbers]
+
+
+def _stand_in(node: Any) -> tuple[int, bool]:
+    """For a size that depends on data, with whether it is a guess.
+
+    A dense layout for many elements is one for 0 or 1 too, but not the reverse.
+    """
     expression = node.expr.xreplace(node.shape_env.backed_var_to_val)
     if not (unknown := getattr(expression, "free_symbols", ())):
-        return int(expression)
+        return int(expression), False
     # Distinct values that leave remainders, so that few differences or remainders of such sizes come out below 2.
     numbers = {symbol: int("0" + "".join(filter(str.isdigit, symbol.name))) for symbol in unknown}
-    value = abs(int(expression.subs({symbol: 5040 * (1 + number) + 62 for symbol, number in numbers.items()})))
-    if value < 2:
-        raise Undecided
-    return value
+    return abs(int(expression.subs({symbol: 5040 * (1 + number) + 62 for symbol, number in numbers.items()}))), True
 
 
 def is_unbacked(value: Any) -> bool:

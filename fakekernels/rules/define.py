@@ -54,7 +54,7 @@ class Family(NamedTuple):
         in_place: bool = True,
         functional: bool = True,
         cacheable: bool = True,
-        compiles: bool = True,
+        not_compiled: str = "",
         dtypes: DTypes | None = None,
         reads_cpu_tensors: bool = False,
         takes_sparse: bool = False,
@@ -65,7 +65,7 @@ class Family(NamedTuple):
         """
 
         def register(function: Decorated) -> Decorated:
-            facts = self.module, source or self.source, cacheable, compiles, dtypes, reads_cpu_tensors, takes_sparse
+            facts = self.module, source or self.source, cacheable, not_compiled, dtypes, reads_cpu_tensors, takes_sparse
             for name in ops:
                 op = dotted(name if "::" in name else f"aten::{name}")
                 for form, rule in _forms(op, function, out, in_place):

@@ -14,6 +14,9 @@ _EXACT_ERRORS = tuple(
     for prefix in ("_fft", "linalg", "_linalg", "cholesky", "_cholesky", "geqrf", "ormqr", "lu_", "triangular_solve")
 )
 
+INDUCTOR_FAILS = "Inductor fails on this operator, so torch.compile treats it as stock does."
+UNTRIED_ON_A_GPU = "Inductor's code for this operator has not run on a GPU, so torch.compile treats it as stock does."
+
 
 class Rule(NamedTuple):
     op: str  # Such as "aten.add.Tensor".
@@ -23,7 +26,7 @@ class Rule(NamedTuple):
     module: str = ""  # Importing it registers the rule.
     source: str = ""  # The files of PyTorch's that hold the real kernel.
     cacheable: bool = True  # False if it resizes an argument, or depends on more than the cache's key holds.
-    compiles: bool = True  # False if Inductor fails on the operator, or may: torch.compile then does not use the rule.
+    not_compiled: str = ""  # If torch.compile must not use the rule, why.
     dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
     reads_cpu_tensors: bool = False  # Whether the kernel of another device takes more than scalars from the CPU.
     takes_sparse: bool = False  # Whether it is asked about tensors of any layout.
@@ -34,11 +37,11 @@ class Rule(NamedTuple):
         return self.op.startswith(_EXACT_ERRORS)
 
     @property
-    def breaks_graph(self) -> bool:
-        """Whether torch.compile gets stock's answer, or none, in place of this rule's."""
-        # Compiled code cannot give an out tensor a size that depends on data.
-        is_sized_by_data = torch.Tag.dynamic_output_shape in find_overload(self.base).tags
-        return not self.compiles or (is_sized_by_data and bool(out_names(find_overload(self.op))))
+    def why_not_compiled(self) -> str:
+        """Empty unless torch.compile gets stock's answer, or none, in place of this rule's."""
+        if torch.Tag.dynamic_output_shape in find_overload(self.base).tags and out_names(find_overload(self.op)):
+            return "Compiled code cannot give an out tensor a size that depends on data."
+        return self.not_compiled
 
 
 loaded: dict[str, dict[str, Rule]] = {}

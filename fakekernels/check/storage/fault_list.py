@@ -17,9 +17,10 @@ from fakekernels.check.model.tally import Tally
 from fakekernels.compat import schema_of
 from fakekernels.errors import UsageError
 from fakekernels.evidence.files import replacing
+from fakekernels.evidence.places import PACKAGE, to_read, to_write
 from fakekernels.schemas import find_overload
 
-PATH = Path(__file__).parents[2] / "fake_incorrect.tsv"
+PATH = PACKAGE / "fake_incorrect.tsv"
 FIXED, OPEN, GRAPH_BREAK = "fixed", "open", "graph break"
 _SYMBOLIC = " symbolic"  # Ends the backend of an entry for what only symbolic sizes show.
 _FORMAT_LINE = "# fakekernels fault list, format 1. Regenerate with: fakekernels list --update\n"
@@ -58,6 +59,7 @@ def backend_of(op: str, compiled: bool = False, device: str = "cpu") -> str:
 
 
 def load(path: Path = PATH) -> list[Entry]:
+    path = to_read(path)
     with open(path, encoding="utf-8", newline="") as file:
         if file.readline().rstrip() != _FORMAT_LINE.rstrip():
             raise UsageError(f"{path} is not a fault list of a format that this release knows")
@@ -69,7 +71,7 @@ def save(entries: Iterable[Entry], path: Path = PATH) -> None:
     versions_of: dict[Entry, list[str]] = defaultdict(list)
     for entry in sorted(entries):
         versions_of[entry._replace(torch="")].append(entry.torch)
-    with replacing(path) as file:
+    with replacing(to_write(path)) as file:
         file.write(_FORMAT_LINE)
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerow(_COLUMNS)

@@ -24,6 +24,7 @@ from fakekernels.check.verdicts.status import require_calls
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform
 from fakekernels.evidence.files import updating
+from fakekernels.evidence.places import to_write
 from fakekernels.hooks.patch import enable
 from fakekernels.schemas import matches_overload
 
@@ -84,7 +85,7 @@ def update_fault_list(globs: Sequence[str], compiled: bool, device: str, progres
     settings = Settings(device=device, rounds=1) if compiled else Settings(device=device)
     stock, patched = measure(globs, [settings], [True, False], compiled, progress=progress)
     checked = {*stock.calls, *patched.calls, *patched.not_captured}
-    with updating(fault_list.PATH):
+    with updating(to_write(fault_list.PATH)):
         known = fault_list.load()
         fresh = fault_list.measured(stock, patched, known, compiled, settings.device_type)
         fault_list.save(fault_list.updated(known, fresh, checked, compiled, settings.device_type))
@@ -97,6 +98,6 @@ def update_symbolic_faults(globs: Sequence[str], device: str, progress: Progress
     enable()
     settings = Settings(device=device, dynamic=True, rounds=1)
     (patched,) = measure(globs, [settings], [False], compiled=False, progress=progress)
-    with updating(fault_list.PATH):
+    with updating(to_write(fault_list.PATH)):
         fault_list.save(fault_list.with_symbolic_faults(fault_list.load(), patched, settings.device_type))
     return patched

@@ -165,7 +165,7 @@ def check_gathered(
         for part in in_workers(work, gathered, settings, "Checking stock" if settings.stock else "Checking", progress):
             own.merge(part)
     rules = (rule_for(op, settings.device_type) for op in +own.calls)
-    own.breaking = set() if settings.stock else {rule.op for rule in rules if rule and rule.breaks_graph}
+    own.breaking = set() if settings.stock else {rule.op for rule in rules if rule and rule.why_not_compiled}
     tally.merge(held_against_stock(own, hold_against_stock, settings, progress))
     return tally
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import compat
-from fakekernels.compat import statically_known_true, tree_flatten, tree_leaves, tree_structure, tree_unflatten
+from fakekernels.compat import tree_flatten, tree_leaves, tree_structure, tree_unflatten
 from fakekernels.dispatch.caller import current_caller
 from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks.conform import orders
@@ -110,7 +110,7 @@ def _end_in_order(branch: Branch, place: int, order: orders.Order) -> None:
     output = branch.graph.output_node()
     leaves, structure = tree_flatten(output.args)
     x = leaves[place].meta.get("val")
-    if x is None or (orders.is_in_order(x, order) and statically_known_true(x.storage_offset() == 0)):
+    if x is None or (orders.is_in_order(x, order) and compat.statically_known_true(x.storage_offset() == 0)):
         return
     leaves[place] = orders.insert_copy(leaves[place], order, before=output)
     output.args = tree_unflatten(leaves, structure)

@@ -22,45 +22,58 @@ from fakekernels.hooks.conform.explicit_layouts import TAKES_ANY_CARRY
 Body = Callable[..., Any]
 
 
-def fake_while_loop(stock: Any, mode: Any, cond_fn: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
-    return stock(mode, cond_fn, _keeping_layouts(body, len(carries)), carries, *rest, **options)
+def fake_while_loop(
+    stock: Any, mode: Any, cond_fn: Any, body_fn: Body, carried_inputs: Any, *rest: Any, **options: Any
+) -> Any:
+    return stock(mode, cond_fn, _keeping_layouts(body_fn, len(carried_inputs)), carried_inputs, *rest, **options)
 
 
-def trace_while_loop(stock: Any, mode: Any, cond_fn: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
+def trace_while_loop(
+    stock: Any, mode: Any, cond_fn: Any, body_fn: Body, carried_inputs: Any, *rest: Any, **options: Any
+) -> Any:
     if not current_caller().is_compiler:
-        return stock(mode, cond_fn, body, carries, *rest, **options)
+        return stock(mode, cond_fn, body_fn, carried_inputs, *rest, **options)
     replaced: set[int] = set()
-    result = stock(mode, cond_fn, _keeping_layouts(_traceable(body), len(carries), replaced), carries, *rest, **options)
+    result = stock(
+        mode,
+        cond_fn,
+        _keeping_layouts(_traceable(body_fn), len(carried_inputs), replaced),
+        carried_inputs,
+        *rest,
+        **options,
+    )
     # The body was traced on dense copies, and Inductor would write its results with the strides of the originals.
-    if gapped := [i for i in sorted(replaced) if orders.is_plain(carries[i]) and not orders.is_dense(carries[i])]:
+    if gapped := [
+        i for i in sorted(replaced) if orders.is_plain(carried_inputs[i]) and not orders.is_dense(carried_inputs[i])
+    ]:
         node = next(node for node in reversed(mode.tracer.graph.nodes) if "while_loop" in str(node.target))
         starts = list(node.args[2])
         for i in gapped:
             with disable_current_modes():
-                order = orders.order_of(carries[i].clone())
+                order = orders.order_of(carried_inputs[i].clone())
             starts[i] = orders.insert_copy(starts[i], order, before=node)
         node.update_arg(2, tuple(starts))
     return result
 
 
-def fake_scan(stock: Any, mode: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
-    return stock(mode, _keeping_layouts(body, len(carries)), carries, *rest, **options)
+def fake_scan(stock: Any, mode: Any, combine_fn: Body, init: Any, *rest: Any, **options: Any) -> Any:
+    return stock(mode, _keeping_layouts(combine_fn, len(init)), init, *rest, **options)
 
 
-def trace_scan(stock: Any, mode: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
+def trace_scan(stock: Any, mode: Any, combine_fn: Body, init: Any, *rest: Any, **options: Any) -> Any:
     if current_caller().is_compiler:
-        body = _keeping_layouts(_traceable(body), len(carries))
-    return stock(mode, body, carries, *rest, **options)
+        combine_fn = _keeping_layouts(_traceable(combine_fn), len(init))
+    return stock(mode, combine_fn, init, *rest, **options)
 
 
-def run_while_loop(stock: Any, cond_fn: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
+def run_while_loop(stock: Any, cond_fn: Any, body_fn: Body, carried_inputs: Any, *rest: Any, **options: Any) -> Any:
     if not options.get("mutated_arg_indices"):
-        body = _fed_as_traced(body, len(carries))
-    return stock(cond_fn, body, carries, *rest, **options)
+        body_fn = _fed_as_traced(body_fn, len(carried_inputs))
+    return stock(cond_fn, body_fn, carried_inputs, *rest, **options)
 
 
-def run_scan(stock: Any, body: Body, carries: Any, *rest: Any, **options: Any) -> Any:
-    return stock(_fed_as_traced(body, len(carries)), carries, *rest, **options)
+def run_scan(stock: Any, combine_fn: Body, init: Any, *rest: Any, **options: Any) -> Any:
+    return stock(_fed_as_traced(combine_fn, len(init)), init, *rest, **options)
 
 
 def _fed_as_traced(body: Body, count: int) -> Body:

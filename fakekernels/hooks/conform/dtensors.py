@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -19,24 +19,25 @@ from fakekernels import compat, versions
 from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks.conform import orders
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import CONFORM, Choice, Hook
 from fakekernels.layouts.dense import is_dense, is_row_major
-from fakekernels.layouts.symbolic import any_unbacked
+from fakekernels.layouts.symbolic import any_unbacked, examples
 from fakekernels.schemas import out_names
 
 _ON_STOCK = "fakekernels_strides"  # An attribute of a spec: its strides, and those that it would have on stock.
 _VIEWED = ()  # Its own strides but for those of size-1 dims, which `from_local` changes in the shard alone.
 
 
-def follow_shards(ops: Collection[str], edits: Edits) -> None:
+def follow_shards(choice: Choice, edits: Edits) -> None:
     propagate, redistribute = compat.current("propagate_sharding"), compat.current("redistribute")
 
     @functools.wraps(propagate)
-    def propagate_sharding(propagator: Any, schema: Any) -> Any:
-        return _propagated(functools.partial(propagate, propagator), schema, str(schema.op) in ops)
+    def propagate_sharding(propagator: Any, op_schema: Any) -> Any:
+        return _propagated(functools.partial(propagate, propagator), op_schema, str(op_schema.op) in choice.rules)
 
     @functools.wraps(redistribute)
-    def forward(ctx: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return _redistributed(compat.spec_of_dtensor(x), redistribute(ctx, x, *args, **kwargs))
+    def forward(ctx: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+        return _redistributed(compat.spec_of_dtensor(input), redistribute(ctx, input, *args, **kwargs))
 
     propagator = compat.sharding_propagator
     cached = type(propagator.propagate_op_sharding)(functools.partial(propagate_sharding, propagator))
@@ -62,7 +63,7 @@ def _on_stock(spec: Any) -> Any:
 
 
 def _is_contiguous(spec: Any) -> bool:
-    return is_row_major(orders.examples(spec.shape), orders.examples(spec.stride))
+    return is_row_major(examples(spec.shape), examples(spec.stride))
 
 
 def _is_gathered(old: Any, new: Any) -> bool:
@@ -76,7 +77,7 @@ def _is_thin(spec: Any) -> bool:
     for placement, count in zip(spec.placements, spec.mesh.shape, strict=True):
         if (dim := getattr(placement, "dim", None)) is not None:
             counts[dim] *= count
-    pairs = zip(orders.examples(spec.shape), counts, strict=True)
+    pairs = zip(examples(spec.shape), counts, strict=True)
     return any(count > 1 and size - (count - 1) * -(-size // count) < 2 for size, count in pairs)
 
 
@@ -85,10 +86,10 @@ def _of_shard(old: Any, new: Any, is_viewed: bool) -> Any:
     if _is_contiguous(old):
         return None
     is_split = any(not each.is_replicate() for each in new.placements)
-    is_loose = is_split and not is_dense(orders.examples(old.shape), orders.examples(old.stride))
+    is_loose = is_split and not is_dense(examples(old.shape), examples(old.stride))
     if _is_gathered(old, new) or ((is_loose or _is_thin(new)) and not is_viewed):
         return orders.strides_in(list(range(old.ndim)), old.shape)
-    return _VIEWED if 1 in orders.examples(old.shape) and not is_viewed else None
+    return _VIEWED if 1 in examples(old.shape) and not is_viewed else None
 
 
 @contextlib.contextmanager
@@ -142,18 +143,15 @@ def _propagated(propagate: Any, schema: Any, is_ruled: bool) -> Any:
     if len(results) == len(ours) == len(local) == len(theirs):
         for spec, own, shards, stocks in zip(results, ours, local, theirs, strict=True):
             if not (schema.op.is_view and any(spec is each for each in operands)):
-                _lay_out(spec, own if _address_alike(spec, own, shards) else stocks, stocks)
+                is_shards = orders.address_alike(*map(examples, (spec.shape, own, shards)))
+                _lay_out(spec, own if is_shards else stocks, stocks)
     return sharding
-
-
-def _address_alike(spec: Any, one: Any, other: Any) -> bool:
-    return all(size < 2 or a == b for size, a, b in zip(*map(orders.examples, (spec.shape, one, other)), strict=False))
 
 
 def _lay_out(spec: Any, strides: Any, on_stock: Any) -> None:
     if strides is not spec.stride:
         spec.tensor_meta = spec.tensor_meta._replace(stride=strides)
-    if orders.examples(strides) != orders.examples(on_stock):
+    if examples(strides) != examples(on_stock):
         vars(spec)[_ON_STOCK] = strides, on_stock
 
 
@@ -166,3 +164,15 @@ def _redistributed(old: Any, result: Any) -> Any:
         return result
     spec = new.shallow_copy_with_tensor_meta(new.tensor_meta._replace(stride=on_stock))
     return type(result)(compat.shard_of_dtensor(result), spec, requires_grad=result.requires_grad)
+
+
+HOOKS = (
+    Hook(
+        "dtensor",
+        CONFORM,
+        follow_shards,
+        edits="DTensor's sharding propagation and Redistribute",
+        why="Keeps a DTensor's strides no further from those of its shard than stock's are.",
+        waits_for=compat.DTENSOR,
+    ),
+)

@@ -65,8 +65,7 @@ def _addresses_alike(x: Tensor, strides: Any) -> bool:
     if strides is _ANY:
         return False
     own = stock_layouts.example_of(x)
-    steps = zip(own.sizes, own.strides, strides or own.strides, strict=True)
-    return 0 in own.sizes or all(size == 1 or one == other for size, one, other in steps)
+    return orders.address_alike(own.sizes, own.strides, strides or own.strides)
 
 
 def _differ(one: Any, other: Any) -> bool:

@@ -1,12 +1,13 @@
-"""Keeps an out tensor in eager's layout where functionalization replaces it with the functional form's result.
+"""Steps in above functionalization, where a call still has its in-place or out= form and its operands' aliasing.
 
-Torch refuses many such graphs by luck, when it compares the strides of branches, and we have lifted that refusal.
+Functionalization replaces an out tensor with the functional form's result, in that form's layout. Torch refuses many
+such graphs by luck, when it compares the strides of branches, and we have lifted that refusal.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,30 +15,49 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.compat import OpOverload
+from fakekernels.dispatch import doubts
 from fakekernels.dispatch.caller import current_caller
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.dispatch.resolve import Answer, resolve
+from fakekernels.hooks.conform import orders
 from fakekernels.hooks.conform.copies import fresh_in_order
+from fakekernels.hooks.conform.trials import try_if_doubted
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import CONFORM, Choice, Hook
 from fakekernels.layouts import dense
 from fakekernels.layouts.premises import Premises
 from fakekernels.layouts.symbolic import example_of
 from fakekernels.rules.results import Resized, Spec, spec_of
+from fakekernels.target import device_type
+
+_RRELU = torch.ops.aten.rrelu_with_noise.default
 
 
-def keep_out_layouts(ops: Collection[str], edits: Edits) -> None:
-    stock = compat.current("functionalize")
+def conform_functionalized(choice: Choice, edits: Edits) -> None:
+    stock, has_rrelu = compat.current("functionalize"), str(_RRELU) in choice.rules
 
     @functools.wraps(stock)
     def functionalize(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_ruled = kwargs and isinstance(func, OpOverload) and str(func) in ops
+        is_ruled = kwargs and isinstance(func, OpOverload) and str(func) in choice.rules
         layouts = _layouts(func, args, kwargs) if is_ruled and plan_of(str(func)).outs else []
+        if doubts.by_shape_env:
+            try_if_doubted(func, args, kwargs or {})
+        if func is _RRELU and has_rrelu:
+            args = _for_rrelu(mode, args[0]), *args[1:]
         result = stock(mode, func, types, args, kwargs)
         for out, spec in layouts:
             _lay_out(out, spec)
         return result
 
     edits.replace("functionalize", functionalize)
+
+
+def _for_rrelu(mode: Any, x: Tensor) -> Tensor:
+    """`rrelu_with_noise` has a contiguous result, but the functional form that replaces it keeps its input's layout."""
+    if type(x) is not compat.FunctionalTensor:  # A subclass comes here again, unwrapped.
+        return x
+    with mode:
+        return x.contiguous() if device_type(x.device) in plan_of(str(_RRELU)).rules else x
 
 
 def _layouts(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[tuple[Any, Spec]]:
@@ -69,8 +89,19 @@ def _lay_out(out: Any, spec: Spec) -> None:
     sizes, wanted, given = ([*map(example_of, each)] for each in (spec.sizes, spec.strides, x.stride()))
     if any(type(each) is not int for each in (*sizes, *wanted, *given)) or sizes != list(map(example_of, x.shape)):
         return
-    moves = 0 not in sizes and any(size > 1 and a != b for size, a, b in zip(sizes, wanted, given, strict=True))
-    if moves and dense.is_dense(sizes, wanted):
-        out.replace_(fresh_in_order(x, sorted(range(x.ndim), key=lambda dim: (-wanted[dim], sizes[dim] == 1))))
+    if not orders.address_alike(sizes, wanted, given) and dense.is_dense(sizes, wanted):
+        out.replace_(fresh_in_order(x, orders.order_in(sizes, wanted)))
         out.commit_update()
         out.sync()
+
+
+HOOKS = (
+    Hook(
+        "functionalization",
+        CONFORM,
+        conform_functionalized,
+        edits="FunctionalTensorMode.__torch_dispatch__",
+        why="Keeps eager's layout for out= tensors and rrelu, and has the real kernel try a refused call.",
+        waits_for=compat.SYMBOLIC_SHAPES,
+    ),
+)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeGuard
 
-import sympy
 import torch
 from torch import Tensor
 
-from fakekernels.compat import statically_known_true
+from fakekernels import compat
 from fakekernels.hooks.conform.copies import copied_in_order, fresh_in_order, node_maker
+from fakekernels.layouts import dense
+from fakekernels.layouts.symbolic import examples
 
 Order = list[int]  # Outermost dim first.
-_LARGE = 1021
 
 
 def is_plain(x: Any) -> TypeGuard[Tensor]:
@@ -22,31 +22,26 @@ def is_plain(x: Any) -> TypeGuard[Tensor]:
 
 def order_of(x: Tensor) -> Order:
     """A guess where sizes depend on data. That is safe, since a tensor can be copied into any order."""
-    numbers = examples([*x.shape, *x.stride()])
-    sizes, strides = numbers[: x.ndim], numbers[x.ndim :]
-    return sorted(range(x.ndim), key=lambda dim: (strides[dim] != 0, -strides[dim], sizes[dim] == 1))
+    return order_in(examples(x.shape), examples(x.stride()))
 
 
-def examples(numbers: Sequence[Any]) -> list[int]:
-    hints = [each if isinstance(each, int) else each.node.hint for each in numbers]
-    if None not in hints:
-        return hints
-    values = [sympy.Integer(each) if isinstance(each, int) else each.node.expr for each in numbers]
-    return [int(each.subs(dict.fromkeys(each.free_symbols, _LARGE))) for each in values]
+def order_in(sizes: Sequence[int], strides: Sequence[int]) -> Order:
+    return sorted(range(len(sizes)), key=lambda dim: (strides[dim] != 0, -strides[dim], sizes[dim] == 1))
 
 
 def strides_in(order: Order, sizes: Sequence[Any]) -> list[Any]:
-    strides: list[Any] = [1] * len(order)
-    for inner, outer in zip(order[:0:-1], order[-2::-1], strict=True):
-        size = sizes[inner]
-        strides[outer] = strides[inner] * (max(size, 1) if isinstance(size, int) else size)
-    return strides
+    """As plain products, which is all that torch can match between branches."""
+    return dense.in_order(sizes, order, bare_symbols=True)
+
+
+def address_alike(sizes: Sequence[int], one: Sequence[int], other: Sequence[int]) -> bool:
+    return 0 in sizes or all(size == 1 or a == b for size, a, b in zip(sizes, one, other, strict=False))
 
 
 def are_equal(ones: Sequence[Any], others: Sequence[Any]) -> bool:
     """For strides. `max(1, n)` counts as `n`, from which it differs only where there is nothing to address."""
     return all(
-        statically_known_true(one == other) or _without_floor(one) == _without_floor(other)
+        compat.statically_known_true(one == other) or _without_floor(one) == _without_floor(other)
         for one, other in zip(ones, others, strict=True)
     )
 
@@ -63,7 +58,7 @@ def _without_floor(number: Any) -> Any:
 def is_dense(x: Tensor) -> bool:
     expected = strides_in(order_of(x), x.shape)
     return all(
-        statically_known_true(size <= 1) or are_equal([one], [other])
+        compat.statically_known_true(size <= 1) or are_equal([one], [other])
         for size, one, other in zip(x.shape, x.stride(), expected, strict=True)
     )
 

@@ -24,6 +24,7 @@ from fakekernels.dispatch.doubts import leave_to_real_kernel
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.dispatch.resolve import Answer, Waived, is_ours, resolve, signed
 from fakekernels.dispatch.standing import Standing, standing
+from fakekernels.hooks.conform import orders
 from fakekernels.hooks.conform.copies import copied_in_order, drop_earlier_copy, fresh_in_order, last_node, note_view
 from fakekernels.hooks.conform.trials import try_if_doubted
 from fakekernels.layouts import dense
@@ -193,8 +194,7 @@ def _conformer(answer: Answer, proxy_mode: Any, mark: Any, *, below_autograd: bo
             return x
         if _needs_copy(sizes, given, strides):
             is_shared = any(isinstance(each, Tensor) and compat.is_alias_of(each, x) for each in others)
-            order = sorted(range(x.ndim), key=lambda dim: (-strides[dim], sizes[dim] == 1))
-            x = (copied_in_order if below_autograd else fresh_in_order)(x, order)
+            x = (copied_in_order if below_autograd else fresh_in_order)(x, orders.order_in(sizes, strides))
             if proxy_mode is not None and not is_shared:
                 drop_earlier_copy(proxy_mode, mark)
             note_view(proxy_mode)
@@ -221,5 +221,5 @@ def _conformer(answer: Answer, proxy_mode: Any, mark: Any, *, below_autograd: bo
 
 def _needs_copy(sizes: Sequence[int], given: Sequence[int], wanted: Sequence[int]) -> bool:
     """The strides of size-1 dims count only where they change the memory format."""
-    moves = any(size > 1 and one != other for size, one, other in zip(sizes, given, wanted, strict=True))
-    return 0 not in sizes and (moves or dense.suggested_format(sizes, given) != dense.suggested_format(sizes, wanted))
+    has_other_format = dense.suggested_format(sizes, given) != dense.suggested_format(sizes, wanted)
+    return has_other_format or not orders.address_alike(sizes, given, wanted)

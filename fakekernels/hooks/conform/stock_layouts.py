@@ -18,6 +18,7 @@ from fakekernels import compat, target
 from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks.conform import orders
 from fakekernels.layouts.dense import is_row_major
+from fakekernels.layouts.symbolic import examples
 
 Strides = tuple[int, ...]
 
@@ -30,7 +31,7 @@ class Example(NamedTuple):
 
 
 def example_of(x: Tensor) -> Example:
-    numbers = orders.examples([*x.shape, *x.stride()])
+    numbers = examples([*x.shape, *x.stride()])
     return Example(tuple(numbers[: x.ndim]), tuple(numbers[x.ndim :]), x.dtype, x.device)
 
 
@@ -41,7 +42,7 @@ def predicted(node: Node, given: Mapping[Node, Any]) -> list[Strides | None] | N
         if isinstance(value, Tensor):
             return example_of(value)._replace(strides=strides) if strides else example_of(value)
         if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-            return value.node.hint if value.node.hint is not None else orders.examples([value])[0]
+            return value.node.hint if value.node.hint is not None else examples([value])[0]
         return tuple(map(described, value)) if isinstance(value, (list, tuple)) else value
 
     def operand(source: Node) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -11,21 +10,21 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.dispatch.caller import current_caller
+from fakekernels.hooks.conform import explicit_layouts
 from fakekernels.hooks.conform.copies import TAKEN_FOR_CONTIGUOUS, unview_results
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import CONFORM, Choice, Hook
 
 _ASK_FOR_CONTIGUITY = (Tensor.contiguous, Tensor.is_contiguous, torch.ops.aten.contiguous.default)
 
 
-def finish_graphs(ops: Collection[str], edits: Edits) -> None:
+def finish_graphs(choice: Choice, edits: Edits) -> None:
     stock = compat.current("trace_graph")
 
     @functools.wraps(stock)
-    def trace_graph(tracer: Any, /, *args: Any) -> Any:
-        module = stock(tracer, *args)
+    def trace_graph(tracer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        module = stock(tracer, *args, **kwargs)
         if not current_caller().is_compiler:
-            from fakekernels.hooks.conform import explicit_layouts
-
             with compat.disable_current_modes(), compat.DisableTorchFunction(), torch.no_grad():
                 unview_results(module)
                 if tracer.parent_tracer is None:
@@ -35,7 +34,7 @@ def finish_graphs(ops: Collection[str], edits: Edits) -> None:
     edits.replace("trace_graph", trace_graph)
 
 
-def note_contiguity(ops: Collection[str], edits: Edits) -> None:
+def note_contiguity(choice: Choice, edits: Edits) -> None:
     """`contiguous()` leaves no node where it has nothing to do."""
     stock = compat.current("note_torch_function")
 
@@ -49,3 +48,23 @@ def note_contiguity(ops: Collection[str], edits: Edits) -> None:
         return result
 
     edits.replace("note_torch_function", note_torch_function)
+
+
+HOOKS = (
+    Hook(
+        "explicit_layouts",
+        CONFORM,
+        finish_graphs,
+        edits="the end of a make_fx trace",
+        why="States the layouts that an exported graph, or a view of a branch's result, relies on.",
+        waits_for=compat.SYMBOLIC_SHAPES,
+    ),
+    Hook(
+        "contiguous_calls",
+        CONFORM,
+        note_contiguity,
+        edits="TorchFunctionMetadataMode",
+        why="Notes each contiguous() that leaves no node in a trace.",
+        waits_for=compat.SYMBOLIC_SHAPES,
+    ),
+)

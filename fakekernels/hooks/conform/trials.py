@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -15,21 +14,7 @@ from fakekernels.dispatch.caller import current_caller
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.dispatch.resolve import Waived, resolve
 from fakekernels.hooks.conform.copies import last_node
-from fakekernels.hooks.edits import Edits
 from fakekernels.layouts.premises import Premises
-
-
-def try_doubted_calls(ops: Collection[str], edits: Edits) -> None:
-    """Above functionalization, where a call still has its in-place form and its operands' aliasing."""
-    stock = compat.current("functionalize")
-
-    @functools.wraps(stock)
-    def functionalize(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if doubts.by_shape_env:
-            try_if_doubted(func, args, kwargs or {})
-        return stock(mode, func, types, args, kwargs)
-
-    edits.replace("functionalize", functionalize)
 
 
 def try_if_doubted(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
@@ -12,15 +12,16 @@ from torch.fx.experimental import symbolic_shapes
 
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.fast import arithmetic, construction, memos, node_meta, questions, short_dispatch
+from fakekernels.hooks.hook import Choice
 
 
-def install(ops: Collection[str], edits: Edits) -> None:
+def install(choice: Choice, edits: Edits) -> None:
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
     _hide_from_dynamo(modules)
     _hide_from_guards(modules, edits)
     for module in (memos, arithmetic, questions, construction, node_meta):
         module.install(edits)
-    short_dispatch.install(edits, ops)
+    short_dispatch.install(edits, choice.rules)
 
 
 def _hide_from_dynamo(modules: list[ModuleType]) -> None:

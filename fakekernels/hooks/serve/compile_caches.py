@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 import zlib
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,19 @@ from torch.compiler import config as compiler_config
 from fakekernels import target
 from fakekernels.dispatch.overrides import replaced_in_python
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import SERVE, Choice, Hook
 from fakekernels.versions import VERSION
 
 _OUR_TAG = r"\+fakekernels-[\w.]+-[0-9a-f]{16}"
 
 
-def tag_compile_caches(ops: Collection[str], edits: Edits) -> None:
+def tag_compile_caches(choice: Choice, edits: Edits) -> None:
     """Extends `cache_key_tag` as it is read, so that it holds in every thread and beside any value the user sets."""
     config: Any = compiler_config
 
     @functools.cache
     def tag(switches: object) -> str:
-        rules = zlib.crc32(f"{sorted(ops)} {switches}".encode())
+        rules = zlib.crc32(f"{sorted(choice.rules | choice.workarounds)} {switches}".encode())
         return f"+fakekernels-{VERSION}-{_source_digest():08x}{rules:08x}"
 
     def users_tag() -> str:
@@ -46,6 +46,18 @@ def tag_compile_caches(ops: Collection[str], edits: Edits) -> None:
 @functools.cache
 def _source_digest() -> int:
     """Edited rules are another rule set, even under the same version."""
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parents[2]
     sources = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".txt"))
     return zlib.crc32(b"".join(path.read_bytes() for path in sources))
+
+
+HOOKS = (
+    Hook(
+        "compile_caches",
+        SERVE,
+        tag_compile_caches,
+        edits="torch.compiler.config.cache_key_tag",
+        why="Keeps cached graphs apart for stock, and for each choice of rules, workarounds and backends.",
+        is_for_workarounds=True,
+    ),
+)

@@ -26,15 +26,9 @@ from fakekernels.dispatch.deferral import is_deferred
 from fakekernels.dispatch.overrides import is_overridden
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import SERVE, Choice, Hook
 from fakekernels.schemas import dotted, out_names
 from fakekernels.target import device_type, switches
-
-_PLAIN = frozenset({bool, int, float, type(None)})
-
-
-def clear_dispatch_caches(ops: Collection[str], edits: Edits) -> None:
-    _clear_dispatch_caches()
-    edits.on_undo(_clear_dispatch_caches)
 
 
 def _clear_dispatch_caches() -> None:
@@ -46,11 +40,10 @@ def _clear_dispatch_caches() -> None:
                 getattr(candidate, "fake_tensor_cache", {}).clear()
 
 
-def key_dispatch_cache(ops: Collection[str], edits: Edits) -> None:
+def key_dispatch_cache(choice: Choice, edits: Edits) -> None:
     """Stock's key ignores backend flags and who is calling, and a hit does not repeat the resizing of an argument.
 
     On symbolic sizes a hit also costs several times more than running the rule, or stock's own shortcut for detach.
-    On static ones, half of a hit goes into describing the tensors, for which there is a shorter way.
     """
     make_key, make_entry, dispatch = map(compat.current, ("cache_key", "make_cache_entry", "cached_dispatch"))
     recompute_of = operator.attrgetter(compat.place_of("dispatch_uncached")[1])  # A subclass may have its own.
@@ -59,7 +52,7 @@ def key_dispatch_cache(ops: Collection[str], edits: Edits) -> None:
     @functools.cache
     def devices_served(func: Any) -> Collection[str] | None:
         """None if the overload has no rule. Detach is as quick as one, on every device."""
-        if isinstance(func, OpOverload) and (name := dotted(func.name())) in ops:
+        if isinstance(func, OpOverload) and (name := dotted(func.name())) in choice.rules:
             return plan_of(name).rules
         return () if func is detach else None
 
@@ -70,20 +63,18 @@ def key_dispatch_cache(ops: Collection[str], edits: Edits) -> None:
         return as_cacheable(dispatch, mode, func, types, args, kwargs)
 
     def cache_key(mode: FakeTensorMode, state: Any, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        summary = None
-        if devices_served(func) is not None:
-            if is_overridden(func) or is_deferred(qualified_name_of(func)):
-                raise BypassDispatchCache("fakekernels: another kernel answers in place of the rule")
-            summary = _summary(mode, args)
+        if devices_served(func) is not None and (is_overridden(func) or is_deferred(qualified_name_of(func))):
+            raise BypassDispatchCache("fakekernels: another kernel answers in place of the rule")
         # A set is hashed whole, where a tuple would be walked.
-        ours = frozenset([(summary, switches())])
-        return make_key(mode, state, func, [*args, ours] if summary is None else [ours], kwargs)
+        return make_key(mode, state, func, [*args, frozenset([switches()])], kwargs)
 
     def cache_entry(mode: FakeTensorMode, state: Any, key: Any, func: Any, args: Any, kwargs: Any, output: Any) -> Any:
         if is_kept_out_of_cache() or _hit_would_differ(func, args, output):
             raise BypassDispatchCache("fakekernels: a hit would not give this answer")
         return make_entry(mode, state, key, func, args, kwargs, output)
 
+    _clear_dispatch_caches()
+    edits.on_undo(_clear_dispatch_caches)
     edits.replace("cached_dispatch", cached_dispatch)
     edits.replace("cache_key", cache_key)
     edits.replace("make_cache_entry", cache_entry)
@@ -105,32 +96,6 @@ def _hit_would_differ(func: Any, args: Sequence[Any], output: Any) -> bool:
     return False
 
 
-def _summary(mode: FakeTensorMode, args: Sequence[Any]) -> tuple[Any, ...] | None:
-    """All that stock's key tells apart, for numbers and plain static fakes. None if there is any other argument."""
-    parts: list[Any] = []
-    for arg in args:
-        kind = type(arg)
-        if kind in _PLAIN:
-            parts.append((kind, arg))
-        elif kind is FakeTensor and _is_plain_and_static(mode, arg):
-            nbytes = arg.untyped_storage().nbytes()
-            if type(nbytes) is not int:
-                return None
-            flags = arg.requires_grad, arg.is_conj(), arg.is_neg(), arg.is_inference()
-            parts.append((arg.fake_device, arg.dtype, arg.shape, arg.stride(), arg.storage_offset(), nbytes, flags))
-        elif isinstance(arg, (list, tuple)) and (inner := _summary(mode, arg)) is not None:
-            parts.append((kind, inner))
-        else:
-            return None
-    return tuple(parts)
-
-
-def _is_plain_and_static(mode: FakeTensorMode, x: FakeTensor) -> bool:
-    if has_symbolic_sizes(x) or x.fake_mode is not mode or x.constant is not None:
-        return False
-    return x.layout is torch.strided and not (x.is_nested or x.is_quantized or x.is_mkldnn)
-
-
 def _symbolic_device(args: Sequence[Any]) -> str | None:
     """Of a call on symbolic sizes. None if they depend on data: those mostly go on to stock, which needs its cache."""
     tensors = args[0] if args and type(args[0]) is list else args
@@ -140,3 +105,14 @@ def _symbolic_device(args: Sequence[Any]) -> str | None:
             is_backed = all(type(size) is int or getattr(size.node, "hint", None) is not None for size in sizes)
             return device_type(x.device) if is_backed else None
     return None
+
+
+HOOKS = (
+    Hook(
+        "dispatch_cache",
+        SERVE,
+        key_dispatch_cache,
+        edits="the dispatch cache of FakeTensorMode",
+        why="Adds the backend switches to its key, and keeps out answers that a hit would change.",
+    ),
+)

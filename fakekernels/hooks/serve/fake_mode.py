@@ -15,6 +15,7 @@ from fakekernels.dispatch.deferral import is_deferred, wants_stock
 from fakekernels.dispatch.overrides import OUR_SOURCE, forget_registrations
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import SERVE, Choice, Hook
 from fakekernels.schemas import composites, dotted, find_overload, qualified
 
 
@@ -56,10 +57,10 @@ def _library(namespace: str) -> torch.library.Library:
     return _FakesOnlyLibrary(namespace, "IMPL")
 
 
-def register_rules(ops: Collection[str], edits: Edits) -> None:
+def register_rules(choice: Choice, edits: Edits) -> None:
     plan_of.cache_clear()
-    edits.on_undo(_withdraw_rules, ops)
-    for op in ops:
+    edits.on_undo(_withdraw_rules, choice.rules)
+    for op in choice.rules:
         library = _library(op.partition(".")[0])
         torch.library.register_fake(qualified(op), OurKernel(op), lib=library, allow_override=True)
 
@@ -78,12 +79,12 @@ def _tell_cpp_mode(function: Callable[[str, str], None], name: str) -> None:
     function(packet, overload)
 
 
-def outrank_decompositions(ops: Collection[str], edits: Edits) -> None:
+def outrank_decompositions(choice: Choice, edits: Edits) -> None:
     """The fake mode prefers a decomposition to a registered kernel, but for operators whose C++ meta it trusts.
 
     Those in `meta_table` are spared too, but an entry of ours there would make a user's `register_meta` fail.
     """
-    is_trusted, names = compat.current("trusts_cpp_meta"), frozenset(map(qualified, ops))
+    is_trusted, names = compat.current("trusts_cpp_meta"), frozenset(map(qualified, choice.rules))
 
     def skips_decomposition(mode: Any, func: Any) -> bool:
         name = qualified_name_of(func)
@@ -104,11 +105,11 @@ def _restore_cpp_metas(names: Collection[str]) -> None:
             _tell_cpp_mode(compat.cpp_deregister_meta, name)
 
 
-def outrank_fast_paths(ops: Collection[str], edits: Edits) -> None:
+def outrank_fast_paths(choice: Choice, edits: Edits) -> None:
     """On symbolic sizes, a few operators take a shortcut before all else. It leads to the same kernel."""
     shortcuts = compat.get_fast_op_impls()
     for op, shortcut in list(shortcuts.items()):
-        if dotted(name := qualified_name_of(op)) in ops:
+        if dotted(name := qualified_name_of(op)) in choice.rules:
             edits.set_item(shortcuts, op, functools.partial(_take_shortcut, name, OurKernel(dotted(name)), shortcut))
 
 
@@ -116,7 +117,7 @@ def _take_shortcut(name: str, kernel: OurKernel, stock: Any, mode: Any, /, *args
     return stock(mode, *args, **kwargs) if is_deferred(name) else kernel.serve(mode, args, kwargs)
 
 
-def hide_deferred_rules(ops: Collection[str], edits: Edits) -> None:
+def hide_deferred_rules(choice: Choice, edits: Edits) -> None:
     """Torch then goes on to its own handlers and meta kernels."""
     stock = compat.current("registered_fake_kernel")
 
@@ -137,7 +138,7 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not wants_stock()
 
 
-def make_room_for_users(ops: Collection[str], edits: Edits) -> None:
+def make_room_for_users(choice: Choice, edits: Edits) -> None:
     """Without `allow_override`, torch refuses a second fake kernel. Ours must not count as the first."""
     register = compat.current("register_fake_kernel")
 
@@ -154,7 +155,7 @@ def make_room_for_users(ops: Collection[str], edits: Edits) -> None:
     edits.replace("register_fake_kernel", register_above_ours)
 
 
-def notice_kernels(ops: Collection[str], edits: Edits) -> None:
+def notice_kernels(choice: Choice, edits: Edits) -> None:
     register = torch.library.Library.impl
 
     @functools.wraps(register)
@@ -166,3 +167,49 @@ def notice_kernels(ops: Collection[str], edits: Edits) -> None:
 
     forget_registrations()
     edits.set_attribute(torch.library.Library, "impl", impl)
+
+
+HOOKS = (
+    Hook(
+        "rules",
+        SERVE,
+        register_rules,
+        edits="torch.library.register_fake",
+        why="Serves the rules. The Meta key is left alone, since an overridden meta kernel cannot be restored.",
+    ),
+    Hook(
+        "before_decompositions",
+        SERVE,
+        outrank_decompositions,
+        edits="FakeTensorMode.cpp_meta_supports_symint",
+        why="The fake mode would otherwise prefer a decomposition.",
+    ),
+    Hook(
+        "before_shortcuts",
+        SERVE,
+        outrank_fast_paths,
+        edits="the fake mode's shortcuts for add, mul and the like",
+        why="On symbolic sizes they come before a registered fake.",
+    ),
+    Hook(
+        "deferral",
+        SERVE,
+        hide_deferred_rules,
+        edits="FakeImplHolder.kernel, and the fake mode's log",
+        why="Hides a rule while stock answers a call in its place.",
+    ),
+    Hook(
+        "users_fakes",
+        SERVE,
+        make_room_for_users,
+        edits="FakeImplHolder.register",
+        why="Lets your own fakes be registered as on stock.",
+    ),
+    Hook(
+        "users_kernels",
+        SERVE,
+        notice_kernels,
+        edits="Library.impl",
+        why="Notices a replaced real kernel, for which a rule no longer holds.",
+    ),
+)

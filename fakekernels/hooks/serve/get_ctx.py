@@ -7,13 +7,14 @@ Any other is a user's fake, and the calls that it makes are marked as such.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from fakekernels import compat
 from fakekernels.dispatch.caller import stand_in
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import SERVE, Choice, Hook
 from fakekernels.schemas import qualified
 
 Getter = Callable[[], Any]
@@ -57,8 +58,8 @@ class _Setting:
             self._setting_of_global.__exit__(*error)
 
 
-def separate_contexts(ops: Collection[str], edits: Edits) -> None:
-    set_global, names = compat.current("set_ctx_getter"), frozenset(map(qualified, ops))
+def separate_contexts(choice: Choice, edits: Edits) -> None:
+    set_global, names = compat.current("set_ctx_getter"), frozenset(map(qualified, choice.rules))
 
     def set_ctx_getter(ctx_getter: Getter) -> _Setting:
         # A user's fake may read the global from a thread that it starts.
@@ -75,3 +76,14 @@ def _operator_name(getter: Getter) -> str | None:
         return compat.qualified_name_of(compat.operator_of_context(getter()))
     except (AttributeError, RuntimeError):  # The getter for plain meta tensors only raises.
         return None
+
+
+HOOKS = (
+    Hook(
+        "get_ctx",
+        SERVE,
+        separate_contexts,
+        edits="fake_impl.set_ctx_getter",
+        why="Keeps a rule from changing get_ctx() in other threads, and marks the calls within your fakes.",
+    ),
+)

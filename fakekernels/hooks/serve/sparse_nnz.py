@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import torch
 
 from fakekernels import compat
 from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import SERVE, Choice, Hook
 from fakekernels.layouts.symbolic import Int
 
 
-def count_entries(ops: Collection[str], edits: Edits) -> None:
+def count_entries(choice: Choice, edits: Edits) -> None:
     for name in ("fake_nnz", "functional_nnz"):
         edits.replace(name, _nnz)
 
@@ -24,3 +23,14 @@ def _nnz(x: torch.Tensor) -> Int:
     if x.layout in (torch.sparse_csc, torch.sparse_bsc):
         return x.row_indices().shape[-1]
     return compat.nnz(x)
+
+
+HOOKS = (
+    Hook(
+        "sparse_nnz",
+        SERVE,
+        count_entries,
+        edits="_nnz of fake and functional tensors",
+        why="Gives the number of entries that a sparse rule has predicted.",
+    ),
+)

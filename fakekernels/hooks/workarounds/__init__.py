@@ -1,1 +1,25 @@
-"""x"""
+"""One file for each bug of torch that is no wrong fake. Each has a repro in plain torch, which the tests run."""
+
+from fakekernels.hooks.workarounds import (
+    avg_pool_gradient,
+    cond_branch_strides,
+    embedding_bag_gaps,
+    lstm_workspace,
+    max_pool_indices,
+    rnn_export_length,
+    symbolic_broadcast,
+    symbolic_fill_order,
+    unfrozen_linear_weight,
+)
+
+HOOKS = (
+    avg_pool_gradient.HOOK,
+    cond_branch_strides.HOOK,
+    embedding_bag_gaps.HOOK,
+    lstm_workspace.HOOK,
+    max_pool_indices.HOOK,
+    rnn_export_length.HOOK,
+    symbolic_broadcast.HOOK,
+    symbolic_fill_order.HOOK,
+    unfrozen_linear_weight.HOOK,
+)

@@ -13,6 +13,7 @@ from fakekernels.rules.checks import require_dtype, require_expandable, require_
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import Scalar, accumulator
 from fakekernels.rules.forms import into
+from fakekernels.rules.registry import UNTRIED_ON_A_GPU
 from fakekernels.rules.results import Defer, Resized, Spec
 from fakekernels.target import CUDA, Target
 
@@ -79,14 +80,14 @@ def baddbmm(
     return _widened(matrix_product(on, batch1, batch2, 3), out_dtype, self)
 
 
-@kernel("bmm.dtype_out", compiles=False)
+@kernel("bmm.dtype_out", not_compiled=UNTRIED_ON_A_GPU)
 def bmm_out(on: Target, self: Tensor, mat2: Tensor, out_dtype: torch.dtype, *, out: Sequence[Tensor]) -> Tensor:
     """It neither checks nor changes the sizes of `out`."""
     require_same_dtype(bmm(on, self, mat2, out_dtype), out[0])
     return out[0]
 
 
-@kernel("baddbmm.dtype_out", compiles=False)
+@kernel("baddbmm.dtype_out", not_compiled=UNTRIED_ON_A_GPU)
 def baddbmm_out(
     on: Target,
     self: Tensor,

@@ -12,6 +12,7 @@ from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import all_same, any_unbacked, hints
 from fakekernels.rules.checks import require_of_device
 from fakekernels.rules.define import Family
+from fakekernels.rules.registry import INDUCTOR_FAILS
 from fakekernels.rules.results import Spec, like, spec_of
 from fakekernels.schemas import dotted, find_overload
 from fakekernels.target import CPU, CUDA, Target
@@ -50,8 +51,8 @@ def _addressing(x: Spec) -> list[tuple[int, int]]:
     return [(size, 0 if size == 1 else stride) for size, stride in zip(hints(x.sizes), hints(x.strides), strict=True)]
 
 
-def _register_adam(op: str, *, compiles: bool = True) -> None:
-    @kernel(op, in_place=False, compiles=compiles)
+def _register_adam(op: str, *, not_compiled: str = "") -> None:
+    @kernel(op, in_place=False, not_compiled=not_compiled)
     def fused_adam(
         on: Target,
         self: Tensors,
@@ -77,15 +78,15 @@ def _register_adam(op: str, *, compiles: bool = True) -> None:
 _register_adam("_fused_adam")
 _register_adam("_fused_adam.tensor_lr")
 _register_adam("_fused_adam_")
-_register_adam("_fused_adam_.tensor_lr", compiles=False)
+_register_adam("_fused_adam_.tensor_lr", not_compiled=INDUCTOR_FAILS)
 _register_adam("_fused_adamw")
 _register_adam("_fused_adamw.tensor_lr")
 _register_adam("_fused_adamw_")
-_register_adam("_fused_adamw_.tensor_lr", compiles=False)
+_register_adam("_fused_adamw_.tensor_lr", not_compiled=INDUCTOR_FAILS)
 
 
-def _register_adagrad(op: str, *, compiles: bool = True) -> None:
-    @kernel(op, source="FusedAdagrad.cpp", in_place=False, compiles=compiles)
+def _register_adagrad(op: str, *, not_compiled: str = "") -> None:
+    @kernel(op, source="FusedAdagrad.cpp", in_place=False, not_compiled=not_compiled)
     def fused_adagrad(
         on: Target,
         self: Tensors,
@@ -106,12 +107,12 @@ def _register_adagrad(op: str, *, compiles: bool = True) -> None:
 
 _register_adagrad("_fused_adagrad")
 _register_adagrad("_fused_adagrad.tensor_lr")
-_register_adagrad("_fused_adagrad_", compiles=False)
-_register_adagrad("_fused_adagrad_.tensor_lr", compiles=False)
+_register_adagrad("_fused_adagrad_", not_compiled=INDUCTOR_FAILS)
+_register_adagrad("_fused_adagrad_.tensor_lr", not_compiled=INDUCTOR_FAILS)
 
 
-def _register_sgd(op: str, *, compiles: bool = True) -> None:
-    @kernel(op, source="FusedSGD.cpp", in_place=False, compiles=compiles)
+def _register_sgd(op: str, *, not_compiled: str = "") -> None:
+    @kernel(op, source="FusedSGD.cpp", in_place=False, not_compiled=not_compiled)
     def fused_sgd(
         on: Target,
         self: Tensors,
@@ -133,5 +134,5 @@ def _register_sgd(op: str, *, compiles: bool = True) -> None:
 
 _register_sgd("_fused_sgd")
 _register_sgd("_fused_sgd.tensor_lr")
-_register_sgd("_fused_sgd_", compiles=False)
-_register_sgd("_fused_sgd_.tensor_lr", compiles=False)
+_register_sgd("_fused_sgd_", not_compiled=INDUCTOR_FAILS)
+_register_sgd("_fused_sgd_.tensor_lr", not_compiled=INDUCTOR_FAILS)

@@ -21,6 +21,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS
+from fakekernels.rules.registry import UNTRIED_ON_A_GPU
 from fakekernels.rules.results import (
     AfterStock,
     Maybe,
@@ -108,7 +109,7 @@ def _in_one_buffer(buffer: Tensor, weights: Sequence[Tensor]) -> list[View]:
     return [views[at] for at in range(len(weights))]
 
 
-@kernel("_cudnn_rnn_backward", out=None, compiles=False)
+@kernel("_cudnn_rnn_backward", out=None, not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_rnn_backward(
     on: Target,
     input: Tensor,

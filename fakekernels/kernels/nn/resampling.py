@@ -27,6 +27,7 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS, FULL_FLOATS, INEXACT
 from fakekernels.rules.forms import Out, into
+from fakekernels.rules.registry import UNTRIED_ON_A_GPU
 from fakekernels.rules.results import (
     Defer,
     Resized,
@@ -141,7 +142,7 @@ _register_grid_sampler("grid_sampler_2d", "grid_sampler_2d_backward", ndim=2)
 _register_grid_sampler("grid_sampler_3d", "grid_sampler_3d_backward", ndim=3)
 
 
-@kernel("cudnn_grid_sampler", devices=CUDA, source="cudnn/GridSampler.cpp", compiles=False)
+@kernel("cudnn_grid_sampler", devices=CUDA, source="cudnn/GridSampler.cpp", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_grid_sampler(on: Target, self: Tensor, grid: Tensor) -> Spec:
     require_ndim(self, [4])
     require_ndim(grid, [4], "grid")
@@ -152,7 +153,7 @@ def cudnn_grid_sampler(on: Target, self: Tensor, grid: Tensor) -> Spec:
     return new([*self.shape[:2], *grid.shape[1:3]], self.dtype)
 
 
-@kernel("cudnn_grid_sampler_backward", devices=CUDA, source="cudnn/GridSampler.cpp", compiles=False)
+@kernel("cudnn_grid_sampler_backward", devices=CUDA, source="cudnn/GridSampler.cpp", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_grid_sampler_backward(on: Target, self: Tensor, grid: Tensor, grad_output: Tensor) -> tuple[Spec, Spec]:
     cudnn_grid_sampler(on, self, grid)
     require_ndim(grad_output, [4], "the gradient")

@@ -15,19 +15,20 @@ from fakekernels.rules.results import AfterStock, Defer, Sparse, Spec, entry_cou
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "TensorConversions.cpp, sparse/SparseTensor.cpp, sparse/SparseCsrTensor.cpp", CPU | CUDA)
+_SPARSE = "Dynamo and Inductor take no sparse tensor."
 
 _BLOCKS = (torch.sparse_bsr, torch.sparse_bsc)
 _QUANTIZABLE = MODELLED | {torch.qint8, torch.quint8, torch.qint32}
 
 
-@kernel("_to_sparse.sparse_dim", out=None, compiles=False)
+@kernel("_to_sparse.sparse_dim", out=None, not_compiled=_SPARSE)
 def to_sparse_sparse_dim(on: Target, self: Tensor, sparse_dim: int) -> Sparse:
     is_valid = min(self.ndim, 1) <= sparse_dim <= self.ndim
     require(is_valid, lambda: f"sparse_dim must lie in [{min(self.ndim, 1)}, {self.ndim}], got {sparse_dim}")
     return Sparse(self.shape, self.dtype, sparse_dim)
 
 
-@kernel("_to_sparse", out=None, compiles=False)
+@kernel("_to_sparse", out=None, not_compiled=_SPARSE)
 def to_sparse(
     on: Target, self: Tensor, layout: torch.layout | None, blocksize: Sequence[int] | None, dense_dim: int | None
 ) -> Sparse | Defer:

@@ -272,7 +272,7 @@ def reshape_alias(on: Target, self: Tensor, size: Ints, stride: Ints) -> View:
     return View(self, size, stride, self.storage_offset())
 
 
-@kernel("is_set_to", cacheable=False, compiles=False, source="TensorProperties.cpp")
+@kernel("is_set_to", cacheable=False, not_compiled="No guard covers its answer.", source="TensorProperties.cpp")
 def is_set_to(on: Target, self: Tensor, tensor: Tensor) -> bool:
     """Fakes share memory where their tensors do. Compiled code is not guarded on that, so the graph breaks."""
     layouts = ([each.storage_offset(), *each.shape, *each.stride()] for each in (self, tensor))

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ from fakekernels.check.storage import lines
 from fakekernels.check.storage.recording import Build
 from fakekernels.errors import UsageError
 from fakekernels.evidence import DRY_RUN, REAL, Platform, Row, tables
+from tests.support import ROOT, python
 
 HERE = Platform.of(target.current("cpu"))
 GPU = Platform("cuda", (2, 11), "cufft", "cusolver")
@@ -87,3 +90,23 @@ def test_a_damaged_or_newer_file_is_refused(folder, old, new, message):
     GPU.path.write_text(GPU.path.read_text().replace(old, new))
     with pytest.raises(UsageError, match=message):
         evidence.load(GPU)
+
+
+@pytest.mark.slow
+def test_an_installed_package_is_not_written_to(tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in site.rglob("*") if path.is_file()}
+
+    def run(*words):
+        variables = {"PYTHONPATH": str(site), "XDG_DATA_HOME": str(tmp_path / "data"), "PYTHONDONTWRITEBYTECODE": "1"}
+        return python("-m", *words, cwd=tmp_path, **variables)
+
+    shutil.copytree(ROOT / "fakekernels", (site := tmp_path / "site") / "fakekernels")
+    listed = site / "fakekernels" / "fake_incorrect.tsv"
+    listed.write_text("".join(line for line in listed.read_text().splitlines(True) if "channel_shuffle" not in line))
+    before = contents()
+    assert run("fakekernels", "list", "--update", "nn.functional.channel_shuffle").returncode == 0
+    assert "aten.channel_shuffle.default" in run("fakekernels", "list", "channel_shuffle").stdout
+    assert "only in a checkout" in run("fakekernels.kernels").stderr
+    assert contents() == before
+    assert len(list((tmp_path / "data").rglob("*.tsv"))) == 2

@@ -26,6 +26,7 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, Scalar
 from fakekernels.rules.forms import Out
+from fakekernels.rules.registry import UNTRIED_ON_A_GPU
 from fakekernels.rules.results import (
     AsStock,
     Defer,
@@ -166,7 +167,7 @@ def _by_cudnn(x: Tensor, weight: Tensor, window: Window) -> Spec | Defer:
     return formatted(convolved_sizes(x, weight, window), x.dtype, _cudnn_format(x, weight))
 
 
-@kernel("cudnn_convolution", out=None, compiles=False)
+@kernel("cudnn_convolution", out=None, not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_convolution(
     on: Target,
     self: Tensor,
@@ -182,7 +183,7 @@ def cudnn_convolution(
     return _by_cudnn(self, weight, Window(stride, padding, dilation, False, [0], groups))
 
 
-@kernel("cudnn_convolution.out", compiles=False)
+@kernel("cudnn_convolution.out", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_convolution_out(
     on: Target,
     self: Tensor,
@@ -202,7 +203,7 @@ def cudnn_convolution_out(
     return out[0]
 
 
-@kernel("cudnn_convolution_transpose", compiles=False)
+@kernel("cudnn_convolution_transpose", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_convolution_transpose(
     on: Target,
     self: Tensor,
@@ -219,7 +220,7 @@ def cudnn_convolution_transpose(
     return _by_cudnn(self, weight, Window(stride, padding, dilation, True, output_padding, groups))
 
 
-@kernel("cudnn_convolution_relu", compiles=False)
+@kernel("cudnn_convolution_relu", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_convolution_relu(
     on: Target,
     self: Tensor,
@@ -233,7 +234,7 @@ def cudnn_convolution_relu(
     return _by_cudnn(self, weight, Window(stride, padding, dilation, False, [0], groups))
 
 
-@kernel("cudnn_convolution_add_relu", compiles=False)
+@kernel("cudnn_convolution_add_relu", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_convolution_add_relu(
     on: Target,
     self: Tensor,
@@ -249,8 +250,13 @@ def cudnn_convolution_add_relu(
     return cudnn_convolution_relu(on, self, weight, bias, stride, padding, dilation, groups)
 
 
-@kernel("_conv_depthwise2d", source="cuda/DepthwiseConv2d.cu", out=Out(must_be_contiguous=True), compiles=False)
-@kernel("conv_depthwise3d", source="cuda/DepthwiseConv3d.cu", compiles=False)
+@kernel(
+    "_conv_depthwise2d",
+    source="cuda/DepthwiseConv2d.cu",
+    out=Out(must_be_contiguous=True),
+    not_compiled=UNTRIED_ON_A_GPU,
+)
+@kernel("conv_depthwise3d", source="cuda/DepthwiseConv3d.cu", not_compiled=UNTRIED_ON_A_GPU)
 def conv_depthwise2d(
     on: Target,
     self: Tensor,

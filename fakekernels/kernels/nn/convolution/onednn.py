@@ -12,6 +12,7 @@ from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Ints
 from fakekernels.rules.checks import require_sizes
 from fakekernels.rules.define import Family
+from fakekernels.rules.registry import INDUCTOR_FAILS
 from fakekernels.rules.results import Defer, Spec, formatted, new, suggested_format
 from fakekernels.target import Target
 
@@ -86,7 +87,7 @@ def convolution_pointwise_binary(
     return _fused(X, W, Window(stride, padding, dilation, False, [0], groups), other)
 
 
-@kernel("mkldnn::_convolution_pointwise_.binary", compiles=False)
+@kernel("mkldnn::_convolution_pointwise_.binary", not_compiled=INDUCTOR_FAILS)
 def convolution_pointwise_binary_in_place(
     on: Target,
     other: Tensor,
@@ -107,7 +108,7 @@ def convolution_pointwise_binary_in_place(
     return result if isinstance(result, Defer) else other
 
 
-@kernel("mkldnn::_linear_pointwise.binary", source="mkldnn/Linear.cpp", compiles=False)
+@kernel("mkldnn::_linear_pointwise.binary", source="mkldnn/Linear.cpp", not_compiled=INDUCTOR_FAILS)
 def linear_pointwise_binary(on: Target, X: Tensor, other: Tensor, W: Tensor, B: Tensor | None, attr: str) -> Spec:
     return new([*X.shape[:-1], W.shape[0]], X.dtype)
 

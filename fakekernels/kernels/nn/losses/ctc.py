@@ -11,6 +11,7 @@ from fakekernels.layouts.symbolic import Int, Ints, has_elements, is_empty, same
 from fakekernels.rules.checks import require, require_dtype, require_kernel_for, require_ndim, require_same_dtype, shape
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FULL_FLOATS, INDICES, INTS
+from fakekernels.rules.registry import UNTRIED_ON_A_GPU
 from fakekernels.rules.results import Defer, Spec, contiguous_like, is_contiguous, new, unbacked_size
 from fakekernels.target import CPU, CUDA, Target
 
@@ -103,7 +104,7 @@ def _suits_cudnn(on: Target, scores: Tensor, targets: Tensor, blank: int, device
     return on.cudnn and blank == 0 and scores.ndim == 3 and scores.dtype == torch.float32 and has_targets
 
 
-@kernel("_use_cudnn_ctc_loss", devices=CUDA, source=_CUDNN, compiles=False, reads_cpu_tensors=True)
+@kernel("_use_cudnn_ctc_loss", devices=CUDA, source=_CUDNN, not_compiled=UNTRIED_ON_A_GPU, reads_cpu_tensors=True)
 def use_cudnn_ctc_loss(
     on: Target, log_probs: Tensor, targets: Tensor, input_lengths: Ints, target_lengths: Ints, blank: int
 ) -> bool:
@@ -115,7 +116,9 @@ def use_cudnn_ctc_loss(
     return are_short and all(surely(steps == log_probs.shape[0]) for steps in input_lengths)
 
 
-@kernel("_use_cudnn_ctc_loss.Tensor", devices=CUDA, source=_CUDNN, compiles=False, reads_cpu_tensors=True)
+@kernel(
+    "_use_cudnn_ctc_loss.Tensor", devices=CUDA, source=_CUDNN, not_compiled=UNTRIED_ON_A_GPU, reads_cpu_tensors=True
+)
 def use_cudnn_ctc_loss_tensor(
     on: Target, log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int
 ) -> bool | Defer:
@@ -127,7 +130,7 @@ def use_cudnn_ctc_loss_tensor(
     "_use_miopen_ctc_loss.Tensor",
     devices=CUDA,
     source="miopen/LossCTC_miopen.cpp",
-    compiles=False,
+    not_compiled=UNTRIED_ON_A_GPU,
     reads_cpu_tensors=True,
 )
 def use_miopen_ctc_loss(
@@ -142,7 +145,12 @@ def use_miopen_ctc_loss(
 
 
 @kernel(
-    "_cudnn_ctc_loss", "_cudnn_ctc_loss.Tensor", devices=CUDA, source=_CUDNN, compiles=False, reads_cpu_tensors=True
+    "_cudnn_ctc_loss",
+    "_cudnn_ctc_loss.Tensor",
+    devices=CUDA,
+    source=_CUDNN,
+    not_compiled=UNTRIED_ON_A_GPU,
+    reads_cpu_tensors=True,
 )
 def cudnn_ctc_loss(
     on: Target,

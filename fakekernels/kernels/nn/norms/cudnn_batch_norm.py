@@ -19,6 +19,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS
+from fakekernels.rules.registry import UNTRIED_ON_A_GPU
 from fakekernels.rules.results import (
     AfterStock,
     Defer,
@@ -81,7 +82,7 @@ def cudnn_batch_norm(
     return *_by_cudnn(input, weight, bias, running_mean, running_var, training), nothing(torch.uint8)
 
 
-@kernel("cudnn_batch_norm.out", compiles=False)
+@kernel("cudnn_batch_norm.out", not_compiled=UNTRIED_ON_A_GPU)
 def cudnn_batch_norm_out(
     on: Target,
     input: Tensor,

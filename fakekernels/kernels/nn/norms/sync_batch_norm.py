@@ -30,13 +30,14 @@ from fakekernels.rules.results import Maybe, Resized, Spec, contiguous_like, lik
 from fakekernels.target import CUDA, Target
 
 kernel = Family(__name__, "cuda/Normalization.cu", CUDA)
+_HIDDEN_WRITES = "Some of SyncBatchNorm's steps update running statistics unknown to their schemas."
 
 
 def _require_statistics(x: Tensor, *statistics: Tensor) -> None:
     require_same_dtype(statistic_of(x, *statistics), *statistics)
 
 
-@kernel("batch_norm_stats", compiles=False)
+@kernel("batch_norm_stats", not_compiled=_HIDDEN_WRITES)
 def batch_norm_stats(on: Target, input: Tensor, eps: float) -> tuple[Spec, Spec]:
     statistic = statistic_of(input)
     if not are_all_channels_last(input, input):
@@ -44,7 +45,7 @@ def batch_norm_stats(on: Target, input: Tensor, eps: float) -> tuple[Spec, Spec]
     return statistic, statistic
 
 
-@kernel("batch_norm_gather_stats", compiles=False)
+@kernel("batch_norm_gather_stats", not_compiled=_HIDDEN_WRITES)
 def batch_norm_gather_stats(
     on: Target,
     input: Tensor,
@@ -68,7 +69,7 @@ def batch_norm_gather_stats(
     return (new(mean.shape[1:], accumulator(leading.dtype)),) * 2
 
 
-@kernel("batch_norm_gather_stats_with_counts", compiles=False)
+@kernel("batch_norm_gather_stats_with_counts", not_compiled=_HIDDEN_WRITES)
 def batch_norm_gather_stats_with_counts(
     on: Target,
     input: Tensor,
@@ -85,7 +86,7 @@ def batch_norm_gather_stats_with_counts(
     return batch_norm_gather_stats(on, input, mean, invstd, running_mean, running_var, momentum, eps, 0)
 
 
-@kernel("batch_norm_elemt", compiles=False, out=None)
+@kernel("batch_norm_elemt", not_compiled=_HIDDEN_WRITES, out=None)
 def batch_norm_elemt(
     on: Target, input: Tensor, weight: Maybe, bias: Maybe, mean: Tensor, invstd: Tensor, eps: float
 ) -> Spec:
@@ -93,7 +94,7 @@ def batch_norm_elemt(
     return transformed(input, weight, bias, mean, invstd)
 
 
-@kernel("batch_norm_elemt.out", compiles=False)
+@kernel("batch_norm_elemt.out", not_compiled=_HIDDEN_WRITES)
 def batch_norm_elemt_out(
     on: Target,
     input: Tensor,
@@ -109,7 +110,7 @@ def batch_norm_elemt_out(
     return transformed_into(out[0], input, weight, bias, mean, invstd)
 
 
-@kernel("batch_norm_backward_reduce", compiles=False)
+@kernel("batch_norm_backward_reduce", not_compiled=_HIDDEN_WRITES)
 def batch_norm_backward_reduce(
     on: Target,
     grad_out: Tensor,
@@ -130,7 +131,7 @@ def batch_norm_backward_reduce(
     return sums, sums, *reduced_gradients(grad_out, input, weight, (mean, invstd), (weight_g, bias_g))
 
 
-@kernel("batch_norm_backward_elemt", compiles=False)
+@kernel("batch_norm_backward_elemt", not_compiled=_HIDDEN_WRITES)
 def batch_norm_backward_elemt(
     on: Target,
     grad_out: Tensor,

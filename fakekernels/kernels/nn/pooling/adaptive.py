@@ -25,6 +25,7 @@ from fakekernels.rules.checks import (
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS
 from fakekernels.rules.forms import Out, into
+from fakekernels.rules.registry import INDUCTOR_FAILS
 from fakekernels.rules.results import Resized, Spec, contiguous_like, new, suggested_like
 from fakekernels.target import CPU, CUDA, Target
 
@@ -90,7 +91,7 @@ def adaptive_avg_pool3d_out(on: Target, self: Tensor, output_size: Ints, *, out:
     return into(out[0], adaptive_avg_pool3d(on, self, output_size))
 
 
-@kernel("adaptive_avg_pool3d_backward.grad_input", compiles=False)
+@kernel("adaptive_avg_pool3d_backward.grad_input", not_compiled=INDUCTOR_FAILS)
 def adaptive_avg_pool3d_backward_out(
     on: Target, grad_output: Tensor, self: Tensor, *, out: Sequence[Tensor]
 ) -> Tensor | Resized:

@@ -18,6 +18,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, INEXACT, NUMBERS, REALS
+from fakekernels.rules.registry import INDUCTOR_FAILS
 from fakekernels.rules.results import Spec, contiguous_like
 from fakekernels.target import CPU, CUDA, Target
 
@@ -66,7 +67,7 @@ def cummax(on: Target, self: Tensor, dim: int) -> tuple[Spec, Spec]:
     return contiguous_like(self), contiguous_like(self, torch.int64)
 
 
-@kernel("_cummax_helper", "_cummin_helper", compiles=False)
+@kernel("_cummax_helper", "_cummin_helper", not_compiled=INDUCTOR_FAILS)
 def cummax_helper(on: Target, self: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
     require_kernel_for(self, REALS | BOOL)
     require_same_dtype(self, values)
