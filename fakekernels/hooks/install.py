@@ -49,6 +49,8 @@ def all_hooks() -> tuple[Hook, ...]:
 
 def can_serve(module: str = "torch") -> bool:
     """Whether that part of torch has all that the rules need of it. If not, this warns."""
+    if module == "torch" and _state.choice is not None:  # It was asked before our wrappers went in.
+        return True
     changes = compat.changes(module)
     if module == "torch":
         changes += [f"has no {each}" for each in compat.GROUPS if each != module and not can_be_imported(each)]
