@@ -25,7 +25,7 @@ setup(
     install_requires=["torch>=2.11", "numpy", "expecttest", "rich>=13"],
     extras_require={
         "test": ["pytest>=8", "pytest-xdist", "hypothesis", "transformers"],
-        "lint": ["ruff", "mypy"],
+        "lint": ["ruff==0.17.8", "mypy==2.5.0"],
     },
     entry_points={
         "console_scripts": ["fakekernels = fakekernels.cli:main"],

@@ -88,6 +88,10 @@ def test_each_attribute_of_torchs_objects_that_the_patch_reads_is_public_or_trie
         if isinstance(each, ast.AnnAssign)
     }
     ours |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self"}
+    ours |= {node.id for node in nodes if isinstance(node, ast.Name) and node.id.isupper()}
+    ours |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)} - {
+        "decomp_layers"
+    }
     graph, schema = torch.fx.symbolic_trace(lambda x: x), torch.ops.aten.add.Tensor._schema
     torchs = (
         torch.Tensor,
@@ -111,7 +115,8 @@ def test_each_attribute_of_torchs_objects_that_the_patch_reads_is_public_or_trie
         (lambda: 0).__code__,
         contextlib.ExitStack,
     )
-    known = {name for each in (*torchs, *pythons, sympy.Symbol, logging.Logger, Path) for name in dir(each)}
+    known = {name for each in (*torchs, *pythons, sympy.Symbol, logging.Logger, Path, re.Pattern) for name in dir(each)}
+    known |= set(torch.ops.aten.relu.overloads())
     tried = {
         name for group in compat.interfaces.ATTRIBUTES.values() for names in group.values() for name in names.split()
     }
@@ -127,7 +132,7 @@ def test_each_attribute_of_torchs_objects_that_the_patch_reads_is_public_or_trie
             for node in ast.walk(tree):
                 if isinstance(node, ast.Attribute) and ast.unparse(node).split(".")[0] not in {*imported, "aten"}:
                     unknown.add(node.attr)
-    assert {name for name in unknown - ours - known - tried if not name.startswith("_")} == set()
+    assert sorted(name for name in unknown - ours - known - tried if not name.startswith("_")) == []
 
 
 # One fork for each name, since importing torch takes seconds.
@@ -217,7 +222,6 @@ WITHOUT_EACH_NAME = """
 """
 
 
-@pytest.mark.long
 @pytest.mark.slow
 def test_without_any_one_private_name_the_import_warns_and_torch_stays_stock():
     outcomes = json.loads(output_of(WITHOUT_EACH_NAME.replace("{root}", str(ROOT))))

@@ -23,7 +23,6 @@ def run_command(line, folder):
     return python(*MODULES[words[0]], *words[1:], cwd=folder, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", **variables)
 
 
-@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",

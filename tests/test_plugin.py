@@ -45,7 +45,6 @@ def test_it_fails_each_test_with_a_finding(run_pytest):
     assert "always contiguous" in output
 
 
-@pytest.mark.long
 def test_a_baseline_written_under_xdist_covers_its_findings(run_pytest, tmp_path):
     options = "--fakekernels", "--fakekernels-baseline=known.jsonl"
     output = run_pytest(SUITE, *options, "--fakekernels-update", "-n", "2")
@@ -111,7 +110,7 @@ def test_expected_to_fail():
 """
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.parametrize("workers", [0, 2])
 def test_findings_that_can_fail_no_test_fail_the_run(tmp_path, workers):
     (tmp_path / "test_user.py").write_text(NO_TEST_FAILS)
     (tmp_path / "conftest.py").write_text("from tests.custom_ops import *\ncolumn_major(torch.ones(3, 4))")

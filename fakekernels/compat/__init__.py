@@ -60,7 +60,7 @@ def current(name: str) -> Any:
 def changes(group: str) -> list[str]:
     """How this torch differs from what a workaround needs, or the hooks that wait for a module."""
     found = []
-    for name in GROUPS.get(group) or names.WORKAROUNDS.get(group, ()):
+    for name in (GROUPS | names.WORKAROUNDS).get(group, {}):
         try:
             value = current(name)
         except MissingName:

@@ -49,7 +49,9 @@ CALLS = {
 ATTRIBUTES = {
     "torch": {
         f"{FAKES}:FakeTensor": "fake_mode fake_device constant",
-        f"{FAKES}:FakeTensorMode": "shape_env",
+        f"{FAKES}:FakeTensorMode": "shape_env propagate_real_tensors",
+        "torch.library:Library": "ns define",
+        "torch.fx.passes.shape_prop:TensorMetadata": "stride memory_format",
         "torch._subclasses.functional_tensor:FunctionalTensor": "elem from_functional replace_ commit_update sync",
         "torch._library.fake_impl:FakeImplHolder": "kernels qualname",
         "torch._library.simple_registry:SimpleOperatorEntry": "fake_impl",
@@ -67,14 +69,20 @@ ATTRIBUTES = {
             "backed_var_to_val var_to_range tracked_fakes pending_fresh_unbacked_symbols suppress_guards "
             "ignore_fresh_unbacked_symbols create_symbolic_sizes_strides_storage_offset"
         ),
+        f"{SYMBOLIC_SHAPES}:TrackedFake": "symbolic_context",
+        f"{SYMBOLIC_SHAPES}:Constraint": "warn_only",
     },
     DTENSOR: {
         f"{DTENSOR}._dtensor_spec:DTensorSpec": "tensor_meta placements mesh shallow_copy_with_tensor_meta",
+        f"{DTENSOR}:Placement": "is_replicate",
         f"{DTENSOR}._op_schema:OpSchema": "op args_schema kwargs_schema",
         f"{DTENSOR}._op_schema:OutputSharding": "output_spec needs_redistribute redistribute_schema",
         f"{DTENSOR}._sharding_prop:ShardingPropagator": "propagate_op_sharding",
     },
-    INDUCTOR_GRAPH: {f"{INDUCTOR_GRAPH}:GraphLowering": "current_node sizevars"},
+    INDUCTOR_GRAPH: {
+        f"{INDUCTOR_GRAPH}:GraphLowering": "current_node sizevars",
+        "torch._inductor.ir:TensorBox": "get_dtype",
+    },
     "symbolic_broadcast": {
         "torch._inductor.ir:ExpandView": "data get_size",
         "torch._inductor.sizevars:SizeVarAllocator": "is_size_one_or_false",

@@ -12,7 +12,8 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 def _function(value: Any) -> Any:
     """None for a builtin, whose parameters are not known, and for anything that is no function."""
-    value = getattr(value, "__func__", value) if isinstance(value, (staticmethod, classmethod)) else value
+    if not inspect.isfunction(value):  # A static method, a class method or a cache.
+        value = getattr(value, "__wrapped__", value)
     return value if inspect.isfunction(value) or isinstance(value, functools.partial) else None
 
 

@@ -48,7 +48,7 @@ def serve(plan: Plan, mode: Any, args: Sequence[Any], kwargs: dict[str, Any], re
             break_where_stock_does(result, ask := functools.cache(ask))
         if (theirs := settle(plan.name, shape_env, values, premises, result, ask)) is not None:
             return carry_on(mode, plan.op, args, kwargs) if plan.is_mutable else theirs
-    if type(result) is WithEffects and result.why_not_compiled and caller.may_break_graph:
+    if type(result) is WithEffects and result.breaks_graph and caller.may_break_graph:
         raise UnsupportedOperatorException(plan.op)
     if not rule.cacheable or type(result) in (Resized, WithEffects):
         keep_out_of_cache()

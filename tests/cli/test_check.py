@@ -11,7 +11,6 @@ from fakekernels.rules.results import contiguous_like
 from tests.support import planted
 
 
-@pytest.mark.long
 def test_the_main_job_shows_stock_beside_patched(cli, tmp_path):
     status, output, _ = cli("check", "--compare", "fft.*", "linalg.svd", "--rounds", 3, "--json", tmp_path / "out.json")
     counts = json.loads((tmp_path / "out.json").read_text())["counts"]
@@ -78,7 +77,6 @@ def test_compile_finds_a_decomposition_with_its_own_layout(cli):
         exec(finding["repro"], {})
 
 
-@pytest.mark.long
 @pytest.mark.slow
 def test_coverage_takes_each_status_from_a_run(cli):
     names = "geqrf.default", "nonzero.default", "igamma.default", "_to_sparse.default", "_cudnn_rnn.default"

@@ -41,7 +41,6 @@ def test_check_finds_a_fault_of_stock_that_the_rules_lack():
     assert report["counts"]["patched"]["calls with the right values"] == 0
 
 
-@pytest.mark.long
 @needs_cuda_wheel
 @pytest.mark.slow
 def test_the_layers_of_real_models_get_cudas_layouts():
@@ -54,7 +53,6 @@ def test_the_layers_of_real_models_get_cudas_layouts():
     assert report["counts"]["stock"]["calls wrong"] > 2 * report["counts"]["patched"]["calls wrong"]
 
 
-@pytest.mark.long
 @needs_cuda_wheel
 @pytest.mark.slow
 def test_cudas_traces_hold_at_other_sizes():

@@ -34,7 +34,6 @@ def build(library):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.long
 def test_a_wrong_fake_is_found_and_a_right_one_passes(tmp_path):
     build(tmp_path / "extension.so")
     (tmp_path / "program.py").write_text(PROGRAM)

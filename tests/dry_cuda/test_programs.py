@@ -47,7 +47,6 @@ def test_an_older_gpu_takes_misaligned_attention():
     assert dry_cuda.launch(["-c", program], capability="7.5") == 0
 
 
-@pytest.mark.long
 @pytest.mark.slow
 def test_compiled_calls(tmp_path):
     passes_and_spares_the_caches("inside_compiled.py", tmp_path)

@@ -79,7 +79,6 @@ def test_a_branch_is_named_once_and_only_an_endless_loop_is_stopped(tmp_path):
     assert "stopped the loop at" in done.stderr and "loops.py:11" in done.stderr
 
 
-@pytest.mark.long
 def test_text_generation_stops_at_its_line(tmp_path):
     pytest.importorskip("transformers")
     (tmp_path / "generate.py").write_text(

@@ -143,7 +143,6 @@ def test_a_rule_that_is_running_leaves_the_context_of_other_threads_alone(monkey
     assert [*seen, torch.library.get_ctx()] == [env, None, None]
 
 
-@pytest.mark.long
 @pytest.mark.slow
 def test_inductors_worker_process_gets_the_rules():
     code = """

@@ -171,7 +171,6 @@ def small_transformer():
     return nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True), torch.randn(2, 5, 16)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("build", [small_resnet, small_transformer])
 def test_where_stock_was_right_the_generated_code_is_the_same(build):
     def generated():

@@ -5,7 +5,6 @@ from tests.models import MODELS, train_step
 from tests.support import addressing
 
 
-@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

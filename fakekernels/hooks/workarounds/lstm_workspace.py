@@ -33,7 +33,9 @@ def repro() -> None:
     layer, x = torch.nn.LSTM(2, 3), torch.randn(2, 2, 2)
     with torch._dynamo.config.patch(allow_rnn=True):
         compiled = torch.compile(lambda x: layer(x)[0], fullgraph=True)(x)
-    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), layer.weight_hh_l0) for y in (compiled, layer(x)[0])))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.sum(), next(layer.parameters())) for y in (compiled, layer(x)[0]))
+    )
 
 
 HOOK = Hook(

@@ -24,11 +24,13 @@ def install(choice: Choice, edits: Edits) -> None:
 
 
 def repro() -> None:
-    def halved(x: torch.Tensor) -> torch.Tensor:
-        return torch.fft.rfft2(x).abs().transpose(0, 1)[1:]
+    linear, convolution = torch.nn.Linear(2, 6), torch.nn.Conv2d(6, 6, 1)
 
-    x = torch.randn(3, 5, 8)
-    torch.testing.assert_close(torch.compile(halved, dynamic=True)(x), halved(x))
+    def total(x: torch.Tensor) -> torch.Tensor:
+        return convolution(linear(x).permute(0, 3, 1, 2)).sum()
+
+    x = torch.randn(4, 8, 10, 2)
+    torch.testing.assert_close(torch.compile(total, dynamic=True)(x), total(x), rtol=1e-3, atol=1e-3)
 
 
 HOOK = Hook(

@@ -70,7 +70,6 @@ def findings(cli, op, *args):
     return status, [each for each in json.loads(output)["findings"] if each["op"] == f"aten.{op}"]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_regression_fails_the_check(cli, name):
     op, rule, args, kind = PLANTED[name]

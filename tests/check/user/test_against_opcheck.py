@@ -179,7 +179,6 @@ def arguments(row):
     return [torch.rand(each, requires_grad=row.requires_grad) if type(each) is tuple else each for each in row.args]
 
 
-@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TABLE)
 def test_our_verdict_beside_opchecks(name):

@@ -155,7 +155,6 @@ def test_bad_arguments_are_named():
         crosscheck(ops.right, torch.randn(3))
 
 
-@pytest.mark.long
 @pytest.mark.slow
 def test_compile_shows_the_crash_itself():
     def function(x):
