@@ -20,8 +20,6 @@ from fakekernels.evidence import Platform, Row
 from fakekernels.kernels.catalogue import all_rules, rule_for
 from fakekernels.schemas import matches_overload
 
-_MISPLACED = {"size", "stride", "dtype"}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="aten overloads (default: all)")
@@ -141,23 +139,7 @@ def _summarise(entries: Sequence[fault_list.Entry]) -> None:
     rows = []
     for version, compiled in sorted({(each.torch, each.is_compiled) for each in entries}):
         own = [each for each in entries if each.torch == version and each.is_compiled == compiled]
-        misplaced = [
-            each for each in own if _MISPLACED & set(each.kinds.split(",")) and fault_list.is_functional(each.op)
-        ]
-        groups = (
-            misplaced,
-            _having(misplaced, fault_list.OPEN),
-            own,
-            _having(own, fault_list.OPEN),
-            _having(own, fault_list.GRAPH_BREAK),
-        )
-        rows.append(
-            [version, "compiled" if compiled else "fake", *(len({each.op for each in group}) for group in groups)]
-        )
+        rows.append([version, "compiled" if compiled else "fake", *fault_list.summary(own)])
     columns = "misplaced in stock", "when patched", "any fault in stock", "when patched", "graph breaks"
     display.table(["torch", "results", *columns], rows)
     display.say("\nMisplaced: functional overloads that are wrong in a size, dtype or addressing stride.")
-
-
-def _having(entries: Sequence[fault_list.Entry], status: str) -> list[fault_list.Entry]:
-    return [each for each in entries if each.status == status]

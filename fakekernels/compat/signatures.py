@@ -17,6 +17,11 @@ def _function(value: Any) -> Any:
     return value if inspect.isfunction(value) or isinstance(value, functools.partial) else None
 
 
+def _is_torchs(function: Any) -> bool:
+    """Another library's wrapper may call its parameters what it likes."""
+    return str(getattr(function, "__module__", None)).partition(".")[0] == "torch"
+
+
 def spelt(function: Any) -> str:
     return f"({', '.join(inspect.signature(function).parameters)})"
 
@@ -24,7 +29,7 @@ def spelt(function: Any) -> str:
 def require_stand_in(wrapper: Any, stock: Any, name: str) -> None:
     """The wrapper must take each call that stock takes, and know each argument that it names for what it is."""
     wrapper, stock = _function(wrapper), _function(stock)
-    if wrapper is None or stock is None:
+    if wrapper is None or stock is None or not _is_torchs(stock):
         return
     ours = inspect.signature(wrapper, follow_wrapped=False).parameters.values()
     theirs = list(inspect.signature(stock).parameters.values())
@@ -50,6 +55,8 @@ def require_stand_in(wrapper: Any, stock: Any, name: str) -> None:
 
 def takes(function: Any, arguments: str) -> bool:
     """`arguments` is a call as we make it, in torch's names: "x, dtype, copy=" passes the last by keyword."""
+    if not _is_torchs(function):
+        return True
     words = arguments.replace(",", " ").split()
     positional = [each for each in words if not each.endswith("=")]
     try:

@@ -133,6 +133,26 @@ def is_functional(op: str) -> bool:
         return re.search(r"(?<!_)_\.|out$|grad_input$", op) is None
 
 
+class Summary(NamedTuple):
+    """Counts of overloads. A misplaced one is functional, and wrong in a size, dtype or addressing stride."""
+
+    misplaced: int
+    still_misplaced: int
+    faulty: int
+    still_faulty: int
+    not_compiled: int
+
+
+def summary(entries: Sequence[Entry]) -> Summary:
+    def count(group: Sequence[Entry], status: str | None = None) -> int:
+        return len({each.op for each in group if status in (None, each.status)})
+
+    misplaced = [x for x in entries if {"size", "stride", "dtype"} & set(x.kinds.split(",")) and is_functional(x.op)]
+    return Summary(
+        count(misplaced), count(misplaced, OPEN), count(entries), count(entries, OPEN), count(entries, GRAPH_BREAK)
+    )
+
+
 def excuse(finding: Finding, entries: Iterable[Entry]) -> Entry | None:
     """The open entry for this very kind of fault. Nothing excuses a regression."""
     backend = backend_of(finding.op, finding.compiled, finding.case.call.device)
