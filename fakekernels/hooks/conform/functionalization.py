@@ -66,10 +66,10 @@ def _layouts(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> lis
     is_traced = compat.get_dispatch_mode(compat.FAKE_MODE_KEY) is not None
     if not is_traced or any(type(x) is not compat.FunctionalTensor for x in tensors) or _is_sized_by_data(op):
         return []
-    args, kwargs = compat.tree_map_only(Tensor, lambda x: x.from_functional(), (args, kwargs))
+    fake_args, fake_kwargs = compat.tree_map_only(Tensor, lambda x: x.from_functional(), (args, kwargs))
     caller = current_caller()._replace(is_stand_in=True)  # It adds no guard, and leaves any refusal to the call itself.
     with compat.disable_proxy_modes_tracing():
-        answer = resolve(plan, caller, args, kwargs, premises=Premises(lambda shape_env: False))
+        answer = resolve(plan, caller, fake_args, fake_kwargs, premises=Premises(lambda shape_env: False))
     if not isinstance(answer, Answer):
         return []
     results = answer.result if type(answer.result) is tuple else [answer.result]
