@@ -47,6 +47,7 @@ def is_tested() -> bool:
 ADDMV_CHECKS_ADDEND_DTYPE = (2, 12)
 CUDA_CHOLESKY_SOLVE_IS_TRIANGULAR = (2, 12)
 MSE_BACKWARD_PROMOTES = (2, 12)
+BACKWARDS_CHECK_GRADIENTS = (2, 13)  # Some of those of adaptive pooling and padding. Or 2.12.
 BMM_OF_OUTER_PRODUCTS_IN_TRITON = (2, 13)
 CUDA_RENORM_TAKES_NO_INDICES = (2, 13)
 DTENSOR_FAKES_LIE_ON_THE_MESH = (2, 13)  # Or 2.12, which is served either way.

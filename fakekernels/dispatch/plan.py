@@ -15,6 +15,10 @@ from fakekernels.rules.dtypes import MODELLED
 from fakekernels.schemas import find_overload, out_names
 
 _FACTORY_DEVICE = torch.device("cpu")  # A call that names none. `torch.set_default_device` acts above the dispatcher.
+# Stock's fakes of these know that their kernels take no CPU scalar beside the tensors of another device.
+_REFUSING_CPU_SCALARS = tuple(
+    f"aten.{name}" for name in ("index_add", "index_reduce", "multi_margin_loss", "nextafter", "nll_loss")
+)
 
 
 class Plan:
@@ -82,6 +86,8 @@ def _among_devices(plan: Plan, values: Sequence[Any]) -> torch.device | None:
     (device,) = others
     rule = plan.rules.get(device.type)
     if rule is None or not (rule.reads_cpu_tensors or all(x.device == device or not x.ndim for x in tensors)):
+        return None
+    if plan.name.startswith(_REFUSING_CPU_SCALARS):
         return None
     # Most kernels put their results beside their first argument.
     is_symmetric = torch.Tag.pointwise in plan.op.tags and (plan.outs or not plan.is_mutable)

@@ -18,8 +18,9 @@ from fakekernels.dispatch.overrides import is_overridden, may_take_more
 from fakekernels.dispatch.plan import Plan, device_and_dtypes
 from fakekernels.dispatch.standing import Standing, standing
 from fakekernels.kernels import unbuilt
+from fakekernels.layouts.dense import is_row_major
 from fakekernels.layouts.premises import Premises, Undecided, is_known
-from fakekernels.layouts.symbolic import any_unbacked, is_unbacked
+from fakekernels.layouts.symbolic import any_unbacked, examples, is_unbacked
 from fakekernels.rules.registry import Rule
 from fakekernels.rules.results import AfterStock, AsStock, Defer, Through
 from fakekernels.schemas import find_overload, has_kernel
@@ -68,6 +69,8 @@ def resolve(
                 result = result.then(find_overload(result.op)(*result.args))
     except (Undecided, Unreleased, *_REFUSALS) as error:
         return _refuse_or_defer(error, rule, caller, values)
+    if plan.outs and _dynamo_would_fail_on(result, caller):
+        return Defer("Dynamo takes no out tensor that is not contiguous, and stock's fake may make it so")
     if premises.checks:
         _note_unguarded(plan.op, caller, premises.checks[0].node.shape_env)
     if type(result) is AfterStock and stock is not None:
@@ -87,6 +90,15 @@ def resolve(
     if type(result) in (AsStock, AfterStock):
         return Defer("the rule rests on stock's answer")
     return result if type(result) is Defer else Answer(rule, device, result, premises)
+
+
+def _dynamo_would_fail_on(result: Any, caller: Caller) -> bool:
+    """It breaks the graph at such an out tensor, which is an error in a subgraph or under `fullgraph=True`."""
+    subgraphs = compat.dynamo_subgraphs()
+    if subgraphs is None or (caller.may_break_graph and not subgraphs):
+        return False
+    outs = [each for each in (result if type(result) is tuple else [result]) if isinstance(each, Tensor)]
+    return not _has_unbacked(outs) and not all(is_row_major(examples(x.shape), examples(x.stride())) for x in outs)
 
 
 def _note_unguarded(op: OpOverload, caller: Caller, shape_env: Any) -> None:

@@ -249,3 +249,12 @@ def test_the_memory_of_an_out_tensor_in_a_branch_is_as_eager_leaves_it():
     x = torch.randn(2, 3).t()
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(compiled(x), gradient(x).as_strided((6,), (1,)))
+
+
+def test_an_out_tensor_that_stock_takes_for_contiguous_still_compiles_whole():
+    def function(x, values, indices):
+        return torch.ops.aten.sort.values_stable(x, stable=True, values=values.clone(), indices=indices.clone())
+
+    args = torch.randn(4, 5), swapped(4, 5), swapped(4, 5).long()
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)(*args)
+    torch.testing.assert_close(compiled, function(*args), check_stride=True)

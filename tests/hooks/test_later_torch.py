@@ -90,6 +90,7 @@ def test_it_traces_with_one_warning(name):
     ],
 )
 def test_a_wrapper_must_take_what_stock_takes(stock, fits):
+    stock.__module__ = "torch.later"
     table, edits = {"f": stock}, Edits()
     with contextlib.nullcontext() if fits else pytest.raises(TypeError, match="now takes"):
         edits.set_item(table, "f", lambda mode, op, args=(): 1)

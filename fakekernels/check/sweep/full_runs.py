@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 from random import Random
 
-from fakekernels import target
+from fakekernels import dry_cuda, target, versions
 from fakekernels.check.explain.fallbacks import inductor_fallbacks
 from fakekernels.check.model.calls import dtype_name
 from fakekernels.check.model.settings import Settings, judge_of
@@ -20,12 +20,13 @@ from fakekernels.check.sweep.coverage import Fallback, judge_all
 from fakekernels.check.sweep.inductor import compile_gathered
 from fakekernels.check.sweep.overloads import Progress, check_gathered, gather, no_progress
 from fakekernels.check.sweep.selection import Selection
+from fakekernels.check.verdicts.exemption_use import misuses
 from fakekernels.check.verdicts.status import require_calls
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform
 from fakekernels.evidence.files import updating
 from fakekernels.evidence.places import to_write
-from fakekernels.hooks.patch import enable
+from fakekernels.hooks.patch import enable, is_enabled
 from fakekernels.schemas import matches_overload
 
 
@@ -56,11 +57,19 @@ def measure(
     if not tallies[0].verdicts and not tallies[0].mishaps:
         dtypes = " or ".join(dtype_name(each.dtype) for each in all_settings)
         raise UsageError(f"no sample makes a {dtypes} call of {' '.join(globs)}; try another --dtype")
+    if not (globs or sample or compiled) and _has_defaults(all_settings) and not sides[-1] and is_enabled():
+        tallies[-1].gaps += misuses(tallies[-1], all_settings[0].device_type, versions.TORCH)
     for glob in globs if sample is None else ():
         own = Selection.matching([glob])
         ops = own.overloads.union(*(tallies[-1].sampled.get(source, ()) for source in own.sources))
         require_calls(tallies[-1], glob, ops.__contains__, ", as none was compiled" * compiled)
     return tallies
+
+
+def _has_defaults(all_settings: Sequence[Settings]) -> bool:
+    first = all_settings[0]
+    is_usual_device = first.device == "cpu" or dry_cuda.capability() == dry_cuda.DEFAULT_CAPABILITY
+    return is_usual_device and list(all_settings) == [Settings(first.stock, first.device, jobs=first.jobs)]
 
 
 def measure_fallbacks(

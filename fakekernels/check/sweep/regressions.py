@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fakekernels.check.model.calls import Outcome
 from fakekernels.check.model.findings import Suspect
 from fakekernels.check.model.templates import Sizing
-from fakekernels.check.model.verdict import Kind
+from fakekernels.check.model.verdict import Exempt, Kind
 from fakekernels.check.runners.pool import StepLost, Steps
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import RealRun
@@ -19,6 +19,7 @@ from fakekernels.check.verdicts.gravity import gravity
 from fakekernels.hooks.patch import disabled
 
 _MISPLACED = {Kind.SIZE, Kind.STRIDE, Kind.DTYPE, Kind.OFFSET, Kind.CONJ, Kind.NEG}
+_NO_FAKE = Exempt("no fake for a refused call")
 # Stock is no better where it has one of these instead.
 _AS_BAD = {Kind.UNIT_STRIDE: {Kind.SIZE, Kind.STRIDE}, Kind.STRIDE: {Kind.SIZE}, Kind.VALUES: _MISPLACED}
 
@@ -34,8 +35,11 @@ def hold_against_stock(suspects: Sequence[Suspect], steps: Steps) -> list[Suspec
     def is_regression(suspect: Suspect) -> bool:
         finding, reuse = suspect.finding, suspect.finding.reuse
         if reuse is None:
-            theirs = ruling_on(finding.case, RealRun(suspect.real), dynamic=finding.dynamic).differences
+            ruling = ruling_on(finding.case, RealRun(suspect.real), dynamic=finding.dynamic)
+            theirs = ruling.differences
             if suspect.otherwise is not None:  # An exemption holds unless stock does better.
+                if ruling.verdict == _NO_FAKE:  # That is no refusal: it declines valid calls too.
+                    return False
                 return gravity(finding.kind) > max((gravity(each.kind) for each in theirs), default=0)
             return {finding.kind, *_AS_BAD.get(finding.kind, ())}.isdisjoint(each.kind for each in theirs)
         if id(reuse.template) not in traces:

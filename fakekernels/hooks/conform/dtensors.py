@@ -83,11 +83,9 @@ def _is_thin(spec: Any) -> bool:
 
 def _of_shard(old: Any, new: Any, is_viewed: bool) -> Any:
     """The strides of a whole tensor that is laid out as the kernel may find this operand's shard. None for its own."""
-    if _is_contiguous(old):
-        return None
     is_split = any(not each.is_replicate() for each in new.placements)
     is_loose = is_split and not is_dense(examples(old.shape), examples(old.stride))
-    if _is_gathered(old, new) or ((is_loose or _is_thin(new)) and not is_viewed):
+    if not _is_contiguous(old) and (_is_gathered(old, new) or ((is_loose or _is_thin(new)) and not is_viewed)):
         return orders.strides_in(list(range(old.ndim)), old.shape)
     return _VIEWED if 1 in examples(old.shape) and not is_viewed else None
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from fakekernels.layouts.symbolic import has_elements, hint, is_empty, same, surely
@@ -76,8 +79,6 @@ def pdist_forward(on: Target, self: Tensor, p: float) -> Spec:
 
 @kernel("_pdist_backward")
 def pdist_backward(on: Target, grad_output: Tensor, self: Tensor, p: float, pdist: Tensor) -> Spec:
-    with unchecked():
-        require_ndim(self, [2])
     require(is_contiguous(self) and is_contiguous(pdist), lambda: "the input and its distances must be contiguous")
     is_run = p != 0 and not is_empty([*grad_output.shape, *self.shape])
     if is_run or not on.is_cuda:
@@ -85,5 +86,14 @@ def pdist_backward(on: Target, grad_output: Tensor, self: Tensor, p: float, pdis
     if is_run:
         require_same_dtype(self, grad_output, pdist)
         require_min_ndim(grad_output, 1, "the gradient", IndexError)
+        require_min_ndim(self, 2, error=IndexError)
         require_launchable(on, pdist.shape)
+    with unchecked():
+        require_ndim(self, [2])
     return contiguous_like(self)
+
+
+@kernel("dist", out=None, source="ReduceOps.cpp")
+def dist(on: Target, self: Tensor, other: Tensor, p: Any) -> AsStock:
+    require(torch.bool not in (self.dtype, other.dtype), lambda: "bool tensors cannot be subtracted")
+    return AsStock()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.windows import require_batch_of
-from fakekernels.layouts.symbolic import Int, Ints, example_of, hints, is_empty, is_unbacked, surely
+from fakekernels.layouts.symbolic import Int, Ints, example_of, hints, is_empty, is_unbacked, same, surely
 from fakekernels.rules.checks import (
     fits,
     require,
@@ -94,16 +94,19 @@ def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
         require_length(padding, [2 * ndim], "padding")
         if on.is_cuda and reflects and ndim == 2 and is_empty(self.shape):
             return contiguous_like(self)
-        with unchecked():
-            require_ndim(self, (ndim + 1, ndim + 2))
-        if not reflects and ndim >= (2 if on.release >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
-            require_batch_of(self, ndim)
-        with unchecked():
-            require_sizes(grad_output, _padded_sizes(self, padding), "the gradient")
         with unchecked(example_of(self.numel()) == 0):
             require_same_dtype(self, grad_output)
         if (reflects and ndim == 2) or not is_empty(self.shape):
             require_kernel_for(self, INEXACT)
+        with unchecked():
+            require_ndim(self, (ndim + 1, ndim + 2))
+        if not reflects and ndim >= (2 if on.release >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
+            require_batch_of(self, ndim)
+        is_checked = not (reflects or on.is_cuda) and ndim == 3 and on.release >= versions.BACKWARDS_CHECK_GRADIENTS
+        if is_checked and grad_output.ndim == self.ndim:
+            require(same(grad_output.shape[-4], self.shape[-4]), lambda: f"the channels differ in {shape(grad_output)}")
+        with unchecked():
+            require_sizes(grad_output, _padded_sizes(self, padding), "the gradient")
         return layout(on, self, self.shape)
 
     @kernel(f"{backward_op}.grad_input")

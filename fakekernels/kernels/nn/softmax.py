@@ -19,7 +19,7 @@ from fakekernels.rules.checks import (
 )
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import BOOL, FLOATS
-from fakekernels.rules.results import Defer, Spec, contiguous_like, is_contiguous, like, made_contiguous, new
+from fakekernels.rules.results import AsStock, Defer, Spec, contiguous_like, is_contiguous, like, made_contiguous, new
 from fakekernels.target import CPU, CUDA, Target
 
 kernel = Family(__name__, "SoftMax.cpp", CPU | CUDA)
@@ -36,6 +36,13 @@ def softmax(on: Target, self: Tensor, dim: int, half_to_float: bool) -> Spec:
     if self.dtype not in FLOATS and not is_empty(self.shape):
         require_kernel_for(self, FLOATS)
     return contiguous_like(self)
+
+
+@kernel("_safe_softmax", out=None, source="transformers/attention.cpp")
+def safe_softmax(on: Target, self: Tensor, dim: int, dtype: torch.dtype | None) -> AsStock:
+    if dtype is None:
+        softmax(on, self, dim, False)
+    return AsStock()
 
 
 @kernel("_log_softmax_backward_data")

@@ -23,7 +23,7 @@ def gelu_backward(on: Target, grad_output: Tensor, self: Tensor, approximate: st
     is_plain = approximate == "none" and self.dtype == torch.float32 and on.onednn and not on.is_cuda
     if is_plain and hint(self.numel()) > 1 and is_contiguous(self):
         require_sizes(grad_output, self.shape, "the gradient")  # oneDNN serves these, and does not broadcast.
-        with unchecked():
+        with unchecked(grad_output.dtype in (torch.int8, torch.uint8)):
             require_dtype(grad_output, HALVES | {torch.float32}, "the gradient")
     if grad_output.dtype in (self.dtype, *COMPLEX) or self.is_complex():
         return promoted(on, grad_output, self, built_for=FLOATS)

@@ -39,6 +39,7 @@ def test_what_is_wrong_is_exactly_what_is_listed_as_open(settings, sample):
     assert [each for each in breaks if sample is None or not each.startswith("listed as open")] == []
     assert len(tally.calls) >= (sample or 1500)
     if sample is None:
+        assert tally.gaps == []
         fallbacks = coverage.judge_all(inductor_fallbacks(), tally, settings[0])
         unsampled = [each.op for each in fallbacks if each.status is coverage.Status.NO_SAMPLES]
         assert [op for op in unsampled if "sparse" not in op] == []

@@ -1,6 +1,9 @@
 import torch
 
 from fakekernels import compat
+from fakekernels.check.model.tally import Tally
+from fakekernels.check.model.verdict import Exempt, Match
+from fakekernels.check.verdicts.exemption_use import misuses
 from fakekernels.check.verdicts.exemptions import EXEMPTIONS, Allows, Inputs
 from fakekernels.check.verdicts.operators import ATTENTION, covers
 from fakekernels.schemas import dotted
@@ -33,3 +36,20 @@ def test_names_are_distinct_and_documented():
 def test_none_excuses_the_metadata_of_a_programs_valid_call():
     allowed = {each.allows for each in EXEMPTIONS if each.inputs is Inputs.ALL}
     assert allowed == {Allows.NO_ANSWER, Allows.ERROR_TYPE, Allows.ANY_VALUES}
+
+
+def test_a_full_run_fails_on_an_exemption_that_is_unused_or_swallows_an_overload():
+    def complaints(names, matches, release=(2, 13)):
+        tally = Tally()
+        tally.count(Match(), "aten.relu.default", times=matches)
+        for name in names:
+            tally.count(Exempt(name), "aten.relu.default", times=2)
+        return list(misuses(tally, "cpu", release))
+
+    names = {each.name for each in EXEMPTIONS}
+    assert complaints(names, 2) == []
+    assert complaints(names - {"unchecked sizes"}, 2) == ["The exemption `unchecked sizes` is unused"]
+    assert complaints({"unchecked sizes"}, 2, (2, 11)) == []
+    assert complaints({"unchecked sizes"}, 1, (2, 11)) == [
+        "The exemption `unchecked sizes` swallows 2 of the 3 calls of aten.relu.default"
+    ]

@@ -253,8 +253,9 @@ def convolution_backward(
     if memory_format is None:
         return AsStock()
     require_same_dtype(input, grad_output)
-    with unchecked(on.onednn):  # It converts the weight.
-        require_same_dtype(input, weight)
+    if weight.dtype != input.dtype:
+        with unchecked(_backend(input, weight, window).startswith("Mkldnn")):  # It converts the weight.
+            require_same_dtype(input, weight)
     require_kernel_for(input, FLOATS)
     weight_format = memory_format
     if memory_format == torch.channels_last:

@@ -137,9 +137,10 @@ def convolution_backward(
     if transposed and output_mask[1] and hints(grad_output.shape) != hints(sizes):  # It may have any output_padding.
         with unchecked():
             require_sizes(input, convolved_sizes(grad_output, weight, window._replace(transposed=False)), "the input")
-    require(same(grad_output.shape[0], input.shape[0]), lambda: f"{shape(grad_output)} do not fit {shape(input)}")
-    if not transposed:
-        require(same(grad_output.shape[1], sizes[1]), lambda: f"{shape(grad_output)} do not fit {shape(weight)}")
+    with unchecked(on.cudnn):
+        require(same(grad_output.shape[0], input.shape[0]), lambda: f"{shape(grad_output)} do not fit {shape(input)}")
+        if not transposed:
+            require(same(grad_output.shape[1], sizes[1]), lambda: f"{shape(grad_output)} do not fit {shape(weight)}")
     require_same_dtype(input, weight, grad_output)
     _require_kernel(on, input, weight, window)
     formats = _CONTIGUOUS, _CONTIGUOUS

@@ -75,11 +75,13 @@ def _normalised(
     x: Tensor, weight: Maybe, bias: Maybe, mean: Maybe | Spec, variance: Maybe | Spec, *, training: bool
 ) -> tuple[Spec, ...]:
     parameters = weight, bias, mean, variance
-    channels, dtype = _channels(x, *parameters), parameter_dtype(x, *parameters)
+    _require_vectors(mean, variance)
+    dtype, channels = parameter_dtype(x, *parameters), _channels(x, *parameters)
     require(training or (mean is not None and variance is not None), lambda: "evaluation needs the running statistics")
     require(not training or has_elements(x.shape), lambda: f"training needs at least one element, got {shape(x)}")
     memory_format = _dense_format(x) if all(each is None or is_contiguous(each) for each in parameters) else None
-    _require_vectors(mean, variance, *(() if memory_format else (weight, bias)))  # The dense kernels only count those.
+    if memory_format is None:  # The dense kernels only count those.
+        _require_vectors(weight, bias)
     saved = new([channels if training else 0], dtype)
     return formatted(x.shape, x.dtype, memory_format or suggested_format(x)), saved, saved
 
@@ -204,11 +206,9 @@ def native_batch_norm_backward(
     output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...]:
     running, saved = (running_mean, running_var), (save_mean, save_invstd)
-    channels = _channels(input, weight, *(saved if train else running))
-    _require_vectors(weight, *(saved if train else running))
-    with unchecked():
-        _require_vectors(*running, *saved)
+    _require_vectors(weight, *running, *saved)
     dtype = parameter_dtype(input, weight, *running, *saved)
+    channels = _channels(input, weight, *(saved if train else running))
     require_same_dtype(input, grad_out)
     with unchecked():
         require_sizes(grad_out, input.shape, "the gradient")

@@ -14,6 +14,7 @@ from fakekernels.layouts.symbolic import (
     Int,
     Ints,
     all_same,
+    example_of,
     has_elements,
     hint,
     hints,
@@ -188,7 +189,8 @@ def native_group_norm_backward(
     require_numel(grad_out, input.numel(), "the gradient")
     for statistic in (mean, rstd):
         require_numel(statistic, times(N, group), "a statistic")
-    dtype = parameter_dtype(input, mean, rstd, weight)
+    with unchecked(on.is_cuda and example_of(input.numel()) == 0):
+        dtype = parameter_dtype(input, mean, rstd, weight)
     if on.is_cuda and not is_empty(input.shape):
         require_same_dtype(input, mean)
         if output_mask[0] and hint(HxW) > 1 and on.release < versions.GROUP_NORM_BACKWARD_COPIES_LAYOUT:

@@ -19,6 +19,7 @@ from fakekernels.rules.checks import (
     require_lengths_not_negative,
     require_ndim,
     require_same_dtype,
+    require_sizes,
     shape,
     unchecked,
 )
@@ -57,8 +58,15 @@ def adaptive_avg_pool3d(on: Target, self: Tensor, output_size: Ints) -> Spec:
     return result
 
 
+def _require_an_index_for_each(on: Target, grad: Tensor, indices: Tensor) -> None:
+    if on.release >= versions.BACKWARDS_CHECK_GRADIENTS:
+        require_sizes(indices, grad.shape, "indices")
+
+
 def _require_adapted(on: Target, grad: Tensor, x: Tensor, ndim: int) -> None:
     require_ndim(x, (ndim + 1, ndim + 2))
+    if not on.is_cuda and on.release >= versions.BACKWARDS_CHECK_GRADIENTS and not is_empty(x.shape):
+        require_ndim(grad, [x.ndim], "the gradient")
     require_gradient(grad, x, [*x.shape[:-ndim], *grad.shape[-ndim:]])
     if not (on.is_cuda and ndim == 2 and is_empty(x.shape)):
         require(has_elements(grad.shape[1:]), lambda: f"only the first dim of the gradient may be empty: {shape(grad)}")
@@ -113,6 +121,7 @@ def adaptive_max_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor, 
         lambda: f"only the first dim of the gradient may be empty, got {shape(grad_output)}",
     )
     require_kernel_for(self, FLOATS)
+    _require_an_index_for_each(on, grad_output, indices)
     require_gradient(grad_output, self, [*self.shape[:-2], *grad_output.shape[-2:]], indices)
     return suggested_like(self)
 
@@ -128,6 +137,7 @@ def adaptive_max_pool3d(on: Target, self: Tensor, output_size: Ints) -> tuple[Sp
 
 @kernel("adaptive_max_pool3d_backward")
 def adaptive_max_pool3d_backward(on: Target, grad_output: Tensor, self: Tensor, indices: Tensor) -> Spec:
+    _require_an_index_for_each(on, grad_output, indices)
     _require_adapted(on, grad_output, self, 3)
     require_gradient(grad_output, self, grad_output.shape, indices)
     return contiguous_like(self)

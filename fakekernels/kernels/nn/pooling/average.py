@@ -8,7 +8,7 @@ from torch import Tensor
 from fakekernels.kernels.nn.pooling.maximum import pooled_sizes, require_gradient, require_poolable
 from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.symbolic import Int, Ints
-from fakekernels.rules.checks import require, require_kernel_for, shape
+from fakekernels.rules.checks import require, require_kernel_for, require_same_dtype, shape
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS
 from fakekernels.rules.forms import Out
@@ -59,6 +59,8 @@ def avg_pool2d_backward(
     divisor_override: int | None,
 ) -> Spec:
     window = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    if not on.is_cuda:
+        require_same_dtype(self, grad_output)
     require_gradient(grad_output, self, avg_pool2d(on, self, *window).sizes)
     return suggested_like(self)
 

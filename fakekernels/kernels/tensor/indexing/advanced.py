@@ -159,7 +159,7 @@ def require_filler(value: Any, dtype: torch.dtype) -> None:
 def masked_fill(on: Target, self: Tensor, mask: Tensor, value: Any) -> Spec:
     require_dtype(mask, BOOL, "mask")
     require_filler(value, self.dtype)
-    if on.is_cuda and isinstance(value, Tensor) and value.is_complex():
+    if isinstance(value, Tensor) and value.is_complex():
         with unchecked():  # Its imaginary part decides.
             require(self.is_complex(), lambda: f"a complex value may not fit {self.dtype}")
     return new(broadcast(self.shape, mask.shape), self.dtype)
@@ -181,6 +181,7 @@ def masked_scatter_backward(on: Target, grad_output: Tensor, mask: Tensor, sizes
 
 @kernel("_unsafe_masked_index")
 def unsafe_masked_index(on: Target, self: Tensor, mask: Tensor, indices: _Indices, fill: Any) -> Through | AsStock:
+    require_fits(fill, self.dtype)
     return _with_bool_mask("aten._unsafe_masked_index.default", self, mask, indices, fill)
 
 
@@ -190,6 +191,10 @@ def unsafe_masked_index_put_accumulate(
 ) -> Spec | Through | AsStock:
     if any_unbacked(*self.shape):  # Stock asks whether it is empty, and gives a copy either way.
         return like(self)
+    if not is_empty(self.shape):
+        broadcast((), *(each.shape for each in indices if each is not None))
+    if not (on.is_cuda or is_empty(self.shape)) and values.dtype != torch.bool:  # A masked bool is made a number.
+        require_same_dtype(self, values)
     return _with_bool_mask("aten._unsafe_masked_index_put_accumulate.default", self, mask, indices, values)
 
 
