@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 import torch
@@ -6,6 +8,10 @@ import fakekernels
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=300, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# A job in the background inherits these as ignored, and would pass that on to the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from fakekernels import versions
 from fakekernels.check.recordings.replay import replay
 from fakekernels.check.storage.baseline import load_baseline
 from fakekernels.check.storage.recording import Reader
@@ -55,3 +56,28 @@ def test_the_format_examples_open(tmp_path):
     tally = replay(Reader(tmp_path / "recording"))
     assert (tally.calls.total(), tally.findings) == (1, [])
     assert sorted(map(len, load_baseline(tmp_path / "baseline"))) == [2, 3]
+
+
+def test_the_tables_of_figures_are_those_of_the_evidence():
+    done = python(ROOT / "scripts" / "figures", "--check")
+    assert done.returncode == 0, done.stderr
+
+
+def test_every_link_between_pages_leads_to_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        return {"", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)}
+
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+    links = [(page, *link) for page in pages for link in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text())]
+    assert len(links) > 50
+    assert [(page.name, to, at) for page, to, at in links if at not in anchors(page.parent / (to or page.name))] == []
+
+
+@pytest.mark.slow
+def test_the_readmes_crash_happens_on_stock_and_its_one_line_cures_it():
+    program = blocks("../README.md", "python")[0]
+    assert python("-c", program).returncode == 0
+    if versions.TORCH == (2, 13):
+        on_stock = python("-c", re.sub(r"import fakekernels.*", "", program))
+        assert all(line.strip(" .") in on_stock.stderr for line in blocks("../README.md", "text")[0].splitlines())

@@ -25,7 +25,7 @@ def list_hooks() -> None:
 
 def _state(hook: Hook) -> str:
     if not install.is_on(hook):
-        return "not needed on this torch" if hook.is_fixed else "off"
+        return "off" if hook.is_needed else "not needed on this torch"
     return "on" if hook.waits_for == "torch" else f"on, once {hook.waits_for} is imported"
 
 

@@ -39,16 +39,17 @@ class Hook(NamedTuple):
     waits_for: str = "torch"  # A module. The hook is installed once the program has imported it.
     is_for_workarounds: bool = False  # It is needed even where they alone are on.
     operators: tuple[str, ...] = ()  # A workaround leaves each of these to stock if its rule is skipped.
+    broken_in: versions.Version = (0, 0)
     fixed_in: versions.Version | None = None
     upstream: str | None = None
-    repro: Callable[[], None] | None = None  # In plain torch. It raises on stock, before `fixed_in`.
+    repro: Callable[[], None] | None = None  # In plain torch. It raises on stock, from `broken_in` until `fixed_in`.
 
     @property
-    def is_fixed(self) -> bool:
-        return self.fixed_in is not None and self.fixed_in <= versions.SURELY
+    def is_needed(self) -> bool:
+        return self.broken_in <= versions.TORCH and (self.fixed_in is None or self.fixed_in > versions.SURELY)
 
     def has_work(self, rules: Collection[str]) -> bool:
-        return not self.is_fixed and (not self.operators or any(op in rules for op in self.operators))
+        return self.is_needed and (not self.operators or any(op in rules for op in self.operators))
 
     def is_in(self, choice: Choice) -> bool:
         if self.group is WORKAROUND:

@@ -146,6 +146,7 @@ def test_large_pooling_windows_over_transposed_images_give_eagers_gradients():
             F.max_pool2d(image.mT, 7, 2),
             F.max_pool2d(image.sin().mT.contiguous(), (6, 5), 2),
             F.adaptive_max_pool2d(image[..., :14].mT, 2),
+            F.max_pool2d(image[0].mT.contiguous().unsqueeze(1), 6, 3),
             F.max_pool3d(volume.permute(0, 1, 4, 2, 3), 3, 2),
         ]
 

@@ -31,14 +31,14 @@ def test_the_repro_fails_on_stock_until_the_release_that_fixes_it(hook):
     code = f"from {hook.repro.__module__} import *; torch.manual_seed(0); print('started', flush=True); repro()"
     done = python("-c", code, FAKEKERNELS="0")
     assert "started" in done.stdout
-    assert (done.returncode == 0) == hook.is_fixed, done.stderr[-2000:]
+    assert (done.returncode != 0) == hook.is_needed, done.stderr[-2000:]
 
 
 @by_name
 def test_one_is_skipped_by_name(hook):
     before = on()
     fakekernels.enable(skip=hook.name)
-    assert before - on() == (set() if hook.is_fixed else {hook.name})
+    assert before - on() == ({hook.name} if hook.is_needed else set())
 
 
 def test_skipping_one_brings_its_bug_back():

@@ -1,6 +1,7 @@
 """One file for each bug of torch that is no wrong fake. Each has a repro in plain torch, which the tests run."""
 
 from fakekernels.hooks.workarounds import (
+    adaptive_max_pool3d_gradient,
     avg_pool_gradient,
     cond_branch_strides,
     embedding_bag_gaps,
@@ -13,6 +14,7 @@ from fakekernels.hooks.workarounds import (
 )
 
 HOOKS = (
+    adaptive_max_pool3d_gradient.HOOK,
     avg_pool_gradient.HOOK,
     cond_branch_strides.HOOK,
     embedding_bag_gaps.HOOK,

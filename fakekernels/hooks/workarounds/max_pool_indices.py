@@ -45,8 +45,12 @@ def _reorders_window(node: Node) -> bool:
         rest += (found := set(rest.pop().all_input_nodes) - sources)
         sources |= found
     values = (each.meta.get("val") for each in sources)
-    images = (each for each in values if isinstance(each, Tensor) and each.ndim == x.meta["val"].ndim)
-    return any(each.layout is torch.strided and _is_out_of_order(each, count) for each in images)
+    tensors, rank = (
+        [each for each in values if isinstance(each, Tensor) and each.layout is torch.strided],
+        x.meta["val"].ndim,
+    )
+    # In a tensor of another rank, any of the dims may become the window's.
+    return any(_is_out_of_order(each, count if each.ndim == rank else each.ndim) for each in tensors)
 
 
 def repro() -> None:

@@ -40,6 +40,7 @@ HOOK = Hook(
     edits="Inductor's get_fill_order",
     why="It crashes on the symbolic strides of a returned view.",
     waits_for=compat.INDUCTOR_GRAPH,
+    fixed_in=(2, 15),
     upstream="pytorch/pytorch#185510",
     repro=repro,
 )

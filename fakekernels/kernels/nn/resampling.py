@@ -133,6 +133,8 @@ def _register_grid_sampler(op: str, backward_op: str, *, ndim: int) -> None:
         sampled = forward(on, input, grid, interpolation_mode, padding_mode, align_corners)
         if not on.is_cuda and not is_empty(sampled.sizes):
             require_min_ndim(grad_output, ndim + 2, "the gradient")
+            with unchecked(ndim == 3):
+                require_ndim(grad_output, [ndim + 2], "the gradient")
         with unchecked():
             require_sizes(grad_output, sampled.sizes, "the gradient")
         with unchecked(example_of(grad_output.numel()) == 0):

@@ -11,9 +11,7 @@ from fakekernels.hooks.conform import copies, dtensors, explicit_layouts, result
 
 pytestmark = pytest.mark.slow
 
-LOGSIGMOID, SHUFFLE, UPSAMPLE = (
-    f"nn.functional.{name}" for name in ("logsigmoid", "channel_shuffle", "upsample_nearest")
-)
+LOGSIGMOID, SHUFFLE, PAD = (f"nn.functional.{name}" for name in ("logsigmoid", "channel_shuffle", "pad.reflect"))
 # The sample, the context, and the names that are replaced.
 PLANTED = {
     "a refusal binds a branch": (LOGSIGMOID, "untaken-branch", [(resolve, "standing", lambda: Standing.DIRECT)]),
@@ -23,7 +21,7 @@ PLANTED = {
         [(explicit_layouts, "make_layouts_explicit", lambda *_: None)],
     ),
     "conforming makes a view": (
-        UPSAMPLE,
+        PAD,
         "no-grad",
         [(results, "fresh_in_order", copies.copied_in_order), (traces, "unview_results", lambda module: None)],
     ),

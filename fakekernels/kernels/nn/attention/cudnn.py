@@ -111,7 +111,7 @@ def scaled_dot_product_cudnn_attention_backward(
 ) -> tuple[Spec, ...]:
     require_heads(query, key, value)
     if not is_empty([*query.shape, *key.shape, *value.shape]):
-        with unchecked(query.dtype not in HALVES):
+        with unchecked(query.dtype not in HALVES or len({query.dtype, key.dtype, value.dtype}) > 1):
             _require_cudnn_operands(on, query, key, value, out)
         with unchecked():
             require_sizes(grad_out, out.shape, "grad_out")

@@ -12,7 +12,7 @@ from fakekernels import compat, versions
 from fakekernels.kernels.nn.convolution.cpu import Window, as_image, convolved_sizes, input_image, laid_out, scaled
 from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.premises import Undecided
-from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, has_elements, hint, hints, is_empty, same
+from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, example_of, has_elements, hint, hints, is_empty, same
 from fakekernels.rules.checks import (
     require,
     require_kernel_for,
@@ -137,7 +137,7 @@ def convolution_backward(
     if transposed and output_mask[1] and hints(grad_output.shape) != hints(sizes):  # It may have any output_padding.
         with unchecked():
             require_sizes(input, convolved_sizes(grad_output, weight, window._replace(transposed=False)), "the input")
-    with unchecked(on.cudnn):
+    with unchecked(on.cudnn and example_of(groups) == 1):
         require(same(grad_output.shape[0], input.shape[0]), lambda: f"{shape(grad_output)} do not fit {shape(input)}")
         if not transposed:
             require(same(grad_output.shape[1], sizes[1]), lambda: f"{shape(grad_output)} do not fit {shape(weight)}")

@@ -114,7 +114,7 @@ def huber_loss_backward(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, delta: float
 ) -> Spec:
     require_kernel_for(self, FLOATS)
-    with unchecked(on.is_cuda):  # Its loop casts some operands.
+    with unchecked(on.is_cuda and {target.dtype, grad_output.dtype} <= FLOATS):  # Its loop casts some operands.
         require_same_dtype(self, target, grad_output)
     return written_over(contiguous_like(self), uniform(self, target, grad_output, built_for=FLOATS))
 

@@ -58,8 +58,9 @@ def adaptive_avg_pool3d(on: Target, self: Tensor, output_size: Ints) -> Spec:
     return result
 
 
-def _require_an_index_for_each(on: Target, grad: Tensor, indices: Tensor) -> None:
+def _require_an_index_for_each(on: Target, grad: Tensor, x: Tensor, indices: Tensor) -> None:
     if on.release >= versions.BACKWARDS_CHECK_GRADIENTS:
+        require_ndim(indices, [x.ndim], "indices")
         require_sizes(indices, grad.shape, "indices")
 
 
@@ -121,7 +122,7 @@ def adaptive_max_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor, 
         lambda: f"only the first dim of the gradient may be empty, got {shape(grad_output)}",
     )
     require_kernel_for(self, FLOATS)
-    _require_an_index_for_each(on, grad_output, indices)
+    _require_an_index_for_each(on, grad_output, self, indices)
     require_gradient(grad_output, self, [*self.shape[:-2], *grad_output.shape[-2:]], indices)
     return suggested_like(self)
 
@@ -137,7 +138,7 @@ def adaptive_max_pool3d(on: Target, self: Tensor, output_size: Ints) -> tuple[Sp
 
 @kernel("adaptive_max_pool3d_backward")
 def adaptive_max_pool3d_backward(on: Target, grad_output: Tensor, self: Tensor, indices: Tensor) -> Spec:
-    _require_an_index_for_each(on, grad_output, indices)
+    _require_an_index_for_each(on, grad_output, self, indices)
     _require_adapted(on, grad_output, self, 3)
     require_gradient(grad_output, self, grad_output.shape, indices)
     return contiguous_like(self)

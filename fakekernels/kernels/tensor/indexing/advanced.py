@@ -191,10 +191,11 @@ def unsafe_masked_index_put_accumulate(
 ) -> Spec | Through | AsStock:
     if any_unbacked(*self.shape):  # Stock asks whether it is empty, and gives a copy either way.
         return like(self)
-    if not is_empty(self.shape):
-        broadcast((), *(each.shape for each in indices if each is not None))
-    if not (on.is_cuda or is_empty(self.shape)) and values.dtype != torch.bool:  # A masked bool is made a number.
-        require_same_dtype(self, values)
+    if not (is_empty(self.shape) or _has_mask(indices)) and any(each is not None for each in indices):
+        selected = _select(self, indices, 1, checks_range=False).result_sizes(self)
+        require_expandable(broadcast(values.shape, mask.shape), selected, "values")
+        if values.dtype != torch.bool and not (on.is_cuda and is_empty(selected)):  # A masked bool is made a number.
+            require_same_dtype(self, values)
     return _with_bool_mask("aten._unsafe_masked_index_put_accumulate.default", self, mask, indices, values)
 
 
