@@ -109,7 +109,7 @@ def _try(op: str, call: str, numbers: Sequence[int], values: Sequence[Tensor]) -
         find_overload(op)(*args, **kwargs)
 
 
-_library = torch.library.Library("fakekernels", "FRAGMENT")
+_library = torch.library.Library("fakekernels", "FRAGMENT")  # noqa: TOR901
 _library.define("trial(str op, str call, SymInt[] numbers, Tensor[] values) -> ()", tags=[torch.Tag.flexible_layout])
 _library.impl("trial", _try, "CompositeExplicitAutograd")
 torch.library.register_fake("fakekernels::trial", lambda *args: None, lib=_library)

@@ -151,10 +151,10 @@ def _try_batch(device: str, tasks: Sequence[tuple[int, Sequence[str]]], steps: S
 
 def _side(is_fast: bool | None, device: str) -> Sandbox[tuple[Any, ...], str]:
     """Stock for None. Except on a GPU, each side has its own process, so that none meets what another has cached."""
-    rules = install.active()
+    choice = install.active()
 
     def run(task: tuple[Any, ...]) -> str:
-        install.activate(None if is_fast is None else rules, bool(is_fast))
+        install.activate(None if is_fast is None else choice._replace(fast=is_fast))
         return str(task[0](*task[1:]))
 
     return Sandbox(run, device, _SECONDS, is_ours=True)

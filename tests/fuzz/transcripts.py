@@ -55,13 +55,13 @@ WAYS: dict[str, Trace] = {"export": _export, "make_fx": _make_fx, "compile": _co
 
 def both_ways(module: torch.nn.Module, inputs: Sequence[Tensor], dims: Sequence[int], way: str) -> list[list[str]]:
     """The transcripts with the fast paths off, and on."""
-    rules, was_fast, transcripts = install.active(), install.is_fast(), []
+    choice, transcripts = install.active(), []
     try:
         for is_fast in (False, True):
-            install.activate(rules, is_fast)
+            install.activate(choice._replace(fast=is_fast))
             transcripts.append(transcript(module, inputs, dims, way))
     finally:
-        install.activate(rules, was_fast)
+        install.activate(choice)
     return transcripts
 
 

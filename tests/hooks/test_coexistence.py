@@ -174,7 +174,7 @@ def edited():
         torch.ops.higher_order.scan.python_key_table[FakeTensorMode],
     ]
     return {
-        *("fakekernels/hooks" in function.__code__.co_filename for function in functions),
+        *("fakekernels/hooks" in getattr(function, "func", function).__code__.co_filename for function in functions),
         *({0: False, 1: True}.get(len(holder.kernels)) for holder in HOLDERS),
         "fakekernels" in type(torch._library.fake_impl).__module__,
         "fakekernels" in torch.compiler.config.cache_key_tag,

@@ -150,6 +150,7 @@ def test_exported_with_symbolic_sizes(function):
     assert_agrees(program.run_decompositions().module(), function)
 
 
+@pytest.mark.by_release
 @pytest.mark.slow
 def test_with_inductor():
     def function(*args):

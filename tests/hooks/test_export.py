@@ -56,7 +56,7 @@ PROGRAMS = {
     "within a composite": lambda x: F.group_norm(F.logsigmoid(x), 3),
     "written to": written_through_a_view,
     "beside a write": lambda x: aten.rrelu_with_noise(x, x.clone()).contiguous().view(-1),
-    "out resized": lambda x: torch.frac(x, out=x.new_empty(0)).mT.contiguous().view(-1),
+    "into an out tensor": lambda x: torch.frac(F.logsigmoid(x), out=x.new_empty(x.shape)).mT.contiguous().view(-1),
     "autocast": under_autocast,
     "no_grad": without_gradients,
     "after a branch": after_a_branch,

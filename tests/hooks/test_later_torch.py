@@ -9,6 +9,8 @@ import pytest
 from fakekernels.hooks.edits import Edits
 from tests.support import output_of
 
+pytestmark = pytest.mark.by_release
+
 PROGRAM = """
     import importlib.machinery, json, os, re, sys, warnings
 

@@ -10,6 +10,7 @@ from fakekernels import versions
 from fakekernels.hooks import install, workarounds
 from tests.support import output_of, python, swapped
 
+pytestmark = pytest.mark.by_release
 by_name = pytest.mark.parametrize("hook", workarounds.HOOKS, ids=lambda hook: hook.name)
 
 

@@ -48,9 +48,20 @@ def gravest(found):
     return max((gravity(each.kind) for each in found), default=0)
 
 
+def has_misfit_weights(call):
+    """cuDNN places the gradients by the layer's options, whatever sizes a probe has given the weights."""
+    weights, mode, hidden = call.args[1], call.args[10], call.args[11]
+    rows = hidden * {2: 4, 3: 3}.get(mode, 1)
+    widths = {call.args[0].sizes[-1], hidden, 2 * hidden}
+    return any(each.sizes[:1] != (rows,) or len(each.sizes) > 2 or set(each.sizes[1:]) - widths for each in weights)
+
+
 def is_known(call, difference, listed):
     # These rules rest on stock's fake, whose C++ cannot place a tensor on CUDA in a CPU build.
-    needs_cuda = call.op.startswith("aten._unsafe_masked_index") and "support for cuda" in difference.fake
+    rests_on_stock = call.op.startswith(("aten._unsafe_masked_index", "aten._batch_norm_with_update"))
+    needs_cuda = rests_on_stock and "support for cuda" in difference.fake
+    if call.op == "aten._cudnn_rnn_backward.default" and difference.kind == "offset" and has_misfit_weights(call):
+        return True
     is_listed = fault_list.excuse(Finding(Case(call, ()), difference, False, True), listed)
     return needs_cuda or is_listed or (call.op, difference.kind, difference.where) in SEEN_ONLY_ON_A_GPU
 

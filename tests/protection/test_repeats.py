@@ -23,7 +23,7 @@ def _saving(x, path):
 
 
 saves = define("saves", _saving, lambda x, path: torch.empty_like(x), SCHEMA, namespace="saving")
-library = torch.library.Library("noting", "DEF")
+library = torch.library.Library("noting", "DEF")  # noqa: TOR901
 library.define(f"note{SCHEMA}")
 library.impl(
     "note", lambda x, path: (Path(path).write_text(type(x).__name__), x.clone())[1], "CompositeExplicitAutograd"
@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def assert_saved_once(folder, wanted):
-    assert torch.equal(torch.load(folder / "result.pt"), wanted)
+    assert torch.equal(torch.load(folder / "result.pt", weights_only=True), wanted)
     assert (folder / "result.pt.log").read_text() == "called\n"
 
 

@@ -116,7 +116,7 @@ def mesh_on(device: str) -> Any:
     return dist.device_mesh.init_device_mesh(device, (2,))
 
 
-_library = torch.library.Library("fakekernels", "FRAGMENT")
+_library = torch.library.Library("fakekernels", "FRAGMENT")  # noqa: TOR901
 _library.define("sized_by(Tensor flag, Tensor[] inputs) -> Tensor")
 _library.impl("sized_by", lambda flag, inputs: flag.clone(), "CompositeExplicitAutograd")
 _sizers: list[Function] = []
