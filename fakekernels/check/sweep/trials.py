@@ -12,6 +12,7 @@ from fakekernels.check.model.findings import Finding, Suspect
 from fakekernels.check.model.tally import TRACES, Tally
 from fakekernels.check.model.templates import Reuse, Sizing, Template
 from fakekernels.check.model.verdict import Difference, Exempt, Kind, Match, Mismatch, NotRun, Verdict
+from fakekernels.check.runners.fake import rule_refuses
 from fakekernels.check.runners.pool import StepFailed, StepLost, Steps
 from fakekernels.check.runners.real import RealRun, run_real_guarded
 from fakekernels.check.runners.traces import Trace
@@ -111,6 +112,8 @@ class Trials:
             return static, NotRun("the trace and the static fake both refuse")
         if static.error and (exemption := exemption_for(Allows.TOO_STRICT, Trial(case))):
             return static, NotRun(exemption.name)
+        if not is_reused and (exemption := exemption_for(Allows.TOO_STRICT, Trial(case))) and rule_refuses(case.call):
+            return None, NotRun(exemption.name)  # The guard keeps generated code from sizes that do not fit each other.
         if isinstance(real := self.run_real(case), NotRun):
             return None, real
         if real.is_made_up:
