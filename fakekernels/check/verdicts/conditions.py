@@ -109,13 +109,6 @@ def transposed_gradient_is_left_to_cudnn(trial: Trial) -> bool:
         return False
 
 
-def alias_leaves_its_input(x: Any, sizes: list[int], strides: list[int]) -> bool:
-    if is_row_major(x.sizes, x.strides):
-        return False
-    is_view = len(sizes) == len(strides) and min([*sizes, *strides], default=0) >= 0
-    return not is_view or x._replace(sizes=tuple(sizes), strides=tuple(strides)).extent > x.extent
-
-
 def indices_overlap(*args: Any) -> bool:
     return overlaps_itself(args[4])
 

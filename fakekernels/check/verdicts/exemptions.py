@@ -79,8 +79,6 @@ EXEMPTIONS = (
     Exemption("gradient left to cuDNN", ("convolution_backward",), GENERATED, Allows.NO_CALL,
         "only cuDNN compares the gradient of a transposed convolution with its input, and the stand-in takes any",
         when.transposed_gradient_is_left_to_cudnn),
-    Exemption("unchecked strides", ("_reshape_alias", "_reshape_alias_copy"), GENERATED, Allows.NO_CALL,
-        "the kernel trusts the strides that it is given", arguments(when.alias_leaves_its_input)),
     Exemption("overlapping indices", ("fractional_max_pool2d_backward", "fractional_max_pool3d_backward"),
         GENERATED, Allows.NO_CALL, "indices are read as if contiguous", arguments(when.indices_overlap)),
 
