@@ -248,6 +248,11 @@ def test_the_memory_of_an_out_tensor_in_a_branch_is_as_eager_leaves_it():
         return torch.cond(x.sum() > -1e9, gradient, lambda x: x.contiguous() * 2, (x,)).as_strided((6,), (1,))
 
     x = torch.randn(2, 3).t()
+    with fakekernels.disabled():
+        try:
+            torch.compile(gradient, backend="eager", fullgraph=True)(x)
+        except torch._dynamo.exc.Unsupported:
+            pytest.skip("this release's Dynamo resizes no out tensor")
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(compiled(x), gradient(x).as_strided((6,), (1,)))
 

@@ -57,10 +57,10 @@ LATER = {
         (r"\nlog = ", "\nstrict = True\nlog = "),
     ),
     "under a workaround": (
-        "workaround symbolic_fill_order is off",
+        "workaround rnn_export_length is off",
         True,
-        "_inductor/ir.py",
-        (r"def get_fill_order\(", "def get_fill_order(graph, "),
+        "_decomp/decompositions.py",
+        (r"def one_layer_rnn\(", "def one_layer_rnn(layer, "),
     ),
     "under a fast path": (
         "the fast paths are off.*uninteresting_files",

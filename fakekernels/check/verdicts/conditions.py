@@ -82,7 +82,7 @@ def any_overlaps(*args: Any) -> bool:
 
 
 def formats_differ(grad: Any, x: Any, weight: Any, *rest: Any) -> bool:
-    return not any(
+    return x.device == "cpu" and not any(
         all(is_in(each.sizes, each.strides) for each in (x, weight)) for is_in in (is_row_major, is_channels_last)
     )
 

@@ -70,7 +70,7 @@ EXEMPTIONS = (
     Exemption("overlap in oneDNN", ("mkldnn::_linear_pointwise", "gelu_backward"), GENERATED, Allows.NO_CALL,
         "oneDNN cannot describe overlapping memory", arguments(when.any_overlaps)),
     Exemption("mixed convolution formats", ("_slow_conv2d_backward",), GENERATED, Allows.NO_CALL,
-        "the kernel needs input and weight dense and in one format", arguments(when.formats_differ)),
+        "the CPU's kernel needs input and weight dense and in one format", arguments(when.formats_differ)),
     Exemption("negated statistics", ("native_batch_norm", "cudnn_batch_norm"), GENERATED, Allows.NO_CALL,
         "the kernel updates a copy of lazily negated statistics", arguments(when.statistics_are_negated)),
     Exemption("the processor decides", ("convolution",), GENERATED, Allows.NO_CALL,
