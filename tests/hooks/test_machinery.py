@@ -130,7 +130,10 @@ def test_an_eager_dtensor_is_reshaped_after_a_collective_as_on_stock(name, mesh)
     placement, function = GATHERED[name]
     x = nhwc(2 if "one image" in name else 4, 4, 6, 6)
     with fakekernels.disabled():
-        stock = function(spread(mesh, x, placement))
+        try:
+            stock = function(spread(mesh, x, placement))
+        except NotImplementedError as error:
+            pytest.skip(str(error))
     result = function(spread(mesh, x, placement))
     assert (result.shape, result.placements) == (stock.shape, stock.placements)
 
@@ -147,6 +150,9 @@ CURED = {
 def test_one_that_stays_in_place_has_the_layout_of_its_shard(name, placement, mesh):
     make, function = CURED[name]
     x = make()
+    with fakekernels.disabled():
+        if x.ndim == 4 and shuffled(spread(mesh, x, placement)).placements != (placement,):
+            pytest.skip("this release gathers the input of channel_shuffle")
     expected = function(x).chunk(2)[0] if placement.is_shard() else function(x)
     assert_close(function(spread(mesh, x, placement)).to_local(), expected)
 
