@@ -87,9 +87,12 @@ def _ask(op: Any, call: Any, is_symbolic: bool, switches: Any, cast: torch.dtype
 
 
 def _sized(mode: Any, meta: Tensor) -> Tensor:
-    """With a symbol for each size, if the mode has any."""
-    if mode.shape_env is None:
+    """With a symbol for its outermost size, if the mode has any. That selects the same fakes as many, and is quick."""
+    dims = [dim for dim in range(meta.ndim) if meta.shape[dim] > 1]
+    if mode.shape_env is None or not dims:
         return meta
+    sizes, outermost = list(meta.shape), max(dims, key=meta.stride)
     source = compat.ConstantSource(f"x{len(mode.shape_env.var_to_range)}")
-    sizes, strides, _ = mode.shape_env.create_symbolic_sizes_strides_storage_offset(meta, source)
-    return torch.empty_strided(sizes, strides, dtype=meta.dtype, device="meta")
+    row = torch.empty(sizes[outermost], device="meta")
+    (sizes[outermost],), _, _ = mode.shape_env.create_symbolic_sizes_strides_storage_offset(row, source)
+    return torch.empty_strided(sizes, meta.stride(), dtype=meta.dtype, device="meta")
