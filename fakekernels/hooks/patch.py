@@ -43,10 +43,8 @@ def enable(skip: Any = (), *, fast: bool | None = None) -> None:
         return
     from fakekernels.kernels.catalogue import ruled_overloads  # It needs some of those names.
 
-    ruled, workarounds = (
-        ruled_overloads(),
-        {each.name: each for each in install.all_hooks() if each.group is WORKAROUND},
-    )
+    ruled = ruled_overloads()
+    workarounds = {each.name: each for each in install.all_hooks() if each.group is WORKAROUND}
     single = isinstance(skip, (str, compat.OpOverload, compat.OpOverloadPacket))
     skipped = {name for each in ([skip] if single else skip) for name in _matching(each, ruled, workarounds)}
     for name in os.environ.get(SKIP_VARIABLE, "").replace(",", " ").split():
