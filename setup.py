@@ -18,7 +18,7 @@ setup(
     package_data={
         "fakekernels": [
             *("py.typed", "fake_incorrect.tsv", "kernels/*.txt", "evidence/*.tsv"),
-            *("dry_cuda/standins/*", "startup/site/*.py"),
+            *("dry_cuda/standins/*", "startup/site/*.py", "hooks/workarounds/mending/*.h"),
         ]
     },
     # PyTorch's OpInfo samples import numpy and expecttest.

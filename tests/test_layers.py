@@ -12,7 +12,7 @@ PACKAGE = ROOT / "fakekernels"
 PRODUCTS = ("check.sweep", "check.user", "check.recordings")
 LAYERS = [
     *("errors", "importing", "protection", "startup", "compat", "versions", "schemas", "target"),
-    *("layouts", "rules", "kernels", "evidence", "dispatch"),
+    *("layouts", "mending", "rules", "kernels", "evidence", "dispatch"),
     *(
         f"hooks.{row}"
         for row in ("edits", "imports", "hook", "serve", "conform", "workarounds", "fast", "install", "patch")

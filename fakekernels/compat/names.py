@@ -174,6 +174,19 @@ WORKAROUNDS = {
     "lstm_workspace": {name: f"{_LAYERS}:{name}" for name in ("one_layer_lstm", "select_one_layer_lstm_function")},
     "symbolic_fill_order": _V | {"get_fill_order": "torch._inductor.ir:get_fill_order"},
     "symbolic_broadcast": _V | {"make_expand_reindexer": "torch._inductor.ir:ExpandView.make_reindexer"},
+    "cond_operand_strides": _V
+    | {
+        "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
+        "lowerings": "torch._inductor.lowering:lowerings",
+    },
+    "mending": _V
+    | {
+        "generate_extern_call": "torch._inductor.scheduler:ExternKernelSchedulerNode.codegen",
+        "assert_sizes": "torch._inductor.ir:ExternKernel.codegen_size_asserts",
+        "inductor_settings": "torch._inductor:config",
+        "WrapperLine": "torch._inductor.codegen.wrapper:WrapperLine",
+        **{name: f"torch._inductor.ir:{name}" for name in ("IRNode", "MultiOutput", "ShapeAsConstantBuffer")},
+    },
     "cond_branch_strides": _V
     | {
         "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",

@@ -34,7 +34,7 @@ def enable(skip: Any = (), *, fast: bool | None = None) -> None:
     """Turn the patch on, but for what `skip` and FAKEKERNELS_SKIP name, which stays stock.
 
     `skip` is one of these or several: an operator, its name such as "_fft_c2c" or "aten.sort.stable", a glob of such
-    names, the name of a workaround, "workarounds" for all of them, or "*" for everything.
+    names, the name of a workaround, "workarounds" or "rules" for all of those, or "*" for everything.
     `fast=False` turns the fast paths off, as FAKEKERNELS_FAST=0 does by default. Torch's dispatch then calls the rules.
     """
     stop_waiting()
@@ -94,13 +94,15 @@ def _matching(name: Any, ruled: frozenset[str], workarounds: Collection[str]) ->
     """Overloads and workarounds. An operator without a rule is stock already; a name that matches none is a mistake."""
     from fakekernels.schemas import dotted, glob_of, matches_overload
 
+    if name == "rules":
+        return set(ruled)
     glob = glob_of(name)
     found = {op for op in ruled if matches_overload(op, glob)}
     found |= {each for each in workarounds if name in (each, *_ALL_WORKAROUNDS)}
     if not found and not any(matches_overload(dotted(each), glob) for each in compat.all_operator_names()):
         import difflib
 
-        known = {*(op.split(".")[1] for op in ruled), *workarounds, "workarounds"}
+        known = {*(op.split(".")[1] for op in ruled), *workarounds, "workarounds", "rules"}
         near = difflib.get_close_matches(glob.removeprefix("aten."), known)
         hint = f" Near names: {', '.join(near)}." if near else ""
         raise ValueError(f"{glob!r} matches no operator and no workaround.{hint}")

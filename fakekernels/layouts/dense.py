@@ -87,6 +87,16 @@ def is_dense(sizes: Ints, strides: Ints) -> bool:
     return 0 in sizes or _fills(sizes, strides, order_of(strides))
 
 
+def may_overlap(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    """False where each dim steps beyond all that the inner ones reach."""
+    reach = 0
+    for stride, size in sorted((stride, size) for size, stride in zip(sizes, strides, strict=True) if size > 1):
+        if stride <= reach:
+            return 0 not in sizes
+        reach += stride * (size - 1)
+    return False
+
+
 def copy_of_dense(sizes: Ints, strides: Ints) -> Ints:
     """The same strides. Symbolic ones are rebuilt from the sizes: they were seen to be dense on their hints only."""
     if all(type(value) is int for value in (*sizes, *strides)) or 0 in hints(sizes):

@@ -179,6 +179,7 @@ def test_where_stock_was_right_the_generated_code_is_the_same(build):
         _, sources = run_and_get_code(lambda: torch.compile(module)(x).sum().backward())
         return [[line for line in source.splitlines() if not re.match(r"\s*#", line)] for source in sources]
 
+    fakekernels.enable(skip="mending")
     ours = generated()
     with fakekernels.disabled():
         assert generated() == ours

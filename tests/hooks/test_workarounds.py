@@ -54,7 +54,7 @@ def test_one_goes_with_the_rules_of_its_operators_and_all_go_together():
     assert before - on() == {"avg_pool_gradient"}
     fakekernels.enable(skip="workarounds")
     assert before - on() == before & every
-    fakekernels.enable(skip=["aten.*", "mkl*"])
+    fakekernels.enable(skip="rules")
     assert on() - every == {"compile_caches", "compile_worker"}
     with pytest.raises(ValueError, match="Near names: rnn_export_length"):
         fakekernels.enable(skip="rnn_export_lenght")

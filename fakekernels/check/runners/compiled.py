@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from fakekernels import compat
+from fakekernels import compat, mending
 from fakekernels.check.model.calls import Describer, Outcome, leaves
 from fakekernels.check.model.cases import WITH_GRADIENT, Case, tensors_in
 from fakekernels.errors import UsageError
@@ -41,6 +41,7 @@ def graph_of(cases: Sequence[Case]) -> GraphModule:
     return GraphModule(torch.nn.Module(), graph)
 
 
+@mending.refused()
 def run_graph(cases: Sequence[Case], function: Callable[..., Any]) -> list[GraphRun]:
     inputs = [_inputs(case) for case in cases]
     results = function(*itertools.chain.from_iterable(inputs))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fakekernels import dry_cuda
+from fakekernels import dry_cuda, mending
 from fakekernels.check.model.calls import Call, Describer, is_defined
 from fakekernels.check.model.cases import NO_VALUES, Case
 from fakekernels.check.model.findings import Finding
@@ -85,7 +85,7 @@ def _verdict(subject: Subject, variant: Variant, dynamic: bool, draws: bool) -> 
     graphs: list[Any] = []
     eager, again = run_eager(0), run_eager(1)
     # No dispatch mode may watch compiled code, so the tensors that eager wrote to are put back once more.
-    with leaving_no_trace(function, subject.given.leaves, journal, watching=False), quietly():
+    with leaving_no_trace(function, subject.given.leaves, journal, watching=False), quietly(), mending.refused():
         try:
             caller = torch.compile(_fresh_caller(function), dynamic=dynamic, backend=inductor)
             compiled = subject.run(variant, function=caller)

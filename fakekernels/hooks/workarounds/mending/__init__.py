@@ -1,0 +1,65 @@
+"""Generated code copies a result whose strides were mispredicted, where stock's dies in an assertion."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from fakekernels import compat
+from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
+
+
+def install(choice: Choice, edits: Edits) -> None:
+    from fakekernels.hooks.workarounds.mending import cpp_wrapper, python_wrapper, results
+
+    generate, assert_sizes = compat.current("generate_extern_call"), compat.current("assert_sizes")
+
+    @functools.wraps(generate)
+    def generate_extern_call(scheduled: Any, wrapper: Any) -> Any:
+        """A call's results are checked at once. When Inductor comes to them, its inputs may have been freed."""
+        graph, node = compat.V.graph, scheduled.node
+        with python_wrapper.unless_checked(node, wrapper):
+            generate(scheduled, wrapper)
+        for result in () if graph.fx_wrapper else results.of_call(node):
+            if graph.cpp_wrapper:
+                cpp_wrapper.mend(result, wrapper)
+            else:
+                python_wrapper.check(result, wrapper, assert_sizes)
+
+    @functools.wraps(assert_sizes)
+    def assert_own_sizes(node: Any, wrapper: Any) -> None:
+        if compat.V.graph.cpp_wrapper or compat.V.graph.fx_wrapper or isinstance(node, compat.MultiOutput):
+            assert_sizes(node, wrapper)
+        else:
+            python_wrapper.check(results.Result(node, node, ()), wrapper, assert_sizes)
+
+    edits.replace("generate_extern_call", generate_extern_call)
+    edits.replace("assert_sizes", assert_own_sizes)
+
+
+def repro() -> None:
+    import warnings
+
+    @torch.library.custom_op("repro::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    double.register_fake(lambda x: x.new_empty(x.shape))
+    x = torch.randn(4, 6).t()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.testing.assert_close(torch.compile(lambda x: double(x) + 1)(x), x * 2 + 1)
+
+
+HOOK = Hook(
+    "mending",
+    WORKAROUND,
+    install,
+    edits="the code that Inductor generates after a call of a real kernel",
+    why="It dies in an assertion where a fake has mispredicted only strides, which a copy can mend.",
+    waits_for=compat.INDUCTOR_GRAPH,
+    repro=repro,
+)
