@@ -202,6 +202,25 @@ def compiled_speed():
     return results
 
 
+def fallbacks():
+    """Microseconds a call of a compiled graph of 200 small fallbacks, whose fakes are right."""
+    library = torch.library.Library("benchmark", "FRAGMENT")  # noqa: TOR901
+    library.define("copy(Tensor x) -> Tensor")
+    library.impl("copy", torch.clone, "CPU")
+    torch.library.register_fake("benchmark::copy", torch.empty_like, lib=library)
+    steps = {"aten": torch.special.airy_ai, "custom": torch.ops.benchmark.copy}
+    results, x = {}, torch.rand(2, 3)
+    for name, step in steps.items():
+        compiled = torch.compile(
+            lambda x, step=step: functools.reduce(lambda y, _: step(y), range(200), x), fullgraph=True
+        )
+        compiled(x)
+        settle_collector()
+        start_together()
+        results[name] = microseconds(functools.partial(compiled, x), 3000)
+    return results
+
+
 def first_call():
     """Milliseconds for the first fake call of a process, in which the rules are loaded, once torch's own are."""
     import workloads

@@ -157,6 +157,12 @@ def compiled(rounds):
     table(["Compiled training step", "Stock ms", "Patched ms", "Speed-up"], rows)
 
 
+def mending(rounds):
+    stock, patched = measure(rounds, "fallbacks")
+    rows = [[name, *compared(stock[name], patched[name])] for name in stock]
+    table(["200 small fallbacks", "Stock µs", "Patched µs", "Speed-up"], rows)
+
+
 def overheads(rounds):
     (imports,) = measure(rounds, "import", groups=(("patched",),))
     rows = []
@@ -167,7 +173,7 @@ def overheads(rounds):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (calls, rules, models, large, profile, compiled, overheads)}
+    parts = {each.__name__: each for each in (calls, rules, models, large, profile, compiled, mending, overheads)}
     extras = {each.__name__: each for each in (peers, cuda)}  # They need torch 2.16 with CUDA.
     defaults, parts = list(parts), parts | extras
     parser = argparse.ArgumentParser(description=__doc__)

@@ -45,12 +45,13 @@ def mend(
     inputs: Sequence[Any],
     error: Exception | None,
     obstacle: str = "",
+    is_returned: bool = False,
 ) -> Any:
     """`results`, with a copy in place of the tensor at `path`. If no copy will do, `error` is raised, if any."""
     if path:
         at, rest = path[0], path[1:]
         mended = dict(results) if isinstance(results, dict) else list(results)
-        mended[at] = mend(results[at], rest, predicted, op, inputs, error, obstacle)
+        mended[at] = mend(results[at], rest, predicted, op, inputs, error, obstacle, is_returned)
         return mended
     sizes, strides, dtype = predicted
     layouts = f"{op} returned {_described(results)}, but its fake kernel predicted {_spelt(dtype, sizes, strides)}."
@@ -61,9 +62,11 @@ def mend(
         error.args = (f"fakekernels: {layouts}{why} {advice(op)}\n{error}".rstrip(),)
         raise error
     if op not in _warned:
-        message = f"fakekernels: {layouts} Compiled code now copies each such result. {advice(op)}"
+        message = f"fakekernels: {layouts} Compiled code now copies each such result that it reads. {advice(op)}"
         warnings.warn(message, WrongStridesWarning, stacklevel=1)
         _warned.add(op)
+    if is_returned:
+        return results
     return torch.empty_strided(sizes, strides, dtype=dtype, device=results.device).copy_(results.detach())
 
 

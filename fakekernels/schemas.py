@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -64,6 +65,8 @@ def composites() -> frozenset[str]:
 def runs_a_kernel(op: str) -> bool:
     """False if this torch lacks the overload, or breaks it up before a fake kernel could be asked."""
     name = qualified(op)
+    if namespace_of(op) in compat.DEFINING_MODULES:  # It may be defined later. Its rules must ask for no other forms.
+        return True
     return name in _existing() and (
         name not in composites() or any(compat.has_kernel_for_key(name, key) for key in _DEVICE_KEYS)
     )
@@ -73,6 +76,8 @@ def runs_a_kernel(op: str) -> bool:
 def find_overload(name: str) -> OpOverload:
     """The overload called `namespace.operator.overload`; raises AttributeError if there is none."""
     namespace, operator, overload = name.split(".")
+    if namespace in compat.DEFINING_MODULES:
+        importlib.import_module(compat.DEFINING_MODULES[namespace])
     found = getattr(getattr(getattr(torch.ops, namespace), operator), overload)
     if not isinstance(found, OpOverload):
         raise AttributeError(f"{name} is not an operator")

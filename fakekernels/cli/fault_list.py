@@ -10,7 +10,7 @@ from fakekernels import evidence, target, versions
 from fakekernels.check.model.text import near_names
 from fakekernels.check.storage import fault_list
 from fakekernels.check.sweep.full_runs import update_fault_list, update_symbolic_faults
-from fakekernels.check.sweep.selection import aten_overloads
+from fakekernels.check.sweep.selection import known_overloads
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, dry_if_asked
@@ -74,7 +74,7 @@ def _list_entries(arguments: argparse.Namespace) -> None:
         )
     entries = fault_list.for_this_build(everything, measured[0], arguments.device)
     if arguments.globs and not arguments.update:
-        _matching(arguments.globs, aten_overloads(), "aten overload")
+        _matching(arguments.globs, known_overloads(), "aten overload")
         entries = [each for each in entries if any(matches_overload(each.op, glob) for glob in arguments.globs)]
     still_open = [each for each in entries if each.status == fault_list.OPEN]
     unused = [each for each in entries if each.status == fault_list.GRAPH_BREAK] if arguments.open else []

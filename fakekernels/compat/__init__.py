@@ -20,6 +20,8 @@ from fakekernels.compat.names import (
     AOT_METADATA,
     DEFINING_MODULES,
     DTENSOR,
+    DYNAMO,
+    FAKE_GROUP,
     GROUPS,
     HAS_CPP_FAKE_MODE,
     INDUCTOR_COMPILE,
@@ -52,7 +54,7 @@ def current(name: str) -> Any:
     try:
         owner, attribute = place_of(name)
         value = getattr(owner, attribute)
-    except (AttributeError, ImportError) as error:
+    except (AttributeError, ImportError, NameError) as error:
         raise MissingName(f"torch {torch.__version__} has no {_spelt(name)}") from error
     return operator.attrgetter(attribute) if "#" in _PATHS[name] else value
 

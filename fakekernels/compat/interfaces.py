@@ -43,6 +43,8 @@ CALLS = {
     "fallback_handler": "kernel, add_to_fallback_set=",
     "lower_to_dtype": "x, dtype",
     "convert_shape_to_inductor": "lst",
+    "lower_clone": "x",
+    "extract_read_writes": "fn, normalize=",
 }
 
 # By the module that a hook waits for, or by workaround. Then by class.

@@ -36,6 +36,8 @@ _PATCH = {
     "nnz": "torch:Tensor._nnz",
     "fake_nnz": f"{FAKES}:FakeTensor._nnz",
     "functional_nnz": "torch._subclasses.functional_tensor:FunctionalTensor._nnz",
+    "call_nnz_packet": "torch:ops.aten._nnz._op",
+    "call_nnz_overload": "torch:ops.aten._nnz.default._op",
     "uncoalesced_values": "torch:Tensor._values",
     "set_conj": "torch._C:_set_conj",
     "set_neg": "torch._C:_set_neg",
@@ -70,6 +72,7 @@ _PATCH = {
     "cache_key": f"{FAKES}:FakeTensorMode._cache_key",
     "make_cache_entry": f"{FAKES}:FakeTensorMode._make_cache_entry",
     "trusts_cpp_meta": f"{FAKES}:FakeTensorMode.cpp_meta_supports_symint",
+    "fake_of_prim": "torch:ops.prims.cat.default#prim_meta_impl",
     "get_fast_op_impls": "torch._subclasses.fake_impls:get_fast_op_impls",
     "get_dispatch_mode": "torch._C:_get_dispatch_mode",
     "FAKE_MODE_KEY": "torch._C:_TorchDispatchModeKey.FAKE",
@@ -124,6 +127,7 @@ _CPP_FAKE_MODE = {
 # Modules that are too slow to import with us. What the patch needs of each is tried once the program has imported it.
 AOT_METADATA = "torch._functorch._aot_autograd.collect_metadata_analysis"
 DTENSOR = "torch.distributed.tensor"
+DYNAMO = "torch._dynamo"
 INDUCTOR_GRAPH = "torch._inductor.graph"
 INDUCTOR_COMPILE = "torch._inductor.compile_fx"
 INDUCTOR_PATTERNS = "torch._inductor.pattern_matcher"
@@ -137,6 +141,7 @@ GROUPS = {
         "statically_known_true": f"{SYMBOLIC_SHAPES}:statically_known_true",
         "GuardOnDataDependentSymNode": f"{SYMBOLIC_SHAPES}:GuardOnDataDependentSymNode",
     },
+    DYNAMO: {},
     AOT_METADATA: {"transform_tangent": f"{AOT_METADATA}:transform_subclass"},
     DTENSOR: {
         "DTensorSpec": f"{DTENSOR}._dtensor_spec:DTensorSpec",
@@ -174,6 +179,17 @@ WORKAROUNDS = {
     "lstm_workspace": {name: f"{_LAYERS}:{name}" for name in ("one_layer_lstm", "select_one_layer_lstm_function")},
     "symbolic_fill_order": _V | {"get_fill_order": "torch._inductor.ir:get_fill_order"},
     "symbolic_broadcast": _V | {"make_expand_reindexer": "torch._inductor.ir:ExpandView.make_reindexer"},
+    "as_strided_updates": {"is_updated": "torch:_functionalize_has_data_mutation", "base_of": "torch:Tensor#_base"},
+    "as_strided_views": {"start_lowering": f"{INDUCTOR_GRAPH}:GraphLowering.__init__"},
+    "overlapping_writes": _V
+    | {
+        "Buffer": "torch._inductor.ir:Buffer",
+        "FlexibleLayout": "torch._inductor.ir:FlexibleLayout",
+        "lower_clone": "torch._inductor.lowering:clone",
+        "extract_read_writes": "torch._inductor.dependencies:extract_read_writes",
+    },
+    "dtensor_reshape": {"DTensor": f"{DTENSOR}:DTensor"},
+    "quantized_dtype": {"make_tensor_variable": f"{DYNAMO}.variables.tensor:TensorVariable.__init__"},
     "cond_operand_strides": _V
     | {
         "require_exact_strides": "torch._inductor.ir:ExternKernel.require_exact_strides",
@@ -185,7 +201,10 @@ WORKAROUNDS = {
         "assert_sizes": "torch._inductor.ir:ExternKernel.codegen_size_asserts",
         "inductor_settings": "torch._inductor:config",
         "WrapperLine": "torch._inductor.codegen.wrapper:WrapperLine",
-        **{name: f"torch._inductor.ir:{name}" for name in ("IRNode", "MultiOutput", "ShapeAsConstantBuffer")},
+        **{
+            name: f"torch._inductor.ir:{name}"
+            for name in ("FallbackKernel", "IRNode", "MultiOutput", "ReinterpretView", "ShapeAsConstantBuffer")
+        },
     },
     "cond_branch_strides": _V
     | {
@@ -193,6 +212,8 @@ WORKAROUNDS = {
         "convert_shape_to_inductor": "torch._inductor.utils:convert_shape_to_inductor",
     },
 }
+
+FAKE_GROUP = "torch.testing._internal.distributed.fake_pg"
 
 # The patch does without these.
 CHECKER = {
@@ -230,7 +251,7 @@ CHECKER = {
     "maybe_mark_dynamic": "torch._dynamo:maybe_mark_dynamic",
     "trace_log": "torch._logging._internal:trace_log",
     "correct_aliasing": "torch.utils._python_dispatch:return_and_correct_aliasing",
-    "FakeStore": "torch.testing._internal.distributed.fake_pg:FakeStore",
+    "FakeStore": f"{FAKE_GROUP}:FakeStore",
     "op_db": "torch.testing._internal.common_methods_invocations:op_db",
 }
 

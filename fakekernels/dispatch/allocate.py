@@ -23,7 +23,7 @@ from fakekernels.dispatch.caller import is_tracing
 from fakekernels.dispatch.guards import examples
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import Int, Ints, any_unbacked, product, times
-from fakekernels.rules.results import OnHostUnlessTraced, Resized, Sparse, Spec, View, WithEffects
+from fakekernels.rules.results import OnHostUnlessTraced, Placed, Resized, Sparse, Spec, View, WithEffects
 
 _META, _HOST = torch.device("meta"), torch.device("cpu")
 
@@ -38,6 +38,8 @@ def realise(mode: Any, device: torch.device, result: Any) -> Any:
         return _allocate_sparse(mode, device, result)
     if kind is OnHostUnlessTraced:
         return realise(mode, device if is_tracing() else _HOST, result.spec)
+    if kind is Placed:
+        return realise(mode, result.device, result.spec)
     if kind is Resized:
         return _resize(mode, *result)
     if kind is WithEffects:

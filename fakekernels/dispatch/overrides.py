@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
+
+import torch
 
 from fakekernels import compat
 from fakekernels.compat import DispatchKey, OpOverload, dump_kernels, find_registered, meta_table, qualified_name_of
@@ -13,7 +16,9 @@ from fakekernels.schemas import qualified
 
 OUR_SOURCE = "fakekernels"  # What our entries in torch.library's registry give as their origin.
 _META = DispatchKey.Meta
-_USERS_META_KEY = re.compile(r"^Meta: registered at (?!.*_meta_registrations\.py:)(?!.*\.cpp:)", re.MULTILINE)
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_ANYONES = f"{_TORCH}library.py"
+_META_KERNEL = re.compile(r"^Meta: registered at (.*?):\d+ ", re.M)
 _REAL_KERNEL = re.compile(
     r"^(CPU|CUDA|CompositeExplicitAutograd\w*)\S*( \(inactive\))?: registered at (.*?):\d+ ", re.M
 )
@@ -26,9 +31,14 @@ def is_overridden(op: OpOverload, device: str | None = None) -> bool:
     """Whether a user has given it a fake kernel, or a real one: on that device type, or else on any."""
     name = qualified_name_of(op)
     kernels = find_registered(name).fake_impl.kernels
-    if kernels and kernels[-1].source != OUR_SOURCE:
+    if kernels and kernels[-1].source != OUR_SOURCE and not is_torchs(kernels[-1].source):
         return True
     return _is_users(meta_table.get(op)) or _is_users(op.py_kernels.get(_META)) or _has_users_key(name, device)
+
+
+def is_torchs(source: str) -> bool:
+    """For the place of a registration. Whatever a user registers by an operator's name is put down to library.py."""
+    return source.startswith(_TORCH) and not source.startswith(_ANYONES)
 
 
 def users_meta(op: OpOverload) -> Any:
@@ -46,8 +56,11 @@ def _has_users_key(name: str, device: str | None) -> bool:
     if name in _as_built:
         return False
     table = dump_kernels(name)
-    if _USERS_META_KEY.search(table):
-        return True
+    has_torchs_fake = any(is_torchs(each.source) for each in find_registered(name).fake_impl.kernels)
+    for source in _META_KERNEL.findall(table):
+        is_made_for_fake = has_torchs_fake and source.startswith(_ANYONES) and "Meta (inactive)" not in table
+        if not (source.endswith(".cpp") or is_torchs(source) or is_made_for_fake):
+            return True
     replaced = {each for each, source in _replacements(table) if not OVERRIDES_KERNELS.search(source)}
     if not replaced:
         _as_built.add(name)
@@ -59,7 +72,8 @@ def _replacements(table: str) -> Iterator[tuple[str, str]]:
     rows = _REAL_KERNEL.findall(table)
     displaced = {key for key, is_inactive, _ in rows if is_inactive}
     for key, is_inactive, source in rows:
-        if not is_inactive and (key in displaced or not source.endswith((".cpp", ".cu"))):
+        is_built_in = source.endswith((".cpp", ".cu")) or (is_torchs(source) and not table.startswith("name: aten::"))
+        if not is_inactive and (key in displaced or not is_built_in):
             yield from ((device, source) for device in _DEVICES.get(key, ("cpu", "cuda")))
 
 

@@ -81,6 +81,8 @@ def _among_devices(plan: Plan, values: Sequence[Any]) -> torch.device | None:
     if named:  # A copy, or a factory that takes a model.
         return named[0] if all(each.device.type in plan.rules for each in tensors) else None
     others = {each.device for each in tensors if each.device.type != "cpu"}
+    if others and all((rule := plan.rules.get(each.type)) and rule.spans_devices for each in others):
+        return next(each.device for each in tensors if each.device in others)
     if len(others) != 1:
         return None
     (device,) = others

@@ -129,7 +129,9 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
         keep_out_of_cache()
         if caller.is_torch_compile:
             # Without a fake, stock runs the real kernel on zeros. What comes of that compiles on CUDA, not on the CPU.
-            if rule.device == "cpu" and not has_kernel(plan.op, "Meta") and caller.may_break_graph:
+            # A size that it gives an out tensor is silently wrong.
+            must_stop = rule.sizes_out_by_data or (rule.device == "cpu" and caller.may_break_graph)
+            if must_stop and not has_kernel(plan.op, "Meta"):
                 raise compat.UnsupportedOperatorException(plan.op)
             return Defer("Inductor cannot compile the rule's answer")
     return rule, device

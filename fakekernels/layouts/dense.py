@@ -87,13 +87,18 @@ def is_dense(sizes: Ints, strides: Ints) -> bool:
     return 0 in sizes or _fills(sizes, strides, order_of(strides))
 
 
+def reach(sizes: Ints, strides: Ints) -> Int:
+    """How many elements of storage lie from the first to the last, if there are any."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+
+
 def may_overlap(sizes: Sequence[int], strides: Sequence[int]) -> bool:
     """False where each dim steps beyond all that the inner ones reach."""
-    reach = 0
+    last = 0
     for stride, size in sorted((stride, size) for size, stride in zip(sizes, strides, strict=True) if size > 1):
-        if stride <= reach:
+        if stride <= last:
             return 0 not in sizes
-        reach += stride * (size - 1)
+        last += stride * (size - 1)
     return False
 
 

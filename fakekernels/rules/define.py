@@ -58,6 +58,7 @@ class Family(NamedTuple):
         dtypes: DTypes | None = None,
         reads_cpu_tensors: bool = False,
         takes_sparse: bool = False,
+        spans_devices: bool = False,
     ) -> Callable[[Decorated], Decorated]:
         """Make a function the rule of these overloads, named as in "sort.stable", "relu" or "mkldnn::_linear".
 
@@ -65,12 +66,13 @@ class Family(NamedTuple):
         """
 
         def register(function: Decorated) -> Decorated:
-            facts = self.module, source or self.source, cacheable, not_compiled, dtypes, reads_cpu_tensors, takes_sparse
+            facts = self.module, source or self.source, cacheable, not_compiled, dtypes
+            takes = reads_cpu_tensors, takes_sparse, spans_devices
             for name in ops:
                 op = dotted(name if "::" in name else f"aten::{name}")
                 for form, rule in _forms(op, function, out, in_place):
                     for device in (devices or self.devices) if functional or form != op else ():
-                        registry.add(Rule(form, device, rule, op, *facts))
+                        registry.add(Rule(form, device, rule, op, *facts, *takes))
             return function
 
         return register

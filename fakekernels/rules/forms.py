@@ -26,6 +26,7 @@ from fakekernels.rules.results import (
     AfterStock,
     AsStock,
     Defer,
+    Placed,
     Resized,
     Spec,
     Through,
@@ -131,7 +132,8 @@ def out_form(op: str, function: Function, declared: Out) -> Function:
             if isinstance(out[0], list):  # These forms return nothing. The rule gives one list or several.
                 lists = [result] if len(out) == 1 and isinstance(result, list) else result
                 pairs = (pair for both in zip(out, lists, strict=False) for pair in zip(*both, strict=True))
-                return WithEffects(None, [into(target, spec, policy) for target, spec in pairs])
+                specs = ((target, each.spec if isinstance(each, Placed) else each) for target, each in pairs)
+                return WithEffects(None, [into(target, spec, policy) for target, spec in specs])
             return into_each(out, result, policy)
 
         for target in out:

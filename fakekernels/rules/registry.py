@@ -30,6 +30,7 @@ class Rule(NamedTuple):
     dtypes: frozenset[torch.dtype] | None = None  # Those that it models, if more than the usual ones.
     reads_cpu_tensors: bool = False  # Whether the kernel of another device takes more than scalars from the CPU.
     takes_sparse: bool = False  # Whether it is asked about tensors of any layout.
+    spans_devices: bool = False  # Whether its lists may lie on several. It then says where each result does.
 
     @property
     def exact_errors(self) -> bool:
@@ -37,9 +38,15 @@ class Rule(NamedTuple):
         return self.op.startswith(_EXACT_ERRORS)
 
     @property
+    def sizes_out_by_data(self) -> bool:
+        return torch.Tag.dynamic_output_shape in find_overload(self.base).tags and bool(
+            out_names(find_overload(self.op))
+        )
+
+    @property
     def why_not_compiled(self) -> str:
         """Empty unless torch.compile gets stock's answer, or none, in place of this rule's."""
-        if torch.Tag.dynamic_output_shape in find_overload(self.base).tags and out_names(find_overload(self.op)):
+        if self.sizes_out_by_data:
             return "Compiled code cannot give an out tensor a size that depends on data."
         return self.not_compiled
 

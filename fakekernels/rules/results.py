@@ -53,6 +53,13 @@ class OnHostUnlessTraced(NamedTuple):
     spec: Spec
 
 
+class Placed(NamedTuple):
+    """A result on a device of its own."""
+
+    spec: Spec
+    device: torch.device
+
+
 class Resized(NamedTuple):
     """An argument whose metadata the call changes."""
 

@@ -11,7 +11,6 @@ from torch._inductor.utils import run_and_get_code
 from torch.testing import assert_close
 
 import fakekernels
-from fakekernels.check.model.verdict import Kind
 from fakekernels.mending import WrongStridesWarning
 from tests.support import nhwc, output_of, swapped
 
@@ -64,6 +63,17 @@ def test_results_in_tuples_and_lists_at_dynamic_sizes():
             assert_close(compiled(x), ((x * 2 + x.sum(0)).reshape(-1), x * 3))
 
 
+@pytest.mark.by_release
+def test_a_returned_result_has_eagers_layout():
+    op, x = doubling(), swapped(4, 6)
+    for function in (lambda x: op(x), lambda x: op(x).contiguous()):  # Inductor gets one graph for both.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", WrongStridesWarning)
+            assert_close(torch.compile(function)(x), function(x), check_stride=True)
+    other = doubling()
+    assert mends(lambda x: (y := other(x), y.t()), x)
+
+
 def test_a_backward_graph():
     forward, backward = define(lambda x: (x * 2).contiguous()), define(lambda x: (x * 2).t().contiguous().t())
     torch.library.register_autograd(forward, lambda ctx, grad: backward(grad), lib=library)
@@ -95,7 +105,7 @@ def test_results_that_share_a_private_buffer_or_are_misaligned():
     assert mends(lambda x: torch.sub(*op(x)), torch.randn(4, 6))
     shifted = define(lambda x: torch.cat([x[:1], x])[1:])
     with config.patch(alignment_asserts=True):
-        assert mends(lambda x: shifted(x) + 1, torch.randn(5))
+        assert mends(lambda x: shifted(x * 2) + 1, torch.randn(5))
 
 
 def test_an_unforeseen_conjugate_bit():
@@ -173,7 +183,7 @@ def test_with_no_rule_it_serves_aten():
 def test_the_checker_still_reports_the_fault():
     op = doubling()
     report = fakekernels.crosscheck(op, (swapped(4, 6),), compile=True)
-    assert {(each.kind, each.compiled) for each in report.findings} >= {(Kind.STRIDE, False), (Kind.COMPILE_ERROR, True)}
+    assert {each.kind for each in report.findings} >= {"stride", "compile-error"}
 
 
 def test_a_right_prediction_runs_no_more_than_stocks_assertions():

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import keyword
+import re
 from collections import defaultdict
 
 import pytest
@@ -62,6 +63,6 @@ def test_a_search_for_an_operator_finds_its_rule(module):
     rules = [rule for rule in catalogue.all_rules() if rule.module.endswith(f".{module}")]
     homes = {f"fakekernels.kernels.{module}", *(rule.function.__module__ for rule in rules)}
     text = "".join(inspect.getsource(importlib.import_module(each)) for each in homes if ".kernels." in each)
-    names = {rule.base.split(".")[1] for rule in rules}
+    names = {re.sub(r"^(_foreach\w+)_$", r"\1", rule.base.split(".")[1]) for rule in rules}  # One row gives both forms.
     assert [name for name in names if not any(f"{start}{name}{end}" in text for start in '":' for end in '".')] == []
     assert all(rule.source for rule in rules)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from fakekernels import compat
+from fakekernels.check.model import group
 from fakekernels.check.model.calls import Call, TensorMeta, format_arguments
 from fakekernels.check.model.cases import WITH_GRADIENT, Case
 from fakekernels.check.model.verdict import Kind
@@ -106,7 +107,9 @@ def import_line(module: str) -> str:
 
 def defining_import(call: Call) -> str:
     """The line that makes a custom operator exist."""
-    if call.op.startswith(("aten.", "mkldnn.", "mkl.")):
+    if call.op.startswith(group.NAMESPACES):
+        return group.AS_SOURCE
+    if call.op.startswith(("aten.", "mkldnn.", "mkl.", "onednn.", "prims.", "quantized.")):
         return ""
     definition = compat.custom_op_definition(call.overload)
     fake = compat.find_registered(call.overload.name()).fake_impl.kernel

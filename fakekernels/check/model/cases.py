@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fakekernels.check.model import group
 from fakekernels.check.model.calls import Call, Describer, TensorMeta, leaves, map_leaves
 from fakekernels.compat import (
     OpOverload,
@@ -98,7 +99,9 @@ class Case(NamedTuple):
 
     @contextmanager
     def switches(self) -> Iterator[None]:
-        """The backend flags for the call. `torch.backends` would reset others with them."""
+        """The backend flags for the call, and any group. `torch.backends` would reset other flags with them."""
+        if self.call.op.startswith(group.NAMESPACES):
+            group.join_fake_group()
         if self.onednn:
             yield
             return

@@ -33,7 +33,7 @@ from fakekernels.check.runners.real import RealRun
 from fakekernels.check.sweep import forms
 from fakekernels.check.sweep.regressions import hold_against_stock
 from fakekernels.check.sweep.samples import OWN_SOURCES
-from fakekernels.check.sweep.selection import Selection
+from fakekernels.check.sweep.selection import NAMESPACES, OTHER_NAMESPACES, Selection
 from fakekernels.check.sweep.sources import Harvest, all_sources, harvest
 from fakekernels.check.sweep.trials import Trials
 from fakekernels.check.verdicts.conditions import Trial
@@ -46,7 +46,6 @@ from fakekernels.kernels.catalogue import all_rules, rule_for
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 _ONE_CACHED_IN = 10
 _ROUNDS_A_TRACE = 3  # A trace and its other sizes cost as much as a round of all else.
-NAMESPACES = ("aten.", "mkldnn.", "mkl.")
 
 
 def no_progress(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
@@ -64,7 +63,8 @@ def in_workers(
 def _harvest_source(selection: Selection, settings: Settings, name: str, steps: Steps) -> Harvest:
     @functools.cache
     def wanted(op: str) -> bool:
-        return op.startswith(NAMESPACES) and (name in selection.sources or selection.leads_to_overload(op))
+        is_swept = op.startswith(NAMESPACES) or (name in OWN_SOURCES and op.startswith(OTHER_NAMESPACES))
+        return is_swept and (name in selection.sources or selection.leads_to_overload(op))
 
     with quietly():
         return harvest(name, settings.device, settings.dtype, settings.seed, wanted, steps)

@@ -7,13 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from fakekernels.check.model import group
 from fakekernels.check.model.cases import Case
 from fakekernels.check.model.text import near_names
 from fakekernels.check.sweep import forms
 from fakekernels.check.sweep.sources import all_sources
 from fakekernels.compat import all_operator_names
 from fakekernels.errors import UsageError
+from fakekernels.kernels.catalogue import ruled_overloads
 from fakekernels.schemas import dotted, find_overload, is_composite, matches_overload
+
+NAMESPACES = ("aten.", "mkldnn.", "mkl.")
+OTHER_NAMESPACES = (*group.NAMESPACES, "prims.", "quantized.", "quantized_decomposed.")  # In our own samples alone.
+
+
+@functools.cache
+def known_overloads() -> tuple[str, ...]:
+    """Aten's, and those of other namespaces that have a rule."""
+    return tuple(sorted({*aten_overloads(), *ruled_overloads()}))
 
 
 @functools.cache
@@ -36,9 +47,9 @@ class Selection:
         overloads: set[str] = set()
         for glob in globs or ["*"]:
             by_source = {name for name in all_sources() if fnmatchcase(name, glob)}
-            by_overload = set() if by_source else {op for op in aten_overloads() if matches_overload(op, glob)}
+            by_overload = set() if by_source else {op for op in known_overloads() if matches_overload(op, glob)}
             if not by_source and not by_overload:
-                hint = near_names(glob, [*all_sources(), *aten_overloads()])
+                hint = near_names(glob, [*all_sources(), *known_overloads()])
                 raise UsageError(f"{glob!r} matches no OpInfo and no aten overload.{hint}")
             sources |= by_source
             overloads |= by_overload

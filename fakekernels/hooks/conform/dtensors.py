@@ -136,13 +136,15 @@ def _propagated(propagate: Any, schema: Any, is_ruled: bool) -> Any:
     wanted = _specs(sharding.redistribute_schema.args_schema) if sharding.needs_redistribute else operands
     found = ((old, _of_shard(old, new, schema.op.is_view)) for old, new in zip(operands, wanted, strict=False))
     unsure = {id(old): strides for old, strides in found if strides is not None}
+    pairs = [(old, new) for old, new in zip(operands, wanted, strict=False) if id(old) in unsure]
+    is_gathered = all(_is_gathered(*pair) for pair in pairs)  # Then the shard's layout is sure.
     local = _predicted(schema, unsure) if unsure else ours
     theirs = _predicted(schema, given, as_stock=True)
     if len(results) == len(ours) == len(local) == len(theirs):
         for spec, own, shards, stocks in zip(results, ours, local, theirs, strict=True):
             if not (schema.op.is_view and any(spec is each for each in operands)):
                 is_shards = orders.address_alike(*map(examples, (spec.shape, own, shards)))
-                _lay_out(spec, own if is_shards else stocks, stocks)
+                _lay_out(spec, own if is_shards else shards if is_gathered and not _is_thin(spec) else stocks, stocks)
     return sharding
 
 

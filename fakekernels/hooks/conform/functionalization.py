@@ -28,13 +28,16 @@ from fakekernels.layouts import dense
 from fakekernels.layouts.premises import Premises
 from fakekernels.layouts.symbolic import example_of
 from fakekernels.rules.results import Resized, Spec, spec_of
+from fakekernels.schemas import find_overload
 from fakekernels.target import device_type
 
+OPTIMISERS = ("aten._fused_ada", "aten._fused_sgd")
 _RRELU = torch.ops.aten.rrelu_with_noise.default
 
 
 def conform_functionalized(choice: Choice, edits: Edits) -> None:
     stock, has_rrelu = compat.current("functionalize"), str(_RRELU) in choice.rules
+    steps = {find_overload(op) for op in choice.rules if op.startswith(OPTIMISERS) and "_." in op}
 
     @functools.wraps(stock)
     def functionalize(mode: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -44,12 +47,25 @@ def conform_functionalized(choice: Choice, edits: Edits) -> None:
             try_if_doubted(func, args, kwargs or {})
         if func is _RRELU and has_rrelu:
             args = _for_rrelu(mode, args[0]), *args[1:]
+        if func in steps and all(type(x) is compat.FunctionalTensor for x in args[0]):
+            return _step(functools.partial(stock, mode), func, types, args, kwargs or {})
         result = stock(mode, func, types, args, kwargs)
         for out, spec in layouts:
             _lay_out(out, spec)
         return result
 
     edits.replace("functionalize", functionalize)
+
+
+def _step(call: Any, op: OpOverload, types: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Of a fused optimiser. Torch's own functionalization needs a meta kernel, and fails on an empty list."""
+    functional = find_overload(str(op).replace("_.", "."))
+    given = dict(zip((each.name for each in compat.schema_of(op).arguments), args, strict=False)) | kwargs
+    for returned, copies in zip(
+        compat.schema_of(functional).returns, call(functional, types, args, kwargs), strict=True
+    ):
+        for x, copy in zip(given[returned.name.removesuffix("_out")], copies, strict=True):
+            call(torch.ops.aten.copy_.default, types, (x, copy), {})
 
 
 def _for_rrelu(mode: Any, x: Tensor) -> Tensor:
@@ -101,7 +117,7 @@ HOOKS = (
         CONFORM,
         conform_functionalized,
         edits="FunctionalTensorMode.__torch_dispatch__",
-        why="Keeps eager's layout for out= tensors and rrelu, and has the real kernel try a refused call.",
+        why="Keeps eager's layout for out= tensors and rrelu, traces fused optimisers, and tries a refused call.",
         waits_for=compat.SYMBOLIC_SHAPES,
     ),
 )

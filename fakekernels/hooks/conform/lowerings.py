@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -14,13 +15,15 @@ from fakekernels import compat
 from fakekernels.compat import OpOverload
 from fakekernels.dispatch.doubts import doubted
 from fakekernels.dispatch.plan import plan_of
+from fakekernels.hooks.conform.functionalization import OPTIMISERS
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.hook import CONFORM, Choice, Hook
 from fakekernels.schemas import find_overload
 from fakekernels.target import device_type
 
-_NEED_TRACED_LAYOUTS = frozenset(
-    f"aten.{name}.default" for name in ("linalg_matrix_exp", "_pdist_forward", "_pdist_backward")
+_NEED_TRACED_LAYOUTS = (
+    *(f"aten.{name}.default" for name in ("linalg_matrix_exp", "_pdist_forward", "_pdist_backward")),
+    *OPTIMISERS,
 )
 
 
@@ -86,9 +89,20 @@ def _in_dtype_of(expected: Any, lower: Callable[[Any], Any], op: OpOverload, arg
 
 
 def pin_layouts(choice: Choice, edits: Edits) -> None:
-    for op in map(find_overload, _NEED_TRACED_LAYOUTS & choice.rules):
+    for op in (find_overload(each) for each in choice.rules if each.startswith(_NEED_TRACED_LAYOUTS)):
         if compat.layout_constraints.get(op) is None:
-            edits.set_item(compat.layout_constraints, op, compat.constrain_to_fx_strides)
+            edits.set_item(compat.layout_constraints, op, _as_traced)
+
+
+def _as_traced(node: Node, /, *args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    """Unlike Inductor's own constraint, this reaches into lists."""
+
+    def laid_out(value: Any, source: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return list(map(laid_out, value, source))
+        return compat.constrain_to_fx_strides(SimpleNamespace(args=[source], kwargs={}), value)[0][0]
+
+    return tuple(map(laid_out, args, node.args)), kwargs
 
 
 HOOKS = (
@@ -105,7 +119,7 @@ HOOKS = (
         CONFORM,
         pin_layouts,
         edits="Inductor's layout constraints",
-        why="Gives matrix_exp and pdist the layouts that were traced, as their kernels refuse others.",
+        why="Gives matrix_exp, pdist and the fused optimisers the layouts that were traced, as their kernels need.",
         waits_for=compat.INDUCTOR_GRAPH,
     ),
 )

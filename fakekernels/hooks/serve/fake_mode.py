@@ -12,7 +12,7 @@ import torch
 from fakekernels import compat
 from fakekernels.compat import FAKE_MODE_KEY, OpOverload, find_registered, get_dispatch_mode, qualified_name_of
 from fakekernels.dispatch.deferral import is_deferred, wants_stock
-from fakekernels.dispatch.overrides import OUR_SOURCE, forget_registrations
+from fakekernels.dispatch.overrides import OUR_SOURCE, forget_registrations, is_torchs
 from fakekernels.dispatch.plan import plan_of
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.hook import SERVE, Choice, Hook
@@ -49,7 +49,9 @@ class OurKernel:
         return functools.partial(serve, plan_of(self.op))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.serve(get_dispatch_mode(FAKE_MODE_KEY), args, kwargs)
+        if (mode := get_dispatch_mode(FAKE_MODE_KEY)) is None:  # Plain meta tensors, sent here for torch's own fake.
+            return find_registered(qualified(self.op)).fake_impl.kernels[-1](*args, **kwargs)
+        return self.serve(mode, args, kwargs)
 
 
 @functools.cache
@@ -61,6 +63,8 @@ def register_rules(choice: Choice, edits: Edits) -> None:
     plan_of.cache_clear()
     edits.on_undo(_withdraw_rules, choice.rules)
     for op in choice.rules:
+        if op.startswith("prims."):  # It would replace torch's own fake for good. A prim has a shortcut instead.
+            continue
         library = _library(op.partition(".")[0])
         torch.library.register_fake(qualified(op), OurKernel(op), lib=library, allow_override=True)
 
@@ -106,11 +110,20 @@ def _restore_cpp_metas(names: Collection[str]) -> None:
 
 
 def outrank_fast_paths(choice: Choice, edits: Edits) -> None:
-    """On symbolic sizes, a few operators take a shortcut before all else. It leads to the same kernel."""
+    """Prims take a shortcut before all else, and on symbolic sizes so do a few others. It leads to the same kernel."""
     shortcuts = compat.get_fast_op_impls()
     for op, shortcut in list(shortcuts.items()):
         if dotted(name := qualified_name_of(op)) in choice.rules:
             edits.set_item(shortcuts, op, functools.partial(_take_shortcut, name, OurKernel(dotted(name)), shortcut))
+    for prim in (find_overload(each) for each in choice.rules if each.startswith("prims.")):
+        answer = functools.partial(_answer_prim, prim, compat.fake_of_prim(prim))
+        edits.set_attribute(prim, compat.place_of("fake_of_prim")[1], answer)
+
+
+def _answer_prim(prim: OpOverload, stock: Any, /, *args: Any, **kwargs: Any) -> Any:
+    name = qualified_name_of(prim)
+    is_stocks = is_deferred(name) or get_dispatch_mode(FAKE_MODE_KEY) is None
+    return (stock if is_stocks else OurKernel(dotted(name)))(*args, **kwargs)
 
 
 def _take_shortcut(name: str, kernel: OurKernel, stock: Any, mode: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -123,7 +136,11 @@ def hide_deferred_rules(choice: Choice, edits: Edits) -> None:
 
     def kernel(holder: Any) -> Any:
         top = stock.fget(holder)
-        return None if top is not None and top.source == OUR_SOURCE and is_deferred(holder.qualname) else top
+        if top is None or (ours := holder.kernels[0]).source != OUR_SOURCE:
+            return top
+        if is_deferred(holder.qualname):
+            return None if top is ours else top
+        return ours if is_torchs(top.source) else top
 
     edits.replace("registered_fake_kernel", stock.getter(kernel))
     edits.on_undo(compat.fake_tensor_log.removeFilter, _is_worth_logging)
@@ -188,15 +205,15 @@ HOOKS = (
         "before_shortcuts",
         SERVE,
         outrank_fast_paths,
-        edits="the fake mode's shortcuts for add, mul and the like",
-        why="On symbolic sizes they come before a registered fake.",
+        edits="the fake mode's shortcuts for prims, and for add, mul and the like",
+        why="They come before a registered fake.",
     ),
     Hook(
         "deferral",
         SERVE,
         hide_deferred_rules,
         edits="FakeImplHolder.kernel, and the fake mode's log",
-        why="Hides a rule while stock answers a call in its place.",
+        why="Puts a rule before a fake that torch has registered, and hides it while stock answers in its place.",
     ),
     Hook(
         "users_fakes",

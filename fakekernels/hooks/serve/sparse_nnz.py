@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import sys
+from typing import Any
+
 import torch
 
 from fakekernels import compat
@@ -13,6 +17,15 @@ from fakekernels.layouts.symbolic import Int
 def count_entries(choice: Choice, edits: Edits) -> None:
     for name in ("fake_nnz", "functional_nnz"):
         edits.replace(name, _nnz)
+    for name in ("call_nnz_packet", "call_nnz_overload"):
+        edits.replace(name, functools.partial(_call_operator, compat.current(name)))
+
+
+def _call_operator(stock: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call that torch passes on may have come from C++, which takes no symbol back."""
+    (x, *_), caller = (*args, *kwargs.values(), None), sys._getframe(2).f_globals.get("__name__")
+    is_traced = isinstance(x, (compat.FakeTensor, compat.FunctionalTensor))
+    return _nnz(x) if is_traced and not str(caller).startswith("torch.") else stock(*args, **kwargs)
 
 
 def _nnz(x: torch.Tensor) -> Int:
@@ -30,7 +43,7 @@ HOOKS = (
         "sparse_nnz",
         SERVE,
         count_entries,
-        edits="_nnz of fake and functional tensors",
+        edits="_nnz of fake and functional tensors, and torch.ops.aten._nnz",
         why="Gives the number of entries that a sparse rule has predicted.",
     ),
 )

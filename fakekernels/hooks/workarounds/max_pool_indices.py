@@ -15,7 +15,11 @@ from fakekernels import compat
 from fakekernels.hooks.conform.lowerings import falling_back
 from fakekernels.hooks.hook import WORKAROUND, Hook
 
-_DIMS = {"aten.max_pool2d_with_indices.default": 2, "aten.max_pool3d_with_indices.default": 3}
+_DIMS = {
+    f"aten.{name}.default": count
+    for count in (2, 3)
+    for name in (f"max_pool{count}d_with_indices", f"fractional_max_pool{count}d")
+}
 _UNROLLED_WINDOW = 25
 
 
@@ -65,7 +69,7 @@ HOOK = Hook(
     "max_pool_indices",
     WORKAROUND,
     falling_back(_DIMS, _reorders_window),
-    edits="the lowering of max pooling",
+    edits="the lowerings of max pooling, plain and fractional",
     why="Over more than 25 elements of a transposed image, its indices and gradients are silently wrong.",
     waits_for=compat.INDUCTOR_GRAPH,
     operators=tuple(_DIMS),

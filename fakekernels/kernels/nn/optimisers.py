@@ -12,7 +12,7 @@ from fakekernels.layouts.premises import Undecided
 from fakekernels.layouts.symbolic import all_same, any_unbacked, hints
 from fakekernels.rules.checks import require_of_device
 from fakekernels.rules.define import Family
-from fakekernels.rules.registry import INDUCTOR_FAILS
+from fakekernels.rules.lists import addressing
 from fakekernels.rules.results import Spec, like, spec_of
 from fakekernels.schemas import dotted, find_overload
 from fakekernels.target import CPU, CUDA, Target
@@ -40,19 +40,15 @@ def _require_lockstep(on: Target, op: str, *lists: Tensors) -> None:
             require_of_device(all_same(each.sizes, first.sizes), lambda: "a parameter and its state differ in sizes")
         if any_unbacked(*first.sizes) and len({tuple(hints(each.stride())) for each in tensors}) > 1:
             raise Undecided  # The copy of an empty tensor keeps its strides.
-        is_alike = all(_addressing(each) == _addressing(first) for each in others)
+        is_alike = all(addressing(each) == addressing(first) for each in others)
         require_of_device(
             is_alike and dense.is_dense(first.sizes, first.strides),
             lambda: "a parameter, its gradient and its state must be dense, with the same sizes and strides",
         )
 
 
-def _addressing(x: Spec) -> list[tuple[int, int]]:
-    return [(size, 0 if size == 1 else stride) for size, stride in zip(hints(x.sizes), hints(x.strides), strict=True)]
-
-
-def _register_adam(op: str, *, not_compiled: str = "") -> None:
-    @kernel(op, in_place=False, not_compiled=not_compiled)
+def _register_adam(op: str) -> None:
+    @kernel(op, in_place=False)
     def fused_adam(
         on: Target,
         self: Tensors,
@@ -78,15 +74,15 @@ def _register_adam(op: str, *, not_compiled: str = "") -> None:
 _register_adam("_fused_adam")
 _register_adam("_fused_adam.tensor_lr")
 _register_adam("_fused_adam_")
-_register_adam("_fused_adam_.tensor_lr", not_compiled=INDUCTOR_FAILS)
+_register_adam("_fused_adam_.tensor_lr")
 _register_adam("_fused_adamw")
 _register_adam("_fused_adamw.tensor_lr")
 _register_adam("_fused_adamw_")
-_register_adam("_fused_adamw_.tensor_lr", not_compiled=INDUCTOR_FAILS)
+_register_adam("_fused_adamw_.tensor_lr")
 
 
-def _register_adagrad(op: str, *, not_compiled: str = "") -> None:
-    @kernel(op, source="FusedAdagrad.cpp", in_place=False, not_compiled=not_compiled)
+def _register_adagrad(op: str) -> None:
+    @kernel(op, source="FusedAdagrad.cpp", in_place=False)
     def fused_adagrad(
         on: Target,
         self: Tensors,
@@ -107,12 +103,12 @@ def _register_adagrad(op: str, *, not_compiled: str = "") -> None:
 
 _register_adagrad("_fused_adagrad")
 _register_adagrad("_fused_adagrad.tensor_lr")
-_register_adagrad("_fused_adagrad_", not_compiled=INDUCTOR_FAILS)
-_register_adagrad("_fused_adagrad_.tensor_lr", not_compiled=INDUCTOR_FAILS)
+_register_adagrad("_fused_adagrad_")
+_register_adagrad("_fused_adagrad_.tensor_lr")
 
 
-def _register_sgd(op: str, *, not_compiled: str = "") -> None:
-    @kernel(op, source="FusedSGD.cpp", in_place=False, not_compiled=not_compiled)
+def _register_sgd(op: str) -> None:
+    @kernel(op, source="FusedSGD.cpp", in_place=False)
     def fused_sgd(
         on: Target,
         self: Tensors,
@@ -134,5 +130,5 @@ def _register_sgd(op: str, *, not_compiled: str = "") -> None:
 
 _register_sgd("_fused_sgd")
 _register_sgd("_fused_sgd.tensor_lr")
-_register_sgd("_fused_sgd_", not_compiled=INDUCTOR_FAILS)
-_register_sgd("_fused_sgd_.tensor_lr", not_compiled=INDUCTOR_FAILS)
+_register_sgd("_fused_sgd_")
+_register_sgd("_fused_sgd_.tensor_lr")

@@ -14,6 +14,7 @@ from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import common_dtype
 from fakekernels.rules.forms import Out, into
 from fakekernels.rules.results import (
+    AfterStock,
     Defer,
     Spec,
     Through,
@@ -33,6 +34,13 @@ def cat(on: Target, tensors: Sequence[Tensor], dim: int) -> Spec | Defer:
     if not tensors or any(any_unbacked(*each.shape) or each.ndim == 0 for each in tensors):
         return Defer("no tensors, one without dims, or sizes that depend on data")
     return _concatenated(on, list(map(spec_of, tensors)), dim)
+
+
+@kernel("prims::cat", out=None)
+def cat_prim(on: Target, tensors: Sequence[Tensor], dim: int) -> AfterStock:
+    """Its real kernel is aten's."""
+    parts = list(map(spec_of, tensors))
+    return AfterStock(lambda stock: stock if any_unbacked(*stock.shape) else _concatenated(on, parts, dim))
 
 
 def _concatenated(on: Target, parts: Sequence[Spec], dim: int) -> Spec:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.check.model.calls import TensorMeta
+from fakekernels.check.model.group import RANKS, join_fake_group
 
 Function = Callable[..., Any]
 
@@ -111,9 +112,8 @@ class Boxed(Tensor):
 @functools.cache
 def mesh_on(device: str) -> Any:
     """Of two ranks. The group moves no data, so only metadata and errors mean anything after a collective."""
-    if not dist.is_initialized():
-        dist.init_process_group("fake", store=compat.FakeStore(), rank=0, world_size=2)
-    return dist.device_mesh.init_device_mesh(device, (2,))
+    join_fake_group()
+    return dist.device_mesh.init_device_mesh(device, (RANKS,))
 
 
 _library = torch.library.Library("fakekernels", "FRAGMENT")  # noqa: TOR901

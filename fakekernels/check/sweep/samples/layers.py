@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fakekernels import versions
-from fakekernels.check.sweep.samples.base import FLOAT_DTYPES, Maker, Sample, operators, sample, source
+from fakekernels.check.sweep.samples.base import FLOAT_DTYPES, Maker, Sample, operators, probe, sample, source
 
 aten = torch.ops.aten
 _IMAGES = ((4, 6), (4, 6, 3), (2, 6, 3, 5), (2, 6, 2, 3, 4))
@@ -76,6 +76,9 @@ def convolutions(make: Maker) -> Iterator[Sample]:
             for op in operators(f"{names} {'_slow_conv2d_forward' if ndim == 2 else 'slow_conv3d_forward'}"):
                 if make.has_kernel(op.default):
                     yield sample(op.default, x, weight, weight.shape[2:], bias, ones, zeros)
+    for ndim in (1, 2, 3):  # The padding removes the whole image.
+        x, weight, ones = make(2, 3, *(2, 3, 3)[:ndim]), make(3, 2, *[1] * ndim), [1] * ndim
+        yield probe(aten.convolution.default, x, weight, None, ones, ones, ones, True, [0] * ndim, 1)
     # Without oneDNN, NNPACK serves these from a batch of 16.
     for batch, groups, width in itertools.product((15, 16), (1, 2), (1, 3)):
         x = make(batch, 5, 6, 4, grad=True).permute(0, 3, 1, 2)

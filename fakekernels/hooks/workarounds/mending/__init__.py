@@ -13,7 +13,7 @@ from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
 
 
 def install(choice: Choice, edits: Edits) -> None:
-    from fakekernels.hooks.workarounds.mending import cpp_wrapper, python_wrapper, results
+    from fakekernels.hooks.workarounds.mending import cpp_wrapper, python_wrapper, results, returned
 
     generate, assert_sizes = compat.current("generate_extern_call"), compat.current("assert_sizes")
 
@@ -31,13 +31,17 @@ def install(choice: Choice, edits: Edits) -> None:
 
     @functools.wraps(assert_sizes)
     def assert_own_sizes(node: Any, wrapper: Any) -> None:
-        if compat.V.graph.cpp_wrapper or compat.V.graph.fx_wrapper or isinstance(node, compat.MultiOutput):
+        graph, result = compat.V.graph, results.Result(node, node, ())
+        if graph.cpp_wrapper and isinstance(node, compat.FallbackKernel):
+            cpp_wrapper.mend(result, wrapper)
+        if graph.cpp_wrapper or graph.fx_wrapper or isinstance(node, compat.MultiOutput):
             assert_sizes(node, wrapper)
         else:
-            python_wrapper.check(results.Result(node, node, ()), wrapper, assert_sizes)
+            python_wrapper.check(result, wrapper, assert_sizes)
 
     edits.replace("generate_extern_call", generate_extern_call)
     edits.replace("assert_sizes", assert_own_sizes)
+    edits.replace("compile_forward", functools.partial(returned.noting, compat.current("compile_forward")))
 
 
 def repro() -> None:
@@ -60,6 +64,6 @@ HOOK = Hook(
     install,
     edits="the code that Inductor generates after a call of a real kernel",
     why="It dies in an assertion where a fake has mispredicted only strides, which a copy can mend.",
-    waits_for=compat.INDUCTOR_GRAPH,
+    waits_for=compat.INDUCTOR_COMPILE,
     repro=repro,
 )

@@ -16,7 +16,11 @@ def mend(result: Result, wrapper: Any) -> None:
     call, buffer, _ = result
     # An in-place aten operator's result has no variable, and a tensor on the stack no handle.
     is_fresh = isinstance(call.op_overload, compat.OpOverload) and not compat.schema_of(call.op_overload).is_mutable
-    if not (is_fresh or result.is_custom) or compat.V.graph.is_const_graph or hasattr(wrapper, "allow_stack_allocation"):
+    if (
+        not (is_fresh or result.is_custom)
+        or compat.V.graph.is_const_graph
+        or hasattr(wrapper, "allow_stack_allocation")
+    ):
         return
     if not vars(wrapper).get(_HAS_HELPER):
         vars(wrapper)[_HAS_HELPER] = True

@@ -9,6 +9,7 @@ from typing import Any
 
 from fakekernels import compat
 from fakekernels.hooks.workarounds.mending.results import Result
+from fakekernels.hooks.workarounds.mending.returned import is_returned
 
 _CHECKED = "fakekernels_checked"  # An attribute of a wrapper: names of buffers.
 
@@ -42,13 +43,13 @@ def check(result: Result, wrapper: Any, assert_sizes: Callable[[Any, Any], None]
         return
     if buffer is not call:
         vars(wrapper).setdefault(_CHECKED, set()).add(buffer.name)
-        if buffer.name not in compat.V.graph.unaligned_buffers:
-            renamed.codegen_alignment_asserts(wrapper)
+    if (buffer is not call or result.is_custom) and buffer.name not in compat.V.graph.unaligned_buffers:
+        renamed.codegen_alignment_asserts(wrapper)
     assertions = [*wrapper.lines[start:], *_further_assertions(result, source)]
     sizes, strides = map(wrapper.codegen_shape_tuple, (buffer.get_size(), buffer.get_stride()))
     inputs = ", ".join(each.codegen_reference() for each in result.inputs)
     facts = f"{path}, ({sizes}, {strides}, {buffer.get_dtype()}), {result.op!r}, [{inputs}]"
-    error = f"{'misfit' if is_asked else None}, {result.obstacle!r}"
+    error = f"{'misfit' if is_asked else None}, {result.obstacle!r}, {is_returned(result)}"
     remedy = f"{call.get_name()} = mend({call.get_name()}, {facts}, {error})"
     wrapper.lines[start:] = [_Try(assertions, remedy)]
 

@@ -33,7 +33,7 @@ class Result(NamedTuple):
     @property
     def is_only_passed_on(self) -> bool:
         """Nothing rests on its dtype, so a wrong one does no harm."""
-        return all(each is None or _is_custom(each) for each in _readers(self.buffer))
+        return all(each is None or _is_custom(each) for each in readers(self.buffer))
 
     @property
     def is_surely_unconjugated(self) -> bool:
@@ -41,13 +41,14 @@ class Result(NamedTuple):
         node, op = self.call.fx_node, self.call.op_overload
         if not isinstance(op, compat.OpOverload) or getattr(node, "target", None) is not op or "val" not in node.meta:
             return False
-        is_fresh = not (op.is_view or compat.schema_of(op).is_mutable)
+        is_fresh = not (node.target.is_view or compat.schema_of(op).is_mutable)
         return is_fresh and not functools.reduce(operator.getitem, self.path, node.meta["val"]).is_conj()
 
     @property
     def obstacle(self) -> str:
         """What the graph holds against a copy. With one, the program would read other elements than in eager."""
-        seen, rest = set(), [self.call.fx_node] if getattr(self.call, "fx_node", None) else []
+        seen: set[Any] = set()
+        rest = [self.call.fx_node] if getattr(self.call, "fx_node", None) else []
         while rest:
             for user in rest.pop().users.keys() - seen:
                 seen.add(user)
@@ -67,7 +68,7 @@ def _is_custom(node: Any) -> bool:
     return isinstance(op, compat.OpOverload) and op.namespace not in ("aten", "prims")
 
 
-def _readers(buffer: Any) -> list[Any]:
+def readers(buffer: Any) -> list[Any]:
     """None stands for the graph's output."""
     scheduled = compat.V.graph.scheduler.name_to_buf.get(getattr(buffer, "name", None))
     users = [each.node for each in scheduled.users if not each.is_weak] if scheduled else []
@@ -76,7 +77,7 @@ def _readers(buffer: Any) -> list[Any]:
 
 def of_call(node: Any) -> list[Result]:
     """Those that are unpacked later, and that Inductor would then check."""
-    unpacked = {each.name: each for each in _readers(node) if type(each) is compat.MultiOutput}
+    unpacked = {each.name: each for each in readers(node) if type(each) is compat.MultiOutput}
     return [
         Result(node, each, tuple(key for _, key in each.indices))
         for each in unpacked.values()

@@ -202,8 +202,12 @@ def convolution(
         )
         return scaled(on, input, weight) if hints(sizes) == hints(input.shape) and hint(sizes[1]) else AsStock()
     require_same_dtype(input, weight)
-    if (bias is not None and bias.dtype != input.dtype) or is_empty(sizes):  # The library chosen decides on these.
+    if bias is not None and bias.dtype != input.dtype:  # The library chosen decides.
         return AsStock()
+    if is_empty(sizes):  # The padding has removed the whole image. Only oneDNN takes that.
+        is_slow = _backend(input, weight, window).startswith("Slow")
+        require_of_device(not is_slow, lambda: f"the result would be empty, of sizes {list(sizes)}")
+        return laid_out(sizes, input.dtype, memory_format or torch.channels_last_3d)
     is_general = transposed or any(hint(each) != 1 for each in dilation)
     require_kernel_for(input, FLOATS | {torch.int64} if is_general else REALS)
     if memory_format is None or (memory_format == torch.channels_last and _may_be_winograd(input, weight, window)):
@@ -254,7 +258,8 @@ def convolution_backward(
         return AsStock()
     require_same_dtype(input, grad_output)
     if weight.dtype != input.dtype:
-        with unchecked(_backend(input, weight, window).startswith("Mkldnn")):  # It converts the weight.
+        is_converted = weight.dtype.is_floating_point or weight.itemsize == 1  # By oneDNN.
+        with unchecked(is_converted and _backend(input, weight, window).startswith("Mkldnn")):
             require_same_dtype(input, weight)
     require_kernel_for(input, FLOATS)
     weight_format = memory_format

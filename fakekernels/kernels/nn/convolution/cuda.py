@@ -18,6 +18,7 @@ from fakekernels.rules.checks import (
     require_kernel_for,
     require_length,
     require_ndim,
+    require_of_device,
     require_same_dtype,
     require_sizes,
     shape,
@@ -104,10 +105,10 @@ def convolution(
     if is_empty(input.shape):
         return scaled(on, input, weight) if hints(sizes) == hints(input.shape) and hint(sizes[1]) else AsStock()
     require_same_dtype(input, weight, bias)
-    if is_empty(sizes):
-        return AsStock()
-    _require_kernel(on, input, weight, window)
     operands = _operands(on, input, weight, window)
+    if is_empty(sizes):  # The padding has removed the whole image.
+        require_of_device(bool(operands), lambda: f"only cuDNN gives an empty result, of sizes {list(sizes)}")
+    _require_kernel(on, input, weight, window)
     return laid_out(sizes, input.dtype, _cudnn_format(*operands) if operands else _CONTIGUOUS)
 
 

@@ -1,0 +1,1 @@
+"""Quantisation on plain integer tensors, as exported models have it."""
