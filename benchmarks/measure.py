@@ -208,7 +208,7 @@ def fallbacks():
     library.define("copy(Tensor x) -> Tensor")
     library.impl("copy", torch.clone, "CPU")
     torch.library.register_fake("benchmark::copy", torch.empty_like, lib=library)
-    steps = {"aten": torch.special.airy_ai, "custom": torch.ops.benchmark.copy}
+    steps = {"aten": lambda x: x.sort().values, "custom": torch.ops.benchmark.copy}
     results, x = {}, torch.rand(2, 3)
     for name, step in steps.items():
         compiled = torch.compile(
