@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 Version = tuple[int, int]
 

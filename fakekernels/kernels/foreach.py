@@ -106,11 +106,10 @@ def _with_one_tensor(single: str, inexact: bool, on: Target, self: Tensors, othe
 
 
 def _binary(op: str, on_tensors: str, on_number: str, *alpha: int, inexact: bool = False) -> None:
-    _lift(
-        f"{op}.List", on_tensors, inexact=inexact or on_tensors.startswith("clamp"), in_place=_IN_PLACE.get(on_tensors)
-    )
-    for overload in ("Scalar", "ScalarList"):
-        _lift(f"{op}.{overload}", on_number, *alpha, inexact=inexact, in_place=_IN_PLACE.get(on_number))
+    is_clamp = on_tensors.startswith("clamp")
+    _lift(f"{op}.List", on_tensors, inexact=inexact or is_clamp, in_place=_IN_PLACE.get(on_tensors))
+    _lift(f"{op}.Scalar", on_number, *alpha, inexact=inexact or is_clamp, in_place=_IN_PLACE.get(on_number))
+    _lift(f"{op}.ScalarList", on_number, *alpha, inexact=inexact, in_place=_IN_PLACE.get(on_number))
     _both_forms(f"{op}.Tensor", on_tensors, lambda form: functools.partial(_with_one_tensor, form, inexact))
 
 
