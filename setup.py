@@ -17,7 +17,7 @@ setup(
     py_modules=["pytest_fakekernels"],
     package_data={
         "fakekernels": [
-            *("py.typed", "fake_incorrect.tsv", "kernels/*.txt", "evidence/*.tsv"),
+            *("py.typed", "fake_incorrect.tsv", "kernels/*.txt", "check/upstream/*.tsv", "evidence/*.tsv"),
             *("dry_cuda/standins/*", "startup/site/*.py", "hooks/workarounds/mending/*.h"),
         ]
     },

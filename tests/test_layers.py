@@ -19,7 +19,7 @@ LAYERS = [
     ),
     *("meta", "dry_cuda"),
     *(f"check.{row}" for row in ("model", "runners", "inputs", "verdicts", "storage", "explain")),
-    *(*PRODUCTS, "testing", "cli", "__main__"),
+    *(*PRODUCTS, "check.upstream", "testing", "cli", "__main__"),
 ]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -20,6 +20,7 @@ _COMMANDS = {
     "coverage": "verify the fake kernel of each Inductor fallback",
     "run": "check every call that a program makes",
     "audit": "check every custom operator of a library, with or without examples",
+    "report": "write an issue, a test and a correction for a wrong fake, for its maintainer",
     "dry-cuda": "run a CUDA program with no GPU, for its metadata alone",
     "record": "save real kernels' outcomes to a file, and check them",
     "replay": "hold the fake kernels against a recording",

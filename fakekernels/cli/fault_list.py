@@ -15,6 +15,7 @@ from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
 from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, dry_if_asked
 from fakekernels.cli.hooks import list_hooks
+from fakekernels.cli.upstream import list_upstream
 from fakekernels.errors import UsageError
 from fakekernels.evidence import Platform, Row
 from fakekernels.kernels.catalogue import all_rules, rule_for
@@ -29,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--summary", action="store_true", help="stock beside patched, for each measured torch version")
     parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")
     parser.add_argument("--hooks", action="store_true", help="every edit of torch, and the workarounds for its bugs")
+    parser.add_argument("--upstream", action="store_true", help="judge each entry of PyTorch's own lists of exemptions")
+    parser.add_argument("--from", dest="checkout", metavar="DIR", help="with --upstream: read them from this checkout")
     parser.add_argument("--update", action="store_true", help="measure the installed torch, and rewrite its entries")
     parser.add_argument("--compile", action="store_true", help="with --update: measure Inductor's entries")
     parser.add_argument("--dynamic", action="store_true", help="with --update: measure what only symbolic sizes show")
@@ -40,6 +43,12 @@ def execute(arguments: argparse.Namespace) -> int:
         raise UsageError("--compile goes with --update")
     if arguments.dynamic and (arguments.compile or not arguments.update):
         raise UsageError("--dynamic goes with --update, and not with --compile")
+    if arguments.checkout is not None and not arguments.upstream:
+        raise UsageError("--from goes with --upstream")
+    if arguments.upstream:
+        if arguments.hooks or arguments.rules or arguments.open or arguments.summary or arguments.update:
+            raise UsageError("--upstream takes globs, --device and --from, and no other option")
+        return list_upstream(arguments.globs, arguments.checkout, options.present_device(arguments.device))
     if arguments.hooks:
         if arguments.globs or arguments.rules or arguments.open or arguments.summary or arguments.update:
             raise UsageError("--hooks takes no glob and no other option")

@@ -89,6 +89,12 @@ def _lacking(path: str, attributes: list[str]) -> list[str]:
     return [each for each in attributes if each not in assigned and not hasattr(owner, each)]
 
 
+def source_of(name: str) -> tuple[str, str]:
+    """For generated code: the module to import, and the expression. With "#", it is an attribute of any such object."""
+    module, _, steps = _PATHS[name].partition(":")
+    return module, f"#{steps.rpartition('#')[2]}" if "#" in steps else f"{module}.{steps}"
+
+
 def _spelt(name: str) -> str:
     return _PATHS[name].replace(":", ".").replace("#", ".")
 

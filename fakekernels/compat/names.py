@@ -244,6 +244,8 @@ CHECKER = {
     "pop_mode": "torch.utils._python_dispatch:_pop_mode",
     "call_cond": "torch._higher_order_ops.cond:CondOp.__call__",
     "call_while_loop": "torch._higher_order_ops.while_loop:WhileLoopOp.__call__",
+    "op_implementations": "torch._subclasses.fake_impls:op_implementations_dict",
+    "check_with": "torch:_check_with",
     "scoped_library": "torch.library:_scoped_library",
     "aot_function": "torch._functorch.aot_autograd:aot_function",
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
@@ -252,6 +254,7 @@ CHECKER = {
     "trace_log": "torch._logging._internal:trace_log",
     "correct_aliasing": "torch.utils._python_dispatch:return_and_correct_aliasing",
     "FakeStore": f"{FAKE_GROUP}:FakeStore",
+    "seeding_wrapper": "torch.testing._internal.common_methods_invocations:wrapper_set_seed",
     "op_db": "torch.testing._internal.common_methods_invocations:op_db",
 }
 

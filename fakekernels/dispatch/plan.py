@@ -32,7 +32,7 @@ class Plan:
         self.outs = out_names(self.op)
         self.is_mutable = schema_of(self.op).is_mutable
         self.fills_out = bool(self.outs) and _is_factory(self.op)
-        self._inputs = [(each.name, _default(each)) for each in schema_of(self.op).arguments if not each.is_out]
+        self._inputs = [(each.name, default_of(each)) for each in schema_of(self.op).arguments if not each.is_out]
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """All but the out= tensors, in schema order."""
@@ -51,7 +51,7 @@ def _is_factory(op: Any) -> bool:
     return any(each.name == "pin_memory" for each in schema_of(functional).arguments)
 
 
-def _default(parameter: torch.Argument) -> Any:
+def default_of(parameter: torch.Argument) -> Any:
     """Schemas hold dtypes and memory formats as plain numbers."""
     value, declared = parameter.default_value, str(parameter.real_type)
     if type(value) is int and "MemoryFormat" in declared:

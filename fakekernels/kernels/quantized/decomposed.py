@@ -20,7 +20,7 @@ from fakekernels.rules.checks import (
     wrap_dim,
 )
 from fakekernels.rules.define import Decorated, Family
-from fakekernels.rules.dtypes import HALVES, NUMBERS, REALS
+from fakekernels.rules.dtypes import HALVES, MODELLED, NUMBERS, REALS
 from fakekernels.rules.elementwise import promoted
 from fakekernels.rules.results import AfterStock, Spec, converted, like, new, spec_of
 from fakekernels.target import CPU, CUDA, Target
@@ -102,6 +102,7 @@ def dequantize_per_tensor(
 ) -> AfterStock:
     require_dtype(input, {dtype})
     _numbers(scale, zero_point, quant_min, quant_max)
+    require_kernel_for(getattr(zero_point, "dtype", torch.int64), NUMBERS)
     steps = [1j if isinstance(each, Tensor) and each.is_complex() else 1.0 for each in (zero_point, scale)]
     return _once_stock_accepts(lambda: _chain(on, converted(input, out_dtype or torch.float32), *steps))
 
@@ -148,7 +149,7 @@ def dequantize_per_channel(
 @kernel("quantized_decomposed::choose_qparams_per_token")
 def choose_qparams_per_token(on: Target, input: Tensor, dtype: torch.dtype) -> AfterStock:
     def predict() -> tuple[Spec, Spec]:
-        require_kernel_for(input, NUMBERS)
+        require_kernel_for(input, on.either(cpu=NUMBERS, cuda=MODELLED))
         _require_tokens(input)
         largest = new([*input.shape[:-1], 1] if input.ndim else (), input.dtype.to_real())
         scales = _chain(on, converted(largest, torch.float32) if largest.dtype == torch.float16 else largest, 1.0)

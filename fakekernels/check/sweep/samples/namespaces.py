@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
+from fakekernels import dry_cuda
 from fakekernels.check.model.group import DEFAULT_GROUP, RANKS, join_fake_group
 from fakekernels.check.sweep.samples.base import FLOAT_DTYPES, Maker, Sample, probe, sample, source
 from fakekernels.schemas import find_overload, runs_a_kernel
@@ -63,9 +64,10 @@ def quantized_decomposed(make: Maker) -> Iterator[Sample]:
         yield call("quantize_per_token", x, *tokens, *limits)
         yield call("dequantize_per_token", codes, *tokens, *limits, make.dtype)
         yield call("convert_element_type.no_fuse", x, torch.float64)
-        yield call("choose_qparams.tensor", x, -128, 127, 1e-5, torch.int8)
-        yield call("choose_qparams_symmetric.tensor", x, -128, 127, 1e-5, torch.int8)
-    yield call("quantize_per_channel_group", make(4, 6), make(4, 2), make(4, 2), *limits, 3)
+    if not dry_cuda.is_active():  # These branch on values, of which a dry run has none.
+        for name in ("choose_qparams", "choose_qparams_symmetric"):
+            yield call(f"{name}.tensor", make(2, 4, 3), -128, 127, 1e-5, torch.int8)
+        yield call("quantize_per_channel_group", make(4, 6), make(4, 2), make(4, 2), *limits, 3)
     yield call("dequantize_per_channel_group", make(4, 6, dtype=torch.int8), make(4, 2), None, *limits, 3, make.dtype)
 
 

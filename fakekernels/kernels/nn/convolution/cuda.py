@@ -107,7 +107,8 @@ def convolution(
     require_same_dtype(input, weight, bias)
     operands = _operands(on, input, weight, window)
     if is_empty(sizes):  # The padding has removed the whole image.
-        require_of_device(bool(operands), lambda: f"only cuDNN gives an empty result, of sizes {list(sizes)}")
+        is_served = _cudnn_serves(on, input, weight, window)
+        require_of_device(is_served, lambda: f"only cuDNN gives an empty result, of sizes {list(sizes)}")
     _require_kernel(on, input, weight, window)
     return laid_out(sizes, input.dtype, _cudnn_format(*operands) if operands else _CONTIGUOUS)
 
