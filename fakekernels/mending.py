@@ -105,5 +105,5 @@ def advice(op: str, *, names_program: bool = True) -> str:
         program = f"-m {module.removesuffix('.__main__')}" if module else shlex.quote(str(script))
     namespace = op.partition(".")[0]
     if namespace == "aten" or "." not in op:
-        return f"`fakekernels run {program}` gives a repro to report."
+        return f"`fakekernels run {program}` gives a repro, and `fakekernels report` a report for PyTorch."
     return f"`fakekernels run --variants --namespace {namespace} {program}` writes a right fake."

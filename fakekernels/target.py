@@ -76,6 +76,7 @@ def _has_gpu() -> bool:
 
 class _Thread(threading.local):
     assumed: Target | None = None
+    kept: tuple[Any, ...] = ()  # Operators, and the backends' switches that hold for them.
 
 
 _thread = _Thread()
@@ -85,6 +86,7 @@ def switches() -> tuple[Any, ...]:
     """What can change a device's target while the program runs. A cached answer holds only under the same."""
     return (
         _thread.assumed,
+        _thread.kept,
         torch.get_default_dtype(),
         compat.preferred_linalg_library().value,  # Its enum is slow to compare and to hash.
         compat.is_onednn_enabled(),
@@ -94,14 +96,29 @@ def switches() -> tuple[Any, ...]:
     )
 
 
-def current(device: str) -> Target:
+def current(device: str, op: str = "") -> Target:
     """The target of a call that this thread makes now on a device of that type."""
-    return _target(device, switches())
+    now = _target(device, switches())
+    if _thread.kept and op in _thread.kept[0]:
+        _, onednn, nnpack, cudnn = _thread.kept
+        return now._replace(onednn=onednn, nnpack=nnpack, cudnn=cudnn)
+    return now
+
+
+@contextmanager
+def present_backends_for(ops: tuple[str, ...]) -> Iterator[None]:
+    """In this thread, their rules follow the backends' switches as they are now, whatever is switched within."""
+    before, now = _thread.kept, current("cpu")
+    _thread.kept = before or (ops, now.onednn, now.nnpack, now.cudnn)
+    try:
+        yield
+    finally:
+        _thread.kept = before
 
 
 @functools.cache
 def _target(device: str, switched: tuple[Any, ...]) -> Target:
-    assumed, default_dtype, preferred, onednn, *others = switched
+    assumed, _, default_dtype, preferred, onednn, *others = switched
     if assumed is not None and assumed.device == device:
         return assumed
     if device == "cpu":

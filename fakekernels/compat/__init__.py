@@ -21,6 +21,7 @@ from fakekernels.compat.names import (
     DEFINING_MODULES,
     DTENSOR,
     DYNAMO,
+    EXPORT,
     FAKE_GROUP,
     GROUPS,
     HAS_CPP_FAKE_MODE,

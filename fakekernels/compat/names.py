@@ -52,6 +52,9 @@ _PATCH = {
     "has_cudnn": "torch._C:_has_cudnn",
     "is_onednn_enabled": "torch._C:_get_mkldnn_enabled",
     "is_nnpack_enabled": "torch._C:_get_nnpack_enabled",
+    "set_onednn_enabled": "torch._C:_set_mkldnn_enabled",
+    "set_nnpack_enabled": "torch._C:_set_nnpack_enabled",
+    "set_cudnn_enabled": "torch._C:_set_cudnn_enabled",
     "is_cudnn_enabled": "torch._C:_get_cudnn_enabled",
     "preferred_linalg_library": "torch._C:_get_linalg_preferred_backend",
     "MAGMA": "torch._C:_LinalgBackend.Magma",
@@ -128,6 +131,7 @@ _CPP_FAKE_MODE = {
 AOT_METADATA = "torch._functorch._aot_autograd.collect_metadata_analysis"
 DTENSOR = "torch.distributed.tensor"
 DYNAMO = "torch._dynamo"
+EXPORT = "torch.export._trace"
 INDUCTOR_GRAPH = "torch._inductor.graph"
 INDUCTOR_COMPILE = "torch._inductor.compile_fx"
 INDUCTOR_PATTERNS = "torch._inductor.pattern_matcher"
@@ -167,6 +171,7 @@ GROUPS = {
         "compile_graph": f"{INDUCTOR_COMPILE}:_compile_fx_inner",
         "compile_in_process": f"{INDUCTOR_COMPILE}:_InProcessFxCompile.codegen_and_compile",
     },
+    EXPORT: {},  # Only workarounds wait for it.
     INDUCTOR_PATTERNS: {"trace_pattern": f"{INDUCTOR_PATTERNS}:gen_pattern_and_search_gm"},
     INDUCTOR_WORKER: {"compile_in_worker": f"{INDUCTOR_WORKER}:_SubprocessFxCompile._run_in_child_subprocess"},
 }
@@ -175,6 +180,15 @@ GROUPS = {
 _LAYERS = "torch._decomp.decompositions"
 _V = {"V": "torch._inductor.virtualized:V"}
 WORKAROUNDS = {
+    "export_backends": {"backends_switched_off": f"{EXPORT}:_ignore_backend_decomps"},
+    "export_tensor_of_sizes": {
+        "redirect_in_export": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler._override"
+    },
+    "export_composites": {
+        "kernel_caller_of": f"{_AN_OVERLOAD}#_op_dk",
+        "upsampling_scale": f"{_LAYERS}:_compute_scale",
+        "check": "torch:_check",
+    },
     "rnn_export_length": {name: f"{_LAYERS}:{name}" for name in ("one_layer_rnn", "one_layer_lstm")},
     "lstm_workspace": {name: f"{_LAYERS}:{name}" for name in ("one_layer_lstm", "select_one_layer_lstm_function")},
     "symbolic_fill_order": _V | {"get_fill_order": "torch._inductor.ir:get_fill_order"},
@@ -218,10 +232,8 @@ FAKE_GROUP = "torch.testing._internal.distributed.fake_pg"
 # The patch does without these.
 CHECKER = {
     "operator_name_of": f"{_AN_OVERLOAD}#_opname",
-    "kernel_caller_of": f"{_AN_OVERLOAD}#_op_dk",
     "storage_id": "torch:UntypedStorage#_cdata",
     "is_zero_tensor": "torch:Tensor._is_zerotensor",
-    "set_onednn_enabled": "torch._C:_set_mkldnn_enabled",
     "SetExcludeDispatchKeyGuard": "torch._C:_SetExcludeDispatchKeyGuard",
     "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "custom_op_definition": "torch._library.custom_ops:_maybe_get_opdef",

@@ -64,7 +64,7 @@ def resolve(
     outs = {"out": [kwargs[name] for name in plan.outs]} if plan.outs else {}
     try:
         with premises:
-            result = rule.function(target.current(rule.device), *plan.inputs(args, kwargs), **outs)
+            result = rule.function(target.current(rule.device, rule.op), *plan.inputs(args, kwargs), **outs)
             if type(result) is Through:
                 result = result.then(find_overload(result.op)(*result.args))
     except (Undecided, Unreleased, *_REFUSALS) as error:

@@ -53,7 +53,8 @@ def can_serve(module: str = "torch") -> bool:
         return True
     changes = compat.changes(module)
     if module == "torch":
-        changes += [f"has no {each}" for each in compat.GROUPS if each != module and not can_be_imported(each)]
+        needed = (each for each, names in compat.GROUPS.items() if names and each != module)
+        changes += [f"has no {each}" for each in needed if not can_be_imported(each)]
     if changes:
         warn_once(f"the patch is off, because torch {torch.__version__} {', and '.join(changes)}")
     return not changes

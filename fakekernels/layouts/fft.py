@@ -12,7 +12,7 @@ def by_falling_stride(dims: Sequence[int], strides: Ints) -> list[int]:
     """Tied dims stay as they stand, as in the insertion sort that C++ uses for so few items."""
 
     def compare(one: int, other: int) -> int:
-        return -is_less(strides[other], strides[one])
+        return -1 if is_less(strides[other], strides[one]) else 0
 
     return sorted(dims, key=functools.cmp_to_key(compare))
 

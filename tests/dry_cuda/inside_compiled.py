@@ -105,3 +105,27 @@ def test_a_model_trains():
         output = torch.compile(model, fullgraph=True)(torch.randn(4, 3, 8, 8, device="cuda"))
     output.sum().backward()
     assert all(each.grad.shape == each.shape for each in model.parameters())
+
+
+def test_a_wrong_stride_is_mended():
+    @torch.library.custom_op("mended::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    double.register_fake(lambda x: x.new_empty(x.shape))
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: double(x).view(-1) + 1, fullgraph=True)
+    with pytest.warns(RuntimeWarning, match="mended.double"):
+        assert [compiled(torch.zeros(6, 4, device="cuda").t()).shape for _ in range(3)] == [(24,)] * 3
+
+
+@pytest.mark.parametrize("then", [lambda y: y.contiguous().view(2, -1), lambda y: y.permute(0, 2, 3, 1).view(2, -1)])
+def test_an_exported_convolution_has_cudnns_layout(then):
+    class Model(nn.Module):
+        def forward(self, x, weight):
+            return then(F.conv2d(x, weight))
+
+    sizes = (2, 4, 8, 8), (6, 4, 3, 3)
+    args = tuple(torch.empty(each, device="cuda", memory_format=torch.channels_last) for each in sizes)
+    program = torch.export.export(Model(), args)
+    assert program.module()(*args).shape == program.run_decompositions().module()(*args).shape == Model()(*args).shape

@@ -45,7 +45,7 @@ def test_one_is_skipped_by_name(hook):
 def test_skipping_one_brings_its_bug_back():
     fakekernels.enable(skip="rnn_export_length")
     with pytest.raises(Exception, match=r"(?i)specializ"):
-        workarounds.rnn_export_length.repro()
+        workarounds.export.rnn_length.repro()
 
 
 def test_one_goes_with_the_rules_of_its_operators_and_all_go_together():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fakekernels.check.model.cases import Case
@@ -78,15 +78,14 @@ def _tally(op: str, gathered: Sequence[list[Case]], settings: Settings, code: st
     return tally
 
 
-def of_torch(ops: Sequence[str], settings: Settings) -> list[Faults]:
+def of_torch(ops: Sequence[str], settings: Settings) -> Iterator[Faults]:
     """The patch must be off."""
     all_rules()
-    gathered, found = gather(Selection(frozenset(), frozenset(ops)), settings, Tally()), []
+    gathered = gather(Selection(frozenset(), frozenset(ops)), settings, Tally())
     for op in ops:
         tally = _tally(op, gathered, settings)
         findings = _best_first([each.finding for each in tally.suspects if each.otherwise is None])
-        found.append(Faults(op, tally.calls[op], findings, functools.partial(_written_out, op, gathered, settings)))
-    return found
+        yield Faults(op, tally.calls[op], findings, functools.partial(_written_out, op, gathered, settings))
 
 
 def _written_out(op: str, gathered: Sequence[list[Case]], settings: Settings) -> Correction:

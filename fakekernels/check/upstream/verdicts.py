@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from fakekernels import compat, mending
+from fakekernels import compat, dry_cuda, mending
 from fakekernels.check.inputs.seeds import seed_everything
 from fakekernels.check.inputs.variants import vary
 from fakekernels.check.model.calls import Describer
@@ -127,7 +127,7 @@ def _run(settings: Settings, task: tuple[Entry, list[Case]], steps: Steps) -> _R
     entry, cases = task
     seed_everything(settings.seed, entry.name)
     try:
-        with quietly(), disabled() if settings.stock else nullcontext():
+        with quietly(), dry_cuda.plausible_answers(), disabled() if settings.stock else nullcontext():
             if COMPARISONS[entry.listed_in] in (Comparison.ASSERTIONS, Comparison.COMPILED):
                 return steps.run(lambda: _compiled(entry, settings))
             return _on_fakes(entry, cases or steps.run(lambda: _captured(entry, settings)), settings, steps)
@@ -177,6 +177,8 @@ def _accepted(samples: Sequence[Sample]) -> Iterator[Sample]:
 
 def _compiled(entry: Entry, settings: Settings) -> _Run:
     samples = list(_samples(entry, settings.device, torch.float32))
+    if dry_cuda.is_active():  # It makes up what `isfinite().all()` gives for an empty tensor, and `eig` then refuses.
+        samples = [x for x in samples if all(y.numel() for y in compat.tree_leaves(x.args) if isinstance(y, Tensor))]
     chosen = list(itertools.islice(_accepted(samples), 2 * _SAMPLES_COMPILED))
     functions, arguments = [each.function for each in chosen], [(each.args, each.kwargs) for each in chosen]
 

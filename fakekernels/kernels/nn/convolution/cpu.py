@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import compat
+from fakekernels.kernels.nn.convolution.backend import backend_of
 from fakekernels.kernels.nn.windows import per_dim, window_count, window_span
 from fakekernels.layouts import dense
 from fakekernels.layouts.symbolic import (
@@ -119,13 +120,15 @@ def _memory_format(on: Target, x: Tensor, weight: Tensor, window: Window) -> tor
     """Channels-last if either is, unless NNPACK serves the call. None where only stock can ask for the library."""
     formats = {suggested_format(input_image(x)), suggested_format(as_image(weight))}
     if torch.channels_last_3d in formats:
-        return None
+        is_hidden = on.onednn and not compat.is_onednn_enabled()  # By export, so that stock would miss oneDNN.
+        can_ask = is_hidden and not any_unbacked(*x.shape, *weight.shape)
+        return torch.channels_last_3d if can_ask and _backend(on, x, weight, window).startswith("Mkldnn") else None
     if torch.channels_last not in formats:
         return torch.contiguous_format
     if x.dtype == weight.dtype == torch.float32 and not window.transposed and not on.onednn:
         if any_unbacked(*x.shape, *weight.shape):
             return None
-        if surely(x.shape[0] >= _NNPACK_LEAST_BATCH) and _backend(x, weight, window) == "NnpackSpatial":
+        if surely(x.shape[0] >= _NNPACK_LEAST_BATCH) and _backend(on, x, weight, window) == "NnpackSpatial":
             return torch.contiguous_format
     return torch.channels_last
 
@@ -136,18 +139,15 @@ def laid_out(sizes: Ints, dtype: torch.dtype, memory_format: torch.memory_format
     return formatted(sizes, dtype, memory_format)
 
 
-def _backend(x: Tensor, weight: Tensor, window: Window) -> str:
-    """On example values, so that the choice adds no guard."""
-    examples = [each.new_empty(hints(each.shape)) for each in (x, weight)]
-    options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
-    return str(compat.select_conv_backend(*examples, None, *options).name)
+def _backend(on: Target, x: Tensor, weight: Tensor, window: Window) -> str:
+    return backend_of(on, [each.new_empty(hints(each.shape)) for each in (x, weight)], window)
 
 
-def _may_be_winograd(x: Tensor, weight: Tensor, window: Window) -> bool:
+def _may_be_winograd(on: Target, x: Tensor, weight: Tensor, window: Window) -> bool:
     """Apple's processors have such a kernel for depthwise inference, whose result is contiguous."""
     if x.dtype != torch.float32 or [example_of(size) for size in weight.shape[1:]] != [1, 3, 3]:
         return False
-    return _backend(x, weight, window) == "Winograd3x3Depthwise"
+    return _backend(on, x, weight, window) == "Winograd3x3Depthwise"
 
 
 def _format_of_group(
@@ -160,14 +160,16 @@ def _format_of_group(
     return suggested_format(made_contiguous(share, suggested_format(whole)))
 
 
-def _joined(sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_format: torch.memory_format) -> Spec:
+def _joined(
+    on: Target, sizes: Ints, x: Tensor, weight: Tensor, window: Window, memory_format: torch.memory_format
+) -> Spec:
     """The slow kernels run each group alone and join the results. Groups of single elements show no format."""
     groups = hint(window.groups)
     if groups > 1 and x.ndim < 5 and memory_format == torch.channels_last:
         shares = ((input_image(x), 1), (weight, 0))
         is_shown = memory_format in (_format_of_group(each, dim, groups, memory_format) for each, dim in shares)
         is_lost = not is_shown or math.prod(hints(sizes[1:])) == groups
-        if is_lost and _backend(x, weight, window).startswith("Slow"):
+        if is_lost and _backend(on, x, weight, window).startswith("Slow"):
             return new(sizes, x.dtype)
     return laid_out(sizes, x.dtype, memory_format)
 
@@ -205,23 +207,25 @@ def convolution(
     if bias is not None and bias.dtype != input.dtype:  # The library chosen decides.
         return AsStock()
     if is_empty(sizes):  # The padding has removed the whole image. Only oneDNN takes that.
-        is_slow = _backend(input, weight, window).startswith("Slow")
+        is_slow = _backend(on, input, weight, window).startswith("Slow")
         require_of_device(not is_slow, lambda: f"the result would be empty, of sizes {list(sizes)}")
         return laid_out(sizes, input.dtype, memory_format or torch.channels_last_3d)
     is_general = transposed or any(hint(each) != 1 for each in dilation)
     require_kernel_for(input, FLOATS | {torch.int64} if is_general else REALS)
-    if memory_format is None or (memory_format == torch.channels_last and _may_be_winograd(input, weight, window)):
+    if memory_format is None or (memory_format == torch.channels_last and _may_be_winograd(on, input, weight, window)):
         return AsStock()
-    return _joined(sizes, input, weight, window, memory_format)
+    return _joined(on, sizes, input, weight, window, memory_format)
 
 
-def _weight_gradient_format(x: Tensor, weight: Tensor, window: Window, is_wanted: bool) -> torch.memory_format:
+def _weight_gradient_format(
+    on: Target, x: Tensor, weight: Tensor, window: Window, is_wanted: bool
+) -> torch.memory_format:
     """In a channels-last call, two slow kernels ask the weight again. With size-1 dims it may answer otherwise."""
     channels_last = torch.channels_last
     filters = made_contiguous(as_image(weight), channels_last)
     if suggested_format(filters) == channels_last:
         return channels_last
-    if _backend(x, weight, window) not in ("Slow2d", "SlowTranspose2d"):
+    if _backend(on, x, weight, window) not in ("Slow2d", "SlowTranspose2d"):
         return channels_last
     if is_wanted and not is_contiguous(new(filters.sizes, x.dtype), channels_last):
         images = made_contiguous(input_image(x), channels_last)
@@ -259,12 +263,12 @@ def convolution_backward(
     require_same_dtype(input, grad_output)
     if weight.dtype != input.dtype:
         is_converted = weight.dtype.is_floating_point or weight.itemsize == 1  # By oneDNN.
-        with unchecked(is_converted and _backend(input, weight, window).startswith("Mkldnn")):
+        with unchecked(is_converted and _backend(on, input, weight, window).startswith("Mkldnn")):
             require_same_dtype(input, weight)
     require_kernel_for(input, FLOATS)
     weight_format = memory_format
     if memory_format == torch.channels_last:
-        weight_format = _weight_gradient_format(input, weight, window, output_mask[1])
-    grad_input = _joined(input.shape, input, weight, window, memory_format)
+        weight_format = _weight_gradient_format(on, input, weight, window, output_mask[1])
+    grad_input = _joined(on, input.shape, input, weight, window, memory_format)
     grad_weight = laid_out(weight.shape, input.dtype, weight_format)
     return masked((grad_input, grad_weight, new(sizes[1:2], input.dtype)), output_mask)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fakekernels import compat, versions
+from fakekernels.kernels.nn.convolution.backend import backend_of
 from fakekernels.kernels.nn.convolution.cpu import Window, as_image, convolved_sizes, input_image, laid_out, scaled
 from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.premises import Undecided
@@ -61,8 +62,7 @@ def _cudnn_serves(on: Target, x: Tensor, weight: Tensor, window: Window) -> bool
         extra, steps = per_dim(window.output_padding, count, "output_padding", 0), per_dim(window.steps, count, "", 1)
         return on.cudnn and all(map(operator.lt, hints(extra), hints(steps)))
     examples = [each.new_empty_strided(hints(each.shape), hints(each.stride())) for each in (x, weight)]
-    options = [hints(each) if isinstance(each, list) else hint(each) for each in window]
-    return compat.select_conv_backend(*examples, None, *options).name.startswith("Cudnn")
+    return backend_of(on, examples, window).startswith("Cudnn")
 
 
 def _require_kernel(on: Target, x: Tensor, weight: Tensor, window: Window) -> None:

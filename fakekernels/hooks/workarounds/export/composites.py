@@ -1,0 +1,136 @@
+"""Composites whose C++ asks about a size that depends on data, or fixes a symbolic one. No rule can stand in for them.
+
+Under export alone, each gets a Python composite for those calls. Elsewhere the error is a graph break, and eager runs.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fakekernels import compat
+from fakekernels.compat import OpOverload
+from fakekernels.hooks.edits import Edits
+from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
+from fakekernels.layouts.premises import is_known
+
+aten = torch.ops.aten
+_COMPOSITE = compat.DispatchKey.CompositeImplicitAutograd
+
+
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Any:
+    if training and mean is not None:  # Eager leaves the statistics as they are after an empty batch.
+        compat.check(x.numel() > 0, lambda: "an exported batch norm cannot update its statistics from an empty batch")
+    return aten.native_batch_norm.default(x, weight, bias, mean, variance, training, momentum, eps)[0]
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: int | None = None) -> Any:
+    """Without matrix products, which eager takes above 25 rows, and which differ by rounding."""
+    return aten._cdist_forward.default(x1, x2, p, 2)
+
+
+def kron(x: Tensor, other: Tensor) -> Tensor:
+    ndim = max(x.ndim, other.ndim)
+    ones, others = ([1] * (ndim - each.ndim) + list(each.shape) for each in (x, other))
+    spread = x.reshape([n for size in ones for n in (size, 1)]) * other.reshape(
+        [n for size in others for n in (1, size)]
+    )
+    return spread.contiguous().view([one * another for one, another in zip(ones, others, strict=True)])
+
+
+def tensordot(x: Tensor, other: Tensor, dims_self: Sequence[int], dims_other: Sequence[int]) -> Tensor:
+    ones, others = [dim % x.ndim for dim in dims_self], [dim % other.ndim for dim in dims_other]
+    for one, another in zip(ones, others, strict=True):
+        if is_known(other.shape[another] == 1):  # Eager broadcasts a contracted dim.
+            x = x.sum(one, keepdim=True, dtype=x.dtype)
+        elif is_known(x.shape[one] == 1):
+            other = other.sum(another, keepdim=True, dtype=other.dtype)
+        compat.check(x.shape[one] == other.shape[another], lambda: "the contracted dims of tensordot differ in size")
+    rows = [dim for dim in range(x.ndim) if dim not in ones]
+    columns = [dim for dim in range(other.ndim) if dim not in others]
+    product = _matrix(x, rows, ones) @ _matrix(other, others, columns)
+    return product.view([*(x.shape[dim] for dim in rows), *(other.shape[dim] for dim in columns)])
+
+
+def _matrix(x: Tensor, rows: list[int], columns: list[int]) -> Tensor:
+    sizes = [math.prod(x.shape[dim] for dim in dims) for dims in (rows, columns)]
+    return x.permute(rows + columns).clone(memory_format=torch.contiguous_format).view(sizes)
+
+
+def take_along_dim(x: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        x, indices, dim = x.reshape(-1), indices.reshape(-1), 0
+    at = dim % x.ndim
+    common = torch.broadcast_shapes(*([*each.shape[:at], 1, *each.shape[at + 1 :]] for each in (x, indices)))
+    x, indices = (each.expand(*common[:at], each.shape[at], *common[at + 1 :]) for each in (x, indices))
+    return x.gather(at, torch.where(indices < 0, indices + x.shape[at], indices))
+
+
+def max_pool1d(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return aten.max_pool1d_with_indices.default(x, *args, **kwargs)[0]
+
+
+def _run(op: OpOverload, stock: Callable[..., Any], ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if not torch.compiler.is_exporting():
+        return stock(*args, **kwargs)
+    if ours is max_pool1d and args[0].ndim and isinstance(args[0].shape[-1], torch.SymInt):
+        return ours(*args, **kwargs)
+    try:
+        return stock(*args, **kwargs)
+    except compat.GuardOnDataDependentSymNode:
+        return ours(*args, **kwargs)
+
+
+def install(choice: Choice, edits: Edits) -> None:
+    composites: tuple[Callable[..., Any], ...] = batch_norm, cdist, kron, tensordot, take_along_dim, max_pool1d
+    for ours in composites:
+        op = getattr(aten, ours.__name__).default
+        stock = op.py_kernels.get(_COMPOSITE) or functools.partial(compat.kernel_caller_of(op), _COMPOSITE)
+        edits.on_undo(compat.dispatch_cache_of(op).clear)
+        edits.set_item(op.py_kernels, _COMPOSITE, functools.partial(_run, op, stock, ours))
+        compat.dispatch_cache_of(op).clear()
+    stock_scale = compat.current("upsampling_scale")
+
+    def upsampling_scale(in_size: Any, out_size: Any, align_corners: bool, scale: Any = None) -> Any:
+        """A single row is at 0, whatever the scale."""
+        if align_corners and isinstance(out_size, torch.SymInt) and torch.compiler.is_exporting():
+            out_size = out_size if is_known(out_size > 1) else torch.sym_max(out_size, 2)
+        return stock_scale(in_size, out_size, align_corners, scale)
+
+    edits.replace("upsampling_scale", upsampling_scale)
+
+
+def repro() -> None:
+    class Model(torch.nn.Module):
+        def forward(self, x: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+            return torch.kron(x[keep], x)
+
+    x = torch.randn(5)
+    program = torch.export.export(Model(), (x, torch.arange(5) < 3))
+    torch.testing.assert_close(program.module()(x, x > 0), Model()(x, x > 0))
+
+
+HOOK = Hook(
+    "export_composites",
+    WORKAROUND,
+    install,
+    edits="the Python dispatcher's composites, and the scale of upsampling",
+    why="Export fails where they ask about a size that depends on data, and max_pool1d fixes its length.",
+    waits_for=compat.EXPORT,
+    repro=repro,
+)
