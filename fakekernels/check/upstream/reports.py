@@ -18,6 +18,7 @@ from fakekernels.check.model.calls import Outcome
 from fakekernels.check.model.findings import Finding
 from fakekernels.check.model.settings import Settings
 from fakekernels.check.model.text import markdown_text, plain_text
+from fakekernels.check.model.verdict import Kind
 from fakekernels.check.runners.isolation import once
 from fakekernels.check.runners.quiet import quietly
 from fakekernels.check.runners.real import run_real
@@ -69,7 +70,10 @@ def _tests(faults: Faults, imports: Sequence[str]) -> Iterator[tuple[Finding, st
         if finding.kind in scripts.TESTED_KINDS and not finding.dynamic:
             with quietly():
                 small = shrunk(finding)
-            yield small, scripts.regression_test(small, imports)
+            if small.kind is not Kind.TOO_LENIENT and not run(scripts.real_call(small, imports)).passes:
+                continue  # Its test would fail, but not for the fake.
+            for output in dict.fromkeys((None, scripts.output_of(small))):
+                yield small, scripts.regression_test(small, imports, output)
         elif is_custom(finding.op):
             yield finding, repro_of(finding, imports)
 
@@ -83,11 +87,15 @@ def _first_failing(finding: Finding, imports: Sequence[str]) -> tuple[str, str, 
     return None
 
 
-def _failing_test(faults: Faults, imports: Sequence[str]) -> tuple[Finding, str, Run] | None:
+def _failing_test(faults: Faults, imports: Sequence[str], has_rule: bool) -> tuple[Finding, str, Run, str] | None:
+    """If any passes patched, that one: no fake can pass a test of a size that a library decides."""
+    first = None
     for finding, test in _tests(faults, imports):
         if not (on_stock := run(test)).passes and not _BROKEN_SCRIPT.match(on_stock.error):
-            return finding, test, on_stock
-    return None
+            if not has_rule or run(PATCHED + test).passes:
+                return finding, test, on_stock, "the test fails on stock" + ", and passes patched" * has_rule
+            first = first or (finding, test, on_stock, "the test fails on stock, and patched too")
+    return first
 
 
 def _described(finding: Finding, faults: Faults) -> list[str]:
@@ -109,18 +117,16 @@ def of_operator(faults: Faults, imports: Sequence[str], settings: Settings) -> R
         return Report(op, {}, f"no call of it could be checked on {settings.label}. {faults.obstacle}".strip(), True)
     if not faults.findings:
         return Report(op, {}, f"nothing to report: its fake is right on all {faults.calls:,} calls on {settings.label}")
-    if (failing := _failing_test(faults, imports)) is None:
+    if (failing := _failing_test(faults, imports, bool(rule_for(op, settings.device_type)))) is None:
         return Report(op, {}, f"no script reproduces this fault on its own:\n{faults.findings[0]}", True)
-    finding, test, on_stock = failing
-    files, summary = {f"test_{scripts.name_of(op)}.py": test}, "the test fails on stock"
+    finding, test, on_stock, summary = failing
+    files = {f"test_{scripts.name_of(op)}.py": test}
     sections = {"The fault": _described(finding, faults)}
     if shown := _first_failing(finding, imports):
         symptom, files["program.py"], ending = shown
         how = f"This runs in eager, and ends in {symptom}."
         sections["As users meet it"] = [how, _fenced(files["program.py"], "python"), _fenced(ending.error)]
     sections["Regression test"] = [_fenced(test, "python"), "It fails with:", _fenced(on_stock.error)]
-    if rule_for(op, settings.device_type):
-        summary += ", and passes patched" if run(PATCHED + test).passes else ", and patched too"
     code, note = faults.correction()
     if code and run(f"{head}{code}\n{test}").passes:
         files["correction.py"] = head + code

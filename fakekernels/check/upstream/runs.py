@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from fakekernels import compat
+from fakekernels import compat, dry_cuda
 from fakekernels.errors import UsageError
 
 _SERVER = f"""
@@ -29,6 +29,8 @@ for folder in sys.stdin:
         break
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
+# As `dry_cuda.plausible_answers`, under which the fault was found. A GPU needs none.
+_PLAUSIBLE = "import ctypes; ctypes.CDLL(None).dry_cuda_exchange_count(ctypes.c_int64(2))"
 _ERROR = re.compile(
     r"^[\w.]*(Error|Exception|Unsupported|Failed)\b.*(\n+(?!To execute|Set TORCH|-{20}|from user code|  Hint).+){0,4}",
     re.M,
@@ -59,8 +61,8 @@ def _server() -> subprocess.Popen[str]:
     """It ends with this process, when its input closes."""
     variables = {key: value for key, value in os.environ.items() if key != "FAKEKERNELS_SKIP"}
     variables |= {"FAKEKERNELS": "0", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}  # For a library.
-    pipe = subprocess.PIPE
-    return subprocess.Popen([sys.executable, "-c", _SERVER], env=variables, stdin=pipe, stdout=pipe, text=True)
+    code, pipe = _PLAUSIBLE * dry_cuda.is_active() + _SERVER, subprocess.PIPE
+    return subprocess.Popen([sys.executable, "-c", code], env=variables, stdin=pipe, stdout=pipe, text=True)
 
 
 def run(script: str) -> Run:

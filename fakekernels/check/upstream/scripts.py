@@ -68,7 +68,7 @@ expected = tree_leaves((call(*xs), xs))
 with mode:
     actual = tree_leaves((call(*fakes), fakes))
 self.assertEqual(len(actual), len(expected))
-for fake, real in zip(actual, expected):
+for fake, real in zip(actual{only}, expected{only}):
     self.assertEqual(isinstance(fake, torch.Tensor), isinstance(real, torch.Tensor))
     if isinstance(real, torch.Tensor):
         self.assertEqual((fake.dtype, fake.device, fake.ndim), (real.dtype, real.device, real.ndim))
@@ -106,12 +106,23 @@ def _test(subject: str, head: str, body: str, owner: str) -> str:
     return f'# Owner(s): ["{owner}"]\n{head}{test}'
 
 
-def regression_test(finding: Finding, imports: Sequence[str]) -> str:
+def real_call(finding: Finding, imports: Sequence[str]) -> str:
+    return f"{_call(finding, imports)}\n\ncall(*inputs())\n"
+
+
+def output_of(finding: Finding) -> int | None:
+    found = re.fullmatch(r"output (\d+)", finding.difference.where)
+    return int(found[1]) if found else None
+
+
+def regression_test(finding: Finding, imports: Sequence[str], output: int | None = None) -> str:
+    """It compares that output, or all outputs and arguments."""
     if finding.kind is Kind.TOO_LENIENT:
         head, body = "import contextlib\n\n" + _call(finding, imports, _TEST_IMPORTS), _REFUSED
     else:
         further = f"            self.assertEqual({_FURTHER[finding.kind]})\n" if finding.kind in _FURTHER else ""
-        head, body = _call(finding, imports, _TEST_IMPORTS), _COMPARED + _ADDRESSING + further
+        compared = _COMPARED.format(only="" if output is None else f"[{output}:{output + 1}]")
+        head, body = _call(finding, imports, _TEST_IMPORTS), compared + _ADDRESSING + further
     # The test suite's modules forbid setting a backend's flag in the usual way.
     head = head.replace("torch.backends.mkldnn.enabled = False", f"{compat.source_of('set_onednn_enabled')[1]}(False)")
     return _test(finding.op, head, _FAKES + body, "module: meta tensors")
@@ -128,13 +139,13 @@ def programs(finding: Finding, real: Outcome, imports: Sequence[str], is_fallbac
     if is_fallback and finding.kind in (Kind.SIZE, Kind.STRIDE):
         read = "[x * 1 for x in torch.utils._pytree.tree_leaves(result) if torch.is_tensor(x)]"
         yield "a failed assertion in compiled code", program(read, "")
-    found = re.fullmatch(r"output (\d+)", finding.difference.where)
-    meta = real.outputs[int(found[1])] if found else None
-    if not found or not isinstance(meta, TensorMeta):
+    output = output_of(finding)
+    meta = None if output is None else real.outputs[output]
+    if not isinstance(meta, TensorMeta):
         yield "a call that cannot be traced", program("result")
         return
     is_single = [str(each.type) for each in schema_of(finding.case.call.overload).returns] == ["Tensor"]
-    x = "result" if is_single else f"torch.utils._pytree.tree_leaves(result)[{found[1]}]"
+    x = "result" if is_single else f"torch.utils._pytree.tree_leaves(result)[{output}]"
     if finding.kind is Kind.STRIDE:
         order = sorted(range(len(meta.sizes)), key=lambda dim: -meta.strides[dim])
         yield "a refused view", program(f"{x}{f'.permute({order})' * (order != sorted(order))}.view(-1)")

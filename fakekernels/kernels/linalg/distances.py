@@ -88,6 +88,8 @@ def pdist_backward(on: Target, grad_output: Tensor, self: Tensor, p: float, pdis
         require_min_ndim(grad_output, 1, "the gradient", IndexError)
         require_min_ndim(self, 2, error=IndexError)
         require_launchable(on, pdist.shape)
+        if on.is_cuda and self.ndim > 2:  # The sum of its buffer resizes the result.
+            return new(self.shape[:2], self.dtype)
     with unchecked():
         require_ndim(self, [2])
     return contiguous_like(self)
