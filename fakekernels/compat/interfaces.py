@@ -9,6 +9,7 @@ from fakekernels.compat.names import DTENSOR, FAKES, INDUCTOR_GRAPH, PROXIES, SY
 CALLS = {
     "disable_current_modes": "",
     "guard": "cond",
+    "check": "cond, message",
     "tree_flatten": "tree, is_leaf",
     "tree_unflatten": "leaves, treespec",
     "tree_leaves": "tree, is_leaf",

@@ -30,6 +30,7 @@ class Plan:
         self.why_not_compiled = {device: rule.why_not_compiled for device, rule in self.rules.items()}
         self.takes_sparse = any(rule.takes_sparse for rule in self.rules.values())
         self.outs = out_names(self.op)
+        self.takes_output_size = any(each.name == "output_size" for each in schema_of(self.op).arguments)
         self.is_mutable = schema_of(self.op).is_mutable
         self.fills_out = bool(self.outs) and _is_factory(self.op)
         self._inputs = [(each.name, default_of(each)) for each in schema_of(self.op).arguments if not each.is_out]

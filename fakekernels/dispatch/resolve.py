@@ -130,7 +130,8 @@ def _choose(plan: Plan, caller: Caller, values: Sequence[Any]) -> tuple[Rule, to
         if caller.is_torch_compile:
             # Without a fake, stock runs the real kernel on zeros. What comes of that compiles on CUDA, not on the CPU.
             # A size that it gives an out tensor is silently wrong.
-            must_stop = rule.sizes_out_by_data or (rule.device == "cpu" and caller.may_break_graph)
+            is_told = plan.takes_output_size and any(isinstance(each, (int, torch.SymInt)) for each in values)
+            must_stop = (rule.sizes_out_by_data and not is_told) or (rule.device == "cpu" and caller.may_break_graph)
             if must_stop and not has_kernel(plan.op, "Meta"):
                 raise compat.UnsupportedOperatorException(plan.op)
             return Defer("Inductor cannot compile the rule's answer")

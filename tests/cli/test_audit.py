@@ -106,5 +106,5 @@ def test_torchs_own_quantisation_operators_need_no_import_and_no_example(tmp_pat
     only = "import torch.ao.quantization.fx._decomposed, sys\nfrom fakekernels.check.user import audit\n"
     only += "audit.operators_of = lambda _: ['quantized_decomposed.choose_qparams_per_token.default']\n"
     only += "from fakekernels.cli import main\nsys.exit(main(['audit', 'quantized_decomposed']))"
-    done = python("-c", only, cwd=tmp_path)
+    done = python("-c", only, cwd=tmp_path, FAKEKERNELS="0")  # A rule of ours hides this fault.
     assert (done.returncode, "choose_qparams_per_token.default: dtype in output 0" in done.stdout) == (1, True)

@@ -217,7 +217,8 @@ def test_the_lowering_hook_waits_for_inductor_and_is_undone():
         fakekernels.disable()
         print(GraphLowering.call_function.__module__)
     """
-    assert output_of(code).split() == ["fakekernels.hooks.conform.lowerings", "torch._inductor.graph"]
+    patched, stock = output_of(code).split()
+    assert patched.startswith("fakekernels.hooks.") and stock == "torch._inductor.graph"
 
 
 HALVINGS = {

@@ -69,16 +69,15 @@ def test_a_length_is_not_fixed(name):
 
 
 @pytest.mark.parametrize("onednn", [True, False])
-def test_a_convolution_is_laid_out_as_it_runs(onednn, monkeypatch):
-    monkeypatch.setattr(torch.backends, "__allow_nonbracketed_mutation_flag", True)
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", onednn)
+def test_a_convolution_is_laid_out_as_it_runs(onednn):
     for memory_format, convolve in ((torch.channels_last, F.conv2d), (torch.channels_last_3d, F.conv3d)):
         extent = (5,) * (2 + (convolve is F.conv3d))
         x, weight = (torch.randn(n, 4, *extent).to(memory_format=memory_format) for n in (16, 6))
         x = F.pad(x, (1, 1) * len(extent)).contiguous(memory_format=memory_format)
-        recorded = export(Call(convolve), (x, weight)).graph.output_node().args[0][0].meta["val"]
-        assert recorded.stride() == convolve(x, weight).stride()
-        assert torch.backends.mkldnn.enabled == onednn
+        with torch.backends.mkldnn.flags(onednn):
+            recorded = export(Call(convolve), (x, weight)).graph.output_node().args[0][0].meta["val"]
+            assert recorded.stride() == convolve(x, weight).stride()
+            assert torch.backends.mkldnn.enabled == onednn
 
 
 def test_outside_export_a_composite_still_breaks_the_graph():

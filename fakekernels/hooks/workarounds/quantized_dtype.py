@@ -53,7 +53,7 @@ def install(choice: Choice, edits: Edits) -> None:
         return result
 
     @functools.wraps(make)
-    def make_tensor_variable(variable: Any, proxy: Any, /, **facts: Any) -> None:
+    def make_tensor_variable(variable: Any, proxy: Any, **facts: Any) -> None:
         node = proxy.node
         if _Seen.anything or _name(node.target) == _QUANTIZE:
             maker = node.args[0] if _is_unpacking(node) else node
