@@ -211,7 +211,7 @@ WORKAROUNDS = {
     },
     "mending": _V
     | {
-        "generate_extern_call": "torch._inductor.scheduler:ExternKernelSchedulerNode.codegen",
+        "generate_extern_call": "torch._inductor.scheduler:Scheduler.codegen_extern_call",
         "assert_sizes": "torch._inductor.ir:ExternKernel.codegen_size_asserts",
         "inductor_settings": "torch._inductor:config",
         "WrapperLine": "torch._inductor.codegen.wrapper:WrapperLine",

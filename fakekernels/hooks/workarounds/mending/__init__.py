@@ -18,16 +18,21 @@ def install(choice: Choice, edits: Edits) -> None:
     generate, assert_sizes = compat.current("generate_extern_call"), compat.current("assert_sizes")
 
     @functools.wraps(generate)
-    def generate_extern_call(scheduled: Any, wrapper: Any) -> Any:
+    def generate_extern_call(scheduler: Any, scheduler_node: Any) -> None:
         """A call's results are checked at once. When Inductor comes to them, its inputs may have been freed."""
-        graph, node = compat.V.graph, scheduled.node
-        with python_wrapper.unless_checked(node, wrapper):
-            generate(scheduled, wrapper)
+        graph, node, wrapper = compat.V.graph, scheduler_node.node, compat.V.graph.wrapper_code
+        scheduler.free_buffers = lambda: None
+        try:
+            with python_wrapper.unless_checked(node, wrapper):
+                generate(scheduler, scheduler_node)
+        finally:
+            del scheduler.free_buffers
         for result in () if graph.fx_wrapper else results.of_call(node):
             if graph.cpp_wrapper:
                 cpp_wrapper.mend(result, wrapper)
             else:
                 python_wrapper.check(result, wrapper, assert_sizes)
+        scheduler.free_buffers()
 
     @functools.wraps(assert_sizes)
     def assert_own_sizes(node: Any, wrapper: Any) -> None:
