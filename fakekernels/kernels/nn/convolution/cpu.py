@@ -18,6 +18,7 @@ from fakekernels.layouts.symbolic import (
     Ints,
     any_unbacked,
     example_of,
+    examples,
     has_elements,
     hint,
     hints,
@@ -251,13 +252,17 @@ def convolution_backward(
     output_mask: Sequence[bool],
 ) -> tuple[Spec | None, ...] | AsStock:
     window = Window(stride, padding, dilation, transposed, output_padding, groups)
-    with unchecked(0 in map(example_of, dilation)):
+    is_undilated = 0 in map(example_of, dilation)  # Only the slow kernels mind.
+    with unchecked(is_undilated and not (output_mask[0] and _backend(on, input, weight, window).startswith("Slow"))):
         sizes = convolved_sizes(input, weight, window)
     require(transposed or not any(output_padding), lambda: "output_padding needs a transposed convolution")
     memory_format = _memory_format(on, input, weight, window)
     if is_empty(input.shape):
         return masked((like(input), like(weight), new(bias_sizes or [0], weight.dtype)), output_mask)
-    require_sizes(grad_output, sizes, "the gradient")
+    has_more = grad_output.ndim == len(sizes) and examples(grad_output.shape)[0] > examples(sizes)[0]
+    reads_first = has_more and examples(grad_output.shape[1:]) == examples(sizes[1:])
+    with unchecked(reads_first and _backend(on, input, weight, window) == "Slow2d"):  # It ignores further images.
+        require_sizes(grad_output, sizes, "the gradient")
     if memory_format is None:
         return AsStock()
     require_same_dtype(input, grad_output)
