@@ -24,6 +24,17 @@ IN_CPP_MODE = os.environ.get("CPP_FAKETENSOR") == "1"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU; none is present")
 
 
+class Call(torch.nn.Module):
+    """A function as a module, for export."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
 def swapped(*sizes, dims=(-1, -2), **options):
     """A dense random tensor with two dims exchanged in memory."""
     return torch.randn(*sizes, **options).transpose(*dims).contiguous().transpose(*dims)

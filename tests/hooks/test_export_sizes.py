@@ -8,18 +8,11 @@ import torch.nn.functional as F
 from torch.export import Dim, export
 from torch.testing import assert_close
 
+from tests.support import Call
+
 pytestmark = [pytest.mark.slow, pytest.mark.by_release]
 STATISTICS = torch.tensor([0.5, -1.0, 2.0]), torch.tensor([1.5, 0.25, 3.0])
 IMAGE = torch.arange(32.0).view(1, 2, 4, 4)
-
-
-class Call(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 def programs(function, *args, dynamic=None):

@@ -7,7 +7,7 @@ from torch._inductor.utils import run_and_get_code
 from torch.export import export
 from torch.testing import assert_close
 
-from tests.support import aten, swapped
+from tests.support import Call, aten, swapped
 
 pytestmark = pytest.mark.slow
 ROWS = torch.tensor([1, 2, 3])
@@ -20,15 +20,6 @@ def fresh_compiler():
 
 def numbers(*sizes):
     return torch.arange(float(torch.Size(sizes).numel())).view(sizes)
-
-
-class Module(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args):
-        return self.function(*args)
 
 
 def all_agree(functions, make=lambda: numbers(4, 6), **options):
@@ -141,7 +132,7 @@ def test_the_nnz_operator(op):
     def mean(x):
         return x.to_dense().sum() / op(x)
 
-    program, other = export(Module(mean), (torch.eye(4).to_sparse(),)).module(), torch.ones(4, 4).triu().to_sparse()
+    program, other = export(Call(mean), (torch.eye(4).to_sparse(),)).module(), torch.ones(4, 4).triu().to_sparse()
     assert_close(program(other), mean(other))
 
 
@@ -155,7 +146,7 @@ def facts_of_codes(x):
 @pytest.mark.parametrize("strict", [True, False])
 def test_the_dtype_of_a_quantized_tensor(strict):
     x = numbers(2, 3)
-    assert_close(export(Module(facts_of_codes), (x,), strict=strict).module()(x), facts_of_codes(x))
+    assert_close(export(Call(facts_of_codes), (x,), strict=strict).module()(x), facts_of_codes(x))
 
 
 def test_an_out_tensor_that_data_sizes_is_not_taken_for_empty():
