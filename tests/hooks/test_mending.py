@@ -19,6 +19,13 @@ library = torch.library.Library("mended", "FRAGMENT")  # noqa: TOR901
 numbers = itertools.count()
 
 
+@pytest.fixture(autouse=True)
+def aliasing_only_warns():
+    """As it does for users. Torch makes it an error where the variable CI is set."""
+    with torch._functorch.config.patch(error_on_custom_op_aliasing=False):
+        yield
+
+
 def define(real, fake=lambda x: x.new_empty(x.shape), schema="(Tensor x) -> Tensor"):
     name = f"op{next(numbers)}"
     library.define(name + schema)
