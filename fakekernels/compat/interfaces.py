@@ -70,7 +70,7 @@ ATTRIBUTES = {
     SYMBOLIC_SHAPES: {
         f"{SYMBOLIC_SHAPES}:ShapeEnv": (
             "backed_var_to_val var_to_range tracked_fakes pending_fresh_unbacked_symbols suppress_guards "
-            "ignore_fresh_unbacked_symbols create_symbolic_sizes_strides_storage_offset"
+            "ignore_fresh_unbacked_symbols create_symbolic_sizes_strides_storage_offset create_symintnode"
         ),
         f"{SYMBOLIC_SHAPES}:TrackedFake": "symbolic_context",
         f"{SYMBOLIC_SHAPES}:Constraint": "warn_only",

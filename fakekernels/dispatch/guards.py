@@ -41,7 +41,10 @@ def settle(
     """Adds the guards that `result` needs, and returns None; or returns stock's answer, where that needs fewer."""
     settled = _settled.get(shape_env) or _settled.setdefault(shape_env, _Settled())
     noted = premises.checks + premises.cases + premises.orders
-    marginal = [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
+    is_exporting = torch.compiler.is_exporting()  # Its programs take 0 and 1 for an input's size, and so for any.
+    if is_exporting and type(result) is View and not (premises.cases or has_unbacked_sizes(args)):
+        return _guard(noted)  # Stock's would add many guards on how the sizes divide, and slowly.
+    marginal = [] if is_exporting else [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
     if not noted and not marginal:
         return None
     may_guard = bool(premises.checks) and premises.may_guard(shape_env)

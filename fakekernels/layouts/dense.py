@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from fakekernels.layouts.symbolic import Int, Ints, at_least_one, equals, hints, is_less, times
+from fakekernels.layouts.symbolic import Int, Ints, at_least_one, equals, hints, is_identical, is_less, times
 
 _CHANNELS_LAST_ORDERS = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 CHANNELS_LAST_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -58,6 +58,17 @@ def _fills(sizes: Sequence[int], strides: Sequence[int], order: Sequence[int]) -
 def is_row_major(sizes: Ints, strides: Ints) -> bool:
     sizes = hints(sizes)
     return 0 in sizes or _fills(sizes, hints(strides), range(len(sizes)))
+
+
+def is_always_row_major(sizes: Ints, strides: Ints) -> bool:
+    """On the face of its expressions, so that this rests on no premise."""
+    step: Int = 1
+    for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
+        if not is_identical(size, 1):
+            if not is_identical(stride, step):
+                return False
+            step = times(step, size)
+    return True
 
 
 def is_column_major(sizes: Ints, strides: Ints) -> bool:

@@ -173,9 +173,7 @@ def _taken_as_filled(stride: Any) -> Any:
     """Without the `max(1, size)` that steps over an empty dim."""
     if type(stride) is int:
         return stride
-    return stride.replace(
-        lambda each: type(each).__name__ == "Max" and each.args[:-1] == (1,), lambda each: each.args[1]
-    )
+    return stride.replace(lambda each: _is_a(each, "Max") and each.args[:-1] == (1,), lambda each: each.args[1])
 
 
 def times(one: Int, other: Int) -> Int:
@@ -217,12 +215,47 @@ def any_unbacked(*values: Int) -> bool:
     return any(type(value) is not int and is_unbacked(value) for value in values)
 
 
+def exact_quotient(count: Int, divisor: Int) -> Int | None:
+    """If every factor of a symbolic divisor is one of the count's. Torch's own division would expand them all."""
+    if type(count) is int or type(divisor) is int or not divisor.node.hint:
+        return None
+    numerator, denominator = (count.node.expr / divisor.node.expr).as_numer_denom()
+    if denominator != 1:
+        return None
+    return count.node.shape_env.create_symintnode(numerator, hint=count.node.hint // divisor.node.hint)
+
+
+def without_idle_max(size: Int) -> Int:
+    """Padding to whole steps is `max(0, step * ceil(size / step) - size + c)`. Each layer would triple the expression."""
+    if type(size) is int or size.node.hint is None:
+        return size
+    terms = size.node.expr.args if size.node.expr.is_Add else ()
+    idle = {each: each.args[1] for each in terms if _is_a(each, "Max") and each.args[:-1] == (0,)}
+    idle = {each: amount for each, amount in idle.items() if _only_rounds_up(amount)}
+    return size.node.shape_env.create_symintnode(size.node.expr.xreplace(idle), hint=size.node.hint) if idle else size
+
+
+def _only_rounds_up(amount: Any) -> bool:
+    for term, factor in amount.as_coefficients_dict().items():
+        if factor > 0 and _is_a(term, "CeilToInt") and _is_a(term.args[0], "IntTrueDiv"):
+            dividend, step = term.args[0].args
+            least = amount - factor * term + factor / step * dividend
+            if step.is_Integer and least.is_number and least >= 0:
+                return True
+    return False
+
+
+def _is_a(expression: Any, name: str) -> bool:
+    """By name, so that importing the rules needs no sympy."""
+    return type(expression).__name__ == name
+
+
 def cancelled(ones: Ints, others: Ints) -> tuple[list[Int], list[Int]]:
     """Two lists of factors, without the nonzero ones that they share."""
     left, right = list(ones), []
     for factor in others:
         position = next((at for at, each in enumerate(left) if is_identical(each, factor)), None)
-        if position is None or hint(factor) == 0:
+        if position is None or is_empty([factor]):
             right.append(factor)
         else:
             del left[position]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fakekernels.layouts.dense import row_major
-from fakekernels.layouts.symbolic import Int, Ints, equals, hint, hints, is_empty, times
+from fakekernels.layouts.dense import is_always_row_major, row_major
+from fakekernels.layouts.symbolic import Int, Ints, equals, hint, hints, is_empty, is_identical, times
 
 
 def view_strides(sizes: Ints, strides: Ints, new_sizes: Ints) -> Ints | None:
@@ -14,6 +14,8 @@ def view_strides(sizes: Ints, strides: Ints, new_sizes: Ints) -> Ints | None:
         return [1] * len(new_sizes)
     if is_empty(sizes):
         return strides if hints(sizes) == hints(new_sizes) else row_major(new_sizes)
+    if is_identical(strides[-1], 1) and is_always_row_major(sizes, strides):  # Whichever sizes are 1.
+        return row_major(new_sizes)
     new_strides: list[Int] = [0] * len(new_sizes)
     dim = len(new_sizes) - 1
     for run_length, step in _runs(sizes, strides):

@@ -54,6 +54,10 @@ def _name(node: Node) -> str:
     return str(node.target).split(".")[1] if is_aten else ""
 
 
+def reads_memory(node: Node) -> bool:
+    return _name(node) in _READ_MEMORY
+
+
 def _lays_out_anew(node: Node) -> bool:
     """An out= form whose out tensors nothing else has seen. Its results are as fresh as the functional form's."""
     outs: list[Any] = [node.kwargs.get(name) for name in out_names(node.target)] if _name(node) else []
@@ -120,7 +124,7 @@ class _Pass:
 
     def _relies_on(self, node: Node, source: Node) -> bool:
         name, is_unknown = _name(node), _ANY in self.others[source]
-        if name in _READ_MEMORY:
+        if reads_memory(node):
             return not is_unknown  # Then the memory is as eager leaves it.
         if name in ("sym_size", "sym_numel", "_assert_tensor_metadata", "_to_copy"):
             return False
@@ -141,12 +145,14 @@ class _Pass:
             node.kwargs.get("memory_format") not in (None, torch.preserve_format) or _name(node) == "contiguous"
         )
         if any(_ANY in self.others[each] for each in given):
-            return [] if is_laid_out or _name(node) in _READ_MEMORY else [_ANY] * len(results)
+            return [] if is_laid_out or reads_memory(node) else [_ANY] * len(results)
         if node in self.writes:
             if torch.Tag.inplace_view in node.target.tags:
                 return None
             if not out_names(node.target) and any(_share_memory(each, node) for each in node.all_input_nodes):
                 return next((self.others[each] for each in given if _share_memory(each, node)), [])
+        if is_laid_out and _name(node) == "clone":
+            return []
         if not self.is_exported or (not given and (node.target.is_view or _name(node) in ("", "empty_strided"))):
             return []
         theirs = stock_layouts.predicted(node, self.others)
@@ -182,9 +188,9 @@ class _Pass:
         x = node.meta["val"]
         if not isinstance(x, Tensor):
             return
-        reads_memory = user is not None and _name(user) in _READ_MEMORY
+        is_read_raw = user is not None and reads_memory(user)
         is_written = any(each > node and _share_memory(node, each) for each in self.writes)
-        if reads_memory or not orders.is_dense(x) or is_written:
+        if is_read_raw or not orders.is_dense(x) or is_written:
             user = None
             while base := next((each for each in _sources(node) if _share_memory(each, node)), None):
                 node = base

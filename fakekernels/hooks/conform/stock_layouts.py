@@ -17,10 +17,16 @@ from torch.fx import Node, map_arg
 from fakekernels import compat, target
 from fakekernels.dispatch.deferral import stock_answers
 from fakekernels.hooks.conform import orders
-from fakekernels.layouts.dense import is_row_major
+from fakekernels.layouts.dense import is_row_major, row_major
 from fakekernels.layouts.symbolic import examples
 
 Strides = tuple[int, ...]
+
+# Asking is slow. Like the pointwise operators, these make row-major results of row-major operands in stock's fakes.
+KEEP_ROW_MAJOR = frozenset(
+    "__and__ __or__ arange batch_norm cat cumsum dropout embedding full group_norm layer_norm linear matmul mean "
+    "new_ones new_zeros ones softmax sum where zeros".split()
+)
 
 
 class Example(NamedTuple):
@@ -52,6 +58,8 @@ def predicted(node: Node, given: Mapping[Node, Any]) -> list[Strides | None] | N
         values = [each.meta["val"] for each in node.all_input_nodes]
         if not all(orders.is_plain(each) for each in values if isinstance(each, Tensor)):
             return None
+        if _keeps_row_major(node, given, values):
+            return [None]
         call = _frozen(map_arg((node.args, tuple(node.kwargs.items())), operand))
         is_symbolic = any(isinstance(each, Tensor) and compat.has_symbolic_sizes(each) for each in values)
         dtype = getattr(compat.tree_leaves(node.meta["val"])[0], "dtype", None)
@@ -59,6 +67,16 @@ def predicted(node: Node, given: Mapping[Node, Any]) -> list[Strides | None] | N
         return ask(None) or ask(dtype)  # Under autocast, a node's operands have yet to be cast.
     except (KeyError, TypeError):  # An operand that is no tensor, and cannot be described.
         return None
+
+
+def _keeps_row_major(node: Node, given: Mapping[Node, Any], values: list[Any]) -> bool:
+    op: Any = node.target
+    if op.namespace != "aten" or not (torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in KEEP_ROW_MAJOR):
+        return False
+    if any(each in given for each in node.all_input_nodes) or not orders.is_plain(node.meta["val"]):
+        return False
+    tensors = [example_of(x) for x in (*values, node.meta["val"]) if isinstance(x, Tensor)]
+    return all(0 not in x.sizes and list(x.strides) == row_major(x.sizes) for x in tensors)
 
 
 def _frozen(value: Any) -> Any:

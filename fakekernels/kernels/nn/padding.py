@@ -8,7 +8,19 @@ from torch import Tensor
 
 from fakekernels import versions
 from fakekernels.kernels.nn.windows import require_batch_of
-from fakekernels.layouts.symbolic import Int, Ints, example_of, hints, is_empty, is_unbacked, same, surely
+from fakekernels.layouts.premises import is_known
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    example_of,
+    hints,
+    is_empty,
+    is_identical,
+    is_unbacked,
+    same,
+    surely,
+    without_idle_max,
+)
 from fakekernels.rules.checks import (
     fits,
     require,
@@ -38,16 +50,23 @@ def _padded_sizes(x: Tensor, padding: Ints) -> list[Int]:
     return sizes
 
 
+def _crops(pad: Ints, at: int) -> bool:
+    """Torch cannot tell that the larger half of a padding is not negative."""
+    total = pad[at] + pad[at ^ 1]
+    is_halved = type(total) is not int and is_identical(pad[at ^ 1], total // 2) and is_known(total >= 0)
+    return not is_halved and surely(pad[at] < 0)
+
+
 @kernel("constant_pad_nd", source="PadNd.cpp")
 def constant_pad_nd(on: Target, self: Tensor, pad: Ints, value: complex) -> Spec | Defer:
     is_paired = len(pad) % 2 == 0 and len(pad) <= 2 * self.ndim
     require(is_paired, lambda: f"needs a pair of paddings for at most {self.ndim} dims, got {list(pad)}")
     if any(map(is_unbacked, pad)):
         return Defer("data decides whether it pads or crops")
-    cropped = _padded_sizes(self, [amount if surely(amount < 0) else 0 for amount in pad])
+    cropped = _padded_sizes(self, [amount if _crops(pad, at) else 0 for at, amount in enumerate(pad)])
     for position in range(len(pad) // 2):
         require(cropped[-1 - position] >= 0, lambda: f"padding {list(pad)} crops more than {shape(self)} holds")
-    result = suggested_like(self, _padded_sizes(self, pad))
+    result = suggested_like(self, list(map(without_idle_max, _padded_sizes(self, pad))))
     # With nothing to fill, the kernel clones. In the usual case that is the same, and so no premise.
     is_usual = any(type(amount) is not int for amount in pad) and fits(value, self.dtype) and _is_plainly_laid_out(self)
     if not is_usual and not any(surely(amount > 0) for amount in pad):

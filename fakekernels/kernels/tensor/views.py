@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from fakekernels.compat import has_symbolic_sizes, is_alias_of
+from fakekernels.compat import guard, has_symbolic_sizes, is_alias_of
 from fakekernels.layouts.premises import is_known
 from fakekernels.layouts.symbolic import (
     Int,
@@ -16,7 +16,9 @@ from fakekernels.layouts.symbolic import (
     any_unbacked,
     cancelled,
     equals,
+    exact_quotient,
     example_of,
+    examples,
     has_elements,
     hint,
     is_empty,
@@ -52,9 +54,9 @@ kernel = Family(__name__, "TensorShape.cpp", CPU | CUDA)
 _UNBACKED = Defer("sizes or positions that depend on data")
 
 
-def _inferred(x: Tensor, sizes: Ints) -> Ints:
+def inferred_sizes(x: Tensor, sizes: Ints) -> Ints:
     """The sizes with a -1 worked out."""
-    unknown = [dim for dim, size in enumerate(sizes) if hint(size) < 0]
+    unknown = [dim for dim, size in enumerate(examples(sizes)) if size < 0]
     is_valid = len(unknown) <= 1 and all(hint(sizes[dim]) == -1 for dim in unknown)
     require(is_valid, lambda: f"sizes may hold one -1 and no other negative, got {list(sizes)}")
     require_lengths_not_negative([size for dim, size in enumerate(sizes) if dim not in unknown])
@@ -67,7 +69,9 @@ def _inferred(x: Tensor, sizes: Ints) -> Ints:
     if not unknown:
         require(same(count, divisor), message)
         return sizes
-    require(has_elements([divisor]), message)
+    require(has_elements(known), message)
+    if (quotient := exact_quotient(count, divisor)) is not None:
+        return with_size(sizes, unknown[0], quotient)
     if is_identical(divisor, 1):
         return with_size(sizes, unknown[0], count)
     require(count % divisor == 0, message)
@@ -78,8 +82,11 @@ def _inferred(x: Tensor, sizes: Ints) -> Ints:
 def view(on: Target, self: Tensor, size: Ints) -> View | Defer:
     old_sizes, strides = self.shape, self.stride()
     if any_unbacked(*old_sizes, *strides, *size):
+        if any_unbacked(*size) and not any_unbacked(*old_sizes) and all(type(n) is not int or n > 0 for n in size):
+            ones, others = cancelled(old_sizes, size)
+            guard(same(product(ones), product(others)))
         return _UNBACKED
-    size = _inferred(self, size)
+    size = inferred_sizes(self, size)
     new_strides = view_strides(old_sizes, strides, size)
     if new_strides is None:
         raise RuntimeError(
@@ -90,7 +97,7 @@ def view(on: Target, self: Tensor, size: Ints) -> View | Defer:
 
 @kernel("view_copy")
 def view_copy(on: Target, self: Tensor, size: Ints) -> Spec | Defer:
-    return _UNBACKED if any_unbacked(*self.shape, *size) else new(_inferred(self, size), self.dtype)
+    return _UNBACKED if any_unbacked(*self.shape, *size) else new(inferred_sizes(self, size), self.dtype)
 
 
 @kernel("expand")

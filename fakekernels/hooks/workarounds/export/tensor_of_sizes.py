@@ -24,6 +24,9 @@ def install(choice: Choice, edits: Edits) -> None:
         if func is Tensor.new_tensor and _are_sizes(args[1:], kwargs):
             given = {key: value for key, value in kwargs.items() if value is not None}
             return stock(self, torch.tensor, args[1:], {"dtype": args[0].dtype, "device": args[0].device, **given})
+        if func is torch.linspace or func is torch.logspace:
+            if any(isinstance(each, _SYMBOLIC) for each in (*args, *kwargs.values())) and "out" not in kwargs:
+                return getattr(compat.references, func.__name__), args, kwargs
         return stock(self, func, args, kwargs)
 
     edits.replace("redirect_in_export", redirect)
