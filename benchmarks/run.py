@@ -25,6 +25,7 @@ NOISE = 0.9  # A speed-up above this is not told from none.
 SIDES = ("stock", "patched")
 MODELS = ("llama-4", "fnet-4", "resnet")
 MODELS_WITH_BERT = ("bert-4", *MODELS[1:])
+ARCHITECTURES = ("bert", "gpt2", "gemma2", "mixtral", "convnext", "segformer", "regnet", "vitdet", "wav2vec2", "dac")
 CASES = ("symbolic_step", "static_step", "export", "dynamic_compile", "static_compile")
 PEAK = "peak MB"
 
@@ -128,6 +129,11 @@ def large(rounds):
     speed_ups(rounds, ["llama-40"], CASES[:3])
 
 
+def architectures(rounds):
+    """Export, with the batch and the length or the image's height and width dynamic."""
+    speed_ups(rounds, ARCHITECTURES, ["export"])
+
+
 def peers(rounds):
     """Beside the C++ fake mode of torch 2.16, in which the Llama does not run."""
     speed_ups(rounds, MODELS_WITH_BERT, CASES, ("stock", "cpp", "patched", "both"))
@@ -173,7 +179,10 @@ def overheads(rounds):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (calls, rules, models, large, profile, compiled, mending, overheads)}
+    parts = {
+        each.__name__: each
+        for each in (calls, rules, models, large, architectures, profile, compiled, mending, overheads)
+    }
     extras = {each.__name__: each for each in (peers, cuda)}  # They need torch 2.16 with CUDA.
     defaults, parts = list(parts), parts | extras
     parser = argparse.ArgumentParser(description=__doc__)

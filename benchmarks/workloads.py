@@ -82,11 +82,36 @@ class _FirstOutput(torch.nn.Module):
         return self.model(x)[0]
 
 
+_WIDTHS = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_hidden_layers": 2}
+_TEXT = _WIDTHS | {"vocab_size": 256, "use_cache": False}, (3, 17), (0, 1)
+_DECODER = _TEXT[0] | {"num_key_value_heads": 2, "head_dim": 8}, *_TEXT[1:]
+_IMAGE = (3, 3, 64, 96), (0, 2, 3)
+_STAGES = {"depths": [1] * 4, "hidden_sizes": [16, 32, 32, 64]}
+# By transformers' name: the settings, the input's sizes, and those that vary.
+ARCHITECTURES = {
+    "bert": _TEXT,
+    "gpt2": ({"n_embd": 32, "n_head": 4, "n_layer": 2, "use_cache": False}, *_TEXT[1:]),
+    "gemma2": _DECODER,
+    "mixtral": _DECODER,
+    "convnext": (_STAGES, *_IMAGE),
+    "segformer": (_STAGES | {"num_attention_heads": [1, 2, 2, 4]}, *_IMAGE),
+    "regnet": (_STAGES | {"groups_width": 8}, *_IMAGE),
+    "vitdet": (_WIDTHS | {"patch_size": 8}, *_IMAGE),
+    "wav2vec2": (_WIDTHS | {"conv_dim": [16] * 7, "mask_time_prob": 0.0}, (3, 4000), (0, 1)),
+    "dac": ({"encoder_hidden_size": 8, "decoder_hidden_size": 32, "n_codebooks": 2}, (3, 1, 4096), (0, 2)),
+}
+
+
 def model(name):
     """A model with random weights, an input, and the dims of the input that vary."""
     import transformers
 
     torch.manual_seed(0)
+    if name in ARCHITECTURES:
+        settings, sizes, dims = ARCHITECTURES[name]
+        net = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **settings))
+        x = torch.randint(256, sizes) if net.main_input_name == "input_ids" else torch.randn(sizes)
+        return _FirstOutput(net), x, dims
     small = {"vocab_size": 256, "hidden_size": 64, "intermediate_size": 128}
     tokens = torch.randint(256, (3, 17))
     if name.startswith("llama"):

@@ -182,12 +182,13 @@ _V = {"V": "torch._inductor.virtualized:V"}
 _REDIRECT = {"redirect_in_export": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler._override"}
 WORKAROUNDS = {
     "export_backends": {"backends_switched_off": f"{EXPORT}:_ignore_backend_decomps"},
-    "export_tensor_of_sizes": _REDIRECT | {"references": "torch:_refs"},
+    "export_tensor_of_sizes": _REDIRECT | {"linspace_reference": "torch._refs:linspace"},
     "export_layout_guards": _REDIRECT
     | {"node_metadata": f"{PROXIES}:_extract_tensor_metadata", "HigherOrderOperator": "torch._ops:HigherOrderOperator"},
     "export_composites": {
         "kernel_caller_of": f"{_AN_OVERLOAD}#_op_dk",
         "upsampling_scale": f"{_LAYERS}:_compute_scale",
+        "pad_chunks": f"{_LAYERS}:_pad_chunk",
         "check": "torch:_check",
     },
     "rnn_export_length": {name: f"{_LAYERS}:{name}" for name in ("one_layer_rnn", "one_layer_lstm")},

@@ -19,7 +19,16 @@ from torch import Tensor
 from fakekernels import compat
 from fakekernels.compat import expression_as_made, guard, has_symbolic_sizes, tree_leaves
 from fakekernels.layouts.premises import Bool, Premises, is_known
-from fakekernels.layouts.symbolic import Ints, all_same, example_of, implies, is_fresh, is_unbacked, same
+from fakekernels.layouts.symbolic import (
+    Ints,
+    all_same,
+    example_of,
+    has_unit_example,
+    implies,
+    is_fresh,
+    is_unbacked,
+    same,
+)
 from fakekernels.rules.results import Resized, Sparse, Spec, View, WithEffects, spec_of
 
 
@@ -42,8 +51,8 @@ def settle(
     settled = _settled.get(shape_env) or _settled.setdefault(shape_env, _Settled())
     noted = premises.checks + premises.cases + premises.orders
     is_exporting = torch.compiler.is_exporting()  # Its programs take 0 and 1 for an input's size, and so for any.
-    if is_exporting and type(result) is View and not (premises.cases or has_unbacked_sizes(args)):
-        return _guard(noted)  # Stock's would add many guards on how the sizes divide, and slowly.
+    if is_exporting and noted and not premises.cases and _stock_guards_too_much(args, result):
+        return _guard(premises.checks)
     marginal = [] if is_exporting else [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
     if not noted and not marginal:
         return None
@@ -76,6 +85,12 @@ def settle(
         return theirs
     _guard(noted)
     return None
+
+
+def _stock_guards_too_much(args: Sequence[Any], result: Any) -> bool:
+    """On how the sizes of a view divide, which is slow too, and that a derived size stays 1."""
+    sizes = [*_symbolic_sizes(args), *(size for spec in _specs(result) for size in spec.sizes)]
+    return not any(map(is_unbacked, sizes)) and (type(result) is View or has_unit_example(sizes))
 
 
 def has_unbacked_sizes(args: Sequence[Any]) -> bool:

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 
 import torch
 
-from fakekernels.layouts.symbolic import Int, Ints, at_least_one, equals, hints, is_identical, is_less, times
+from fakekernels.layouts.symbolic import (
+    Int,
+    Ints,
+    at_least_one,
+    equals,
+    has_unit_example,
+    hints,
+    is_identical,
+    is_less,
+    times,
+)
 
 _CHANNELS_LAST_ORDERS = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 CHANNELS_LAST_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -55,7 +65,14 @@ def _fills(sizes: Sequence[int], strides: Sequence[int], order: Sequence[int]) -
     return True
 
 
+def is_plain_despite_unit(sizes: Ints, strides: Ints) -> bool:
+    """Whether the strides are `row_major`'s own, so that no answer need rest on a size staying 1."""
+    return has_unit_example(sizes) and all(map(is_identical, strides, row_major(sizes)))
+
+
 def is_row_major(sizes: Ints, strides: Ints) -> bool:
+    if is_plain_despite_unit(sizes, strides):
+        return True
     sizes = hints(sizes)
     return 0 in sizes or _fills(sizes, hints(strides), range(len(sizes)))
 
@@ -125,7 +142,7 @@ def copy_of_dense(sizes: Ints, strides: Ints) -> Ints:
 def suggested_format(sizes: Ints, strides: Ints) -> torch.memory_format:
     """Channels-last if the strides rise in that order, gaps or not. An ambiguous tensor counts as contiguous."""
     order = _CHANNELS_LAST_ORDERS.get(len(sizes))
-    if order is None:
+    if order is None or is_plain_despite_unit(sizes, strides):
         return torch.contiguous_format
     extents, steps = hints(sizes), hints(strides)
     if steps[1] == 0 or 0 in extents:

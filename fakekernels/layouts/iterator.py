@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from fakekernels.layouts import dense
-from fakekernels.layouts.symbolic import Int, Ints, hints, is_less
+from fakekernels.layouts.symbolic import Int, Ints, examples, has_unit_example, hints, is_less, steps_down
 
 Operand = tuple[Ints, Ints]  # Sizes and strides. A Python number is an operand with no dims.
 
@@ -17,28 +17,42 @@ def elementwise(sizes: Ints, operands: Sequence[Operand]) -> Ints:
     ndim = len(sizes)
     if ndim < 2:
         return [1] * ndim
+    if has_unit_example(sizes) and _stays_row_major(sizes, operands):
+        return dense.row_major(sizes)
     extents = hints(sizes)
-    examples = [(hints(own_sizes), hints(strides)) for own_sizes, strides in operands]
-    are_alike = all(own_sizes == extents for own_sizes, _ in examples)
+    shown = [(hints(own_sizes), hints(strides)) for own_sizes, strides in operands]
+    are_alike = all(own_sizes == extents for own_sizes, _ in shown)
     # Where they broadcast, only a dim of size 0 or 1 could be voted out of its place.
-    if (are_alike or min(extents) > 1) and all(dense.is_row_major(*example) for example in examples):
+    if (are_alike or min(extents) > 1) and all(dense.is_row_major(*example) for example in shown):
         return dense.row_major(sizes)
     if are_alike:
-        if ndim == 4 and all(dense.is_channels_last(*example) for example in examples):
+        if ndim == 4 and all(dense.is_channels_last(*example) for example in shown):
             return dense.in_format(sizes, torch.channels_last)
-        if all(example == examples[0] for example in examples) and dense.is_dense(*examples[0]):
+        if all(example == shown[0] for example in shown) and dense.is_dense(*shown[0]):
             return dense.copy_of_dense(sizes, operands[0][1])
     votes = [
         expanded_strides(own_sizes, strides, extents)
-        for (own_sizes, _), (_, strides) in zip(examples, operands, strict=True)
+        for (own_sizes, _), (_, strides) in zip(shown, operands, strict=True)
         if own_sizes
     ]
     order = _order_by_vote(sizes, votes)
     return dense.in_order(sizes, order, zero_counts=order != list(range(ndim)))
 
 
+def _stays_row_major(sizes: Ints, operands: Sequence[Operand]) -> bool:
+    """Operands whose strides fall make a row-major result at any size. The example shows where its size-1 dims go."""
+    if not all(steps_down(*operand) for operand in operands):
+        return False
+    extents = examples(sizes)
+    return elementwise(extents, [(examples(one), examples(other)) for one, other in operands]) == dense.row_major(
+        extents
+    )
+
+
 def preserved(sizes: Ints, strides: Ints) -> Ints:
     """`torch.preserve_format`: a dense tensor's own strides, and otherwise a dense layout in the same order."""
+    if dense.is_plain_despite_unit(sizes, strides):
+        return strides
     if dense.is_dense(sizes, strides):
         return dense.copy_of_dense(sizes, strides)
     return dense.in_order(sizes, _order_by_vote(sizes, [strides]))
@@ -53,10 +67,10 @@ def expanded_strides(sizes: Ints, strides: Ints, target: Ints) -> list[Int]:
 
 def _order_by_vote(sizes: Ints, votes: Sequence[Ints]) -> list[int]:
     """An insertion sort. The comparison is not transitive, so no other sort gives the same order."""
-    examples = [hints(strides) for strides in votes]
+    shown = [hints(strides) for strides in votes]
 
     def belongs_outside(inner: int, outer: int) -> bool | None:
-        for strides, steps in zip(votes, examples, strict=True):
+        for strides, steps in zip(votes, shown, strict=True):
             if steps[inner] and steps[outer]:
                 if is_less(strides[inner], strides[outer]):
                     return False

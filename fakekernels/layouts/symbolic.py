@@ -7,6 +7,7 @@ could change the choice, that is noted among the premises of the answer.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -65,6 +66,16 @@ def _stand_in(node: Any) -> tuple[int, bool]:
 
 def is_unbacked(value: Any) -> bool:
     return isinstance(value, (torch.SymInt, torch.SymBool, torch.SymFloat)) and value.node.hint is None
+
+
+def has_unit_example(sizes: Ints) -> bool:
+    """Whether a symbolic one is 1 in the example, so that its hint would be a premise."""
+    return any(type(size) is not int and size.node.hint == 1 for size in sizes)
+
+
+def stays_one(size: Int) -> bool:
+    """For a choice that changes only the stride of a size-1 dim, which is not worth a guard to an exported program."""
+    return not (has_unit_example([size]) and torch.compiler.is_exporting()) and equals(size, 1)
 
 
 def is_fresh(size: Int) -> bool:
@@ -154,6 +165,17 @@ def is_less(one: Int, other: Int) -> bool:
     return surely(one < other, is_order=True)
 
 
+def steps_down(sizes: Ints, strides: Ints) -> bool:
+    """Whether each stride but 0 is a multiple of the next, whatever values the symbols take."""
+    steps = [_expression(stride) for size, stride in zip(sizes, strides, strict=True) if not is_identical(size, 1)]
+    pairs = itertools.pairwise(step for step in steps if step != 0)
+    return all(outer != inner and _divides(inner, outer) for outer, inner in pairs)
+
+
+def _divides(small: Any, large: Any) -> bool:
+    return large % small == 0 if type(small) is type(large) is int else _is_multiple(large, small)
+
+
 def _expression(value: Int) -> Any:
     return value if type(value) is int else value.node.expr
 
@@ -226,7 +248,7 @@ def exact_quotient(count: Int, divisor: Int) -> Int | None:
 
 
 def without_idle_max(size: Int) -> Int:
-    """Padding to whole steps is `max(0, step * ceil(size / step) - size + c)`. Each layer would triple the expression."""
+    """Padding to whole steps is `max(0, step * ceil(size / step) - size + c)`. Each layer would triple its terms."""
     if type(size) is int or size.node.hint is None:
         return size
     terms = size.node.expr.args if size.node.expr.is_Add else ()

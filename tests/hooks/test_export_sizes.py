@@ -1,6 +1,8 @@
 """An exported program takes the sizes that eager takes, decomposed or not. Eager gives each expected value."""
 
+import contextlib
 import io
+import math
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 from torch.export import Dim, export
 from torch.testing import assert_close
 
+import fakekernels
 from tests.support import Call
 
 pytestmark = [pytest.mark.slow, pytest.mark.by_release]
@@ -45,11 +48,33 @@ def test_sizes_that_depend_on_data(name):
             assert_close(program(x, torch.arange(6) < count), function(x[:count]), rtol=1e-4, atol=1e-4)
 
 
+def cropped(x):
+    return F.pad(x, (0, -x.shape[2] % 3))[..., : x.shape[2]]
+
+
+def windows(x):
+    return x[..., : x.shape[2] // 6 * 6].clone().view(2, 3, -1, 6).transpose(1, 2)
+
+
+def padded_to_whole_steps(x):
+    amount = max((math.ceil(x.shape[2] / 2) - 1) * 2 + 3 - x.shape[2], 0)
+    return F.pad(x, (amount // 2, amount - amount // 2))
+
+
 OF_A_LENGTH = {
     "max_pool1d": lambda x: F.max_pool1d(x, 3, 2, 1),
     "as_tensor": lambda x: torch.as_tensor([[x.shape[2], 2]], dtype=torch.float64) + x.sum(),
     "asarray": lambda x: torch.asarray([x.shape[2], 2]),
     "new_tensor": lambda x: x.new_tensor([x.shape[2], 2]),
+    "linspace": lambda x: torch.linspace(0.5, x.shape[2] - 0.5, x.shape[2]),
+    "kron": lambda x: torch.kron(x, x[0]),
+    "multi_dot": lambda x: torch.linalg.multi_dot([x[0, 0], x[0].T, x[1], x[0].T]),
+    "_chunk_cat": lambda x: torch._chunk_cat([x, x * 2], 2, 4),
+    "a crop made contiguous": lambda x: cropped(x).contiguous().view(-1),
+    "a crop reshaped": lambda x: cropped(x).reshape(-1),
+    "one window": lambda x: windows(x).contiguous().view(-1, 6),
+    "one window reshaped": lambda x: windows(x).reshape(-1, 6),
+    "one pooled column": lambda x: (y := F.avg_pool1d(x, 6)).relu() * x.sum().expand_as(y) / y.shape[2],
 }
 
 
@@ -59,6 +84,73 @@ def test_a_length_is_not_fixed(name):
     for program in programs(function, torch.randn(2, 3, 10), dynamic=[2]):
         for x in (torch.randn(2, 3, 12), torch.randn(2, 3, 17)):
             assert_close(program(x), function(x))
+
+
+@pytest.mark.parametrize("name", OF_A_LENGTH)
+def test_without_the_package_it_decomposes_and_is_never_silently_wrong(name):
+    function, example = OF_A_LENGTH[name], torch.randn(2, 3, 10)
+    torch.export.save(export(Call(function), (example,), dynamic_shapes=(({2: Dim.DYNAMIC},),)), saved := io.BytesIO())
+    with fakekernels.disabled():
+        program = torch.export.load(saved).run_decompositions().module()
+    assert_close(program(example), function(example))
+    for x in (torch.randn(2, 3, 12), torch.randn(2, 3, 17)):
+        with contextlib.suppress(RuntimeError):
+            assert_close(program(x), function(x))
+
+
+def test_one_patch_in_the_example_and_padding_to_whole_steps():
+    def function(x):
+        padded = padded_to_whole_steps(F.max_pool1d(padded_to_whole_steps(x), 3, 2))
+        return F.unfold(padded[None], (3, 6), stride=6).relu() * 2
+
+    program = export(Call(function), (torch.randn(2, 3, 10),), dynamic_shapes=(({2: Dim.DYNAMIC},),))
+    for x in (torch.randn(2, 3, 11), torch.randn(2, 3, 40)):
+        assert_close(program.module()(x), function(x))
+    assert "Max" not in str(program.graph.output_node().args[0][0].meta["val"].shape)
+
+
+def of_a_crop(make):
+    def function(x):
+        y = cropped(x * 1)
+        made = make(y)
+        y.add_(1)
+        return made * 1
+
+    return function
+
+
+WRITES = {
+    "contiguous": of_a_crop(torch.Tensor.contiguous),
+    "reshape": of_a_crop(lambda y: y.reshape(-1)),
+    "flatten": of_a_crop(torch.flatten),
+    "an operator": of_a_crop(torch.ops.aten.contiguous.default),
+    "through the result": lambda x: ((y := cropped(x * 1)).contiguous()[0].zero_(), y * 1)[1],
+    "one element": lambda x: ((y := cropped(x * 1)).contiguous()[0, 0, 0].zero_(), y * 1)[1],
+    "one window": lambda x: ((y := windows(x)).contiguous().zero_(), y * 1)[1],
+}
+
+
+@pytest.mark.parametrize("example", [10, 12])
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_never_tells_a_copy_from_eagers_alias(name, example):
+    function = WRITES[name]
+    for program in programs(function, torch.randn(2, 3, example), dynamic=[2]):
+        for length in (10, 12, 17):
+            x = torch.randn(2, 3, length)
+            try:
+                actual = program(x)
+            except (AssertionError, RuntimeError) as error:
+                assert length != example and ("Guard failed" in str(error) or "Expected input" in str(error))
+            else:
+                assert_close(actual, function(x))
+
+
+def test_a_view_by_a_count_that_depends_on_data():
+    def function(x):
+        return x.transpose(0, 2).view(torch.div(x.shape[2], 2, rounding_mode="trunc"), 2, 3, 2).sum(1)
+
+    for program in programs(function, torch.randn(2, 3, 10), dynamic=[2]):
+        assert_close(program(x := torch.randn(2, 3, 14)), function(x))
 
 
 @pytest.mark.parametrize("onednn", [True, False])

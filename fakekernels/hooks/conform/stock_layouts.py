@@ -23,10 +23,10 @@ from fakekernels.layouts.symbolic import examples
 Strides = tuple[int, ...]
 
 # Asking is slow. Like the pointwise operators, these make row-major results of row-major operands in stock's fakes.
-KEEP_ROW_MAJOR = frozenset(
-    "__and__ __or__ arange batch_norm cat cumsum dropout embedding full group_norm layer_norm linear matmul mean "
-    "new_ones new_zeros ones softmax sum where zeros".split()
-)
+KEEP_ROW_MAJOR = {
+    *("__and__", "__or__", "arange", "batch_norm", "cat", "cumsum", "dropout", "embedding", "full", "group_norm"),
+    *("layer_norm", "linear", "matmul", "mean", "new_ones", "new_zeros", "ones", "softmax", "sum", "where", "zeros"),
+}
 
 
 class Example(NamedTuple):

@@ -29,6 +29,7 @@ from fakekernels.layouts.symbolic import (
     product,
     same,
     smaller,
+    stays_one,
     surely,
     swapped,
     times,
@@ -114,10 +115,10 @@ def expand(on: Target, self: Tensor, size: Ints, implicit: bool) -> View | Defer
     sizes, strides = list(size), [0] * len(size)
     for dim in reversed(range(len(size))):
         old_size = old_sizes[dim - added] if dim >= added else 1
-        if dim >= added and equals(size[dim], -1):
+        if dim >= added and example_of(size[dim]) == -1 and equals(size[dim], -1):
             sizes[dim] = old_size
         require(is_not_negative(sizes[dim]), message)
-        if not old_sizes or (equals(old_size, 1) and not equals(sizes[dim], 1)):
+        if not old_sizes or (equals(old_size, 1) and not stays_one(sizes[dim])):
             continue
         require(same(old_size, sizes[dim]), message)
         strides[dim] = old_strides[dim - added] if dim >= added else times(sizes[dim + 1], strides[dim + 1])

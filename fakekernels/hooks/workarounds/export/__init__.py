@@ -1,5 +1,12 @@
 """Bugs of `torch.export`."""
 
-from fakekernels.hooks.workarounds.export import backends, composites, layout_guards, rnn_length, tensor_of_sizes
+from fakekernels.hooks.workarounds.export import (
+    backends,
+    composites,
+    layout_guards,
+    loaded_guards,
+    rnn_length,
+    tensor_of_sizes,
+)
 
-HOOKS = backends.HOOK, composites.HOOK, layout_guards.HOOK, rnn_length.HOOK, tensor_of_sizes.HOOK
+HOOKS = backends.HOOK, composites.HOOK, layout_guards.HOOK, loaded_guards.HOOK, rnn_length.HOOK, tensor_of_sizes.HOOK

@@ -18,6 +18,7 @@ from fakekernels.compat import OpOverload
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
 from fakekernels.layouts.premises import is_known
+from fakekernels.layouts.symbolic import examples, is_unbacked
 
 aten = torch.ops.aten
 _COMPOSITE = compat.DispatchKey.CompositeImplicitAutograd
@@ -85,10 +86,64 @@ def max_pool1d(x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return aten.max_pool1d_with_indices.default(x, *args, **kwargs)[0]
 
 
+def linalg_multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """In the cheapest order for the example sizes."""
+    widths = examples([1 if tensors[0].ndim == 1 else tensors[0].shape[0], *(x.shape[-1] for x in tensors)])
+    widths[-1] = 1 if tensors[-1].ndim == 1 else widths[-1]
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        splits = range(start + 1, stop)
+        area = widths[start] * widths[stop]
+        return min(
+            ((cheapest(start, at)[0] + cheapest(at, stop)[0] + area * widths[at], at) for at in splits), default=(0, 0)
+        )
+
+    def product(start: int, stop: int) -> Tensor:
+        at = cheapest(start, stop)[1]
+        return product(start, at) @ product(at, stop) if at else tensors[start]
+
+    return product(0, len(tensors))
+
+
+def _with_elements(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """For those that choose another kernel, with another layout, for an empty tensor. The program then refuses one."""
+    for size in (size for x in args if isinstance(x, Tensor) for size in x.shape if is_unbacked(size)):
+        compat.check(size > 0, lambda: "this exported call takes no empty tensor")
+    return stock(*args, **kwargs)
+
+
+def _pad_chunks(tensors: Sequence[Tensor], dim: int, count: int) -> list[Tensor]:
+    """For `_chunk_cat`, without asking whether there is anything to pad."""
+    chunks = []
+    for x in tensors:
+        rows = (x.shape[dim] + count - 1) // count
+        padded = aten.constant_pad_nd.default(x, [0, 0] * (x.ndim - dim - 1) + [0, count - 1])
+        whole = padded.narrow(dim, 0, rows * count).clone(memory_format=torch.contiguous_format)
+        chunks.append(whole.view(*x.shape[:dim], count, rows * math.prod(x.shape[dim + 1 :])))
+    return chunks
+
+
+def _fixes_a_size(ours: Callable[..., Any], args: Sequence[Any]) -> bool:
+    """Whether the C++ would, for a call that it accepts."""
+    if ours is max_pool1d:
+        return args[0].ndim > 0 and isinstance(args[0].shape[-1], torch.SymInt)
+    tensors = [each for each in compat.tree_leaves(args) if isinstance(each, Tensor)]
+    if ours is linalg_multi_dot:
+        is_valid = (
+            len(tensors) > 2
+            and all(x.ndim == 2 for x in tensors[1:-1])
+            and {tensors[0].ndim, tensors[-1].ndim} <= {1, 2}
+        )
+    else:
+        is_valid = ours is kron or (ours is take_along_dim and args[0].ndim == args[1].ndim > 0)
+    return is_valid and any(map(compat.has_symbolic_sizes, tensors))
+
+
 def _run(op: OpOverload, stock: Callable[..., Any], ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not torch.compiler.is_exporting():
         return stock(*args, **kwargs)
-    if ours is max_pool1d and args[0].ndim and isinstance(args[0].shape[-1], torch.SymInt):
+    if _fixes_a_size(ours, args):
         return ours(*args, **kwargs)
     try:
         return stock(*args, **kwargs)
@@ -97,14 +152,20 @@ def _run(op: OpOverload, stock: Callable[..., Any], ours: Callable[..., Any], /,
 
 
 def install(choice: Choice, edits: Edits) -> None:
-    composites: tuple[Callable[..., Any], ...] = batch_norm, cdist, kron, tensordot, take_along_dim, max_pool1d
-    for ours in composites:
-        op = getattr(aten, ours.__name__).default
+    composites: list[Any] = [batch_norm, cdist, kron, linalg_multi_dot, max_pool1d, take_along_dim, tensordot]
+    named = {each.__name__: each for each in composites}
+    for name in (*named, "cross_entropy_loss", "nll_loss_nd", "scaled_dot_product_attention"):
+        op = getattr(aten, name).default
         stock = op.py_kernels.get(_COMPOSITE) or functools.partial(compat.kernel_caller_of(op), _COMPOSITE)
+        ours = named.get(name) or functools.partial(_with_elements, stock)
         edits.on_undo(compat.dispatch_cache_of(op).clear)
         edits.set_item(op.py_kernels, _COMPOSITE, functools.partial(_run, op, stock, ours))
         compat.dispatch_cache_of(op).clear()
-    stock_scale = compat.current("upsampling_scale")
+    stock_scale, stock_pad = compat.current("upsampling_scale"), compat.current("pad_chunks")
+
+    def pad_chunks(tensors: list[Tensor], dim: int, num_chunks: int) -> Any:
+        is_dynamic = torch.compiler.is_exporting() and any(isinstance(x.shape[dim], torch.SymInt) for x in tensors)
+        return (_pad_chunks if is_dynamic else stock_pad)(tensors, dim, num_chunks)
 
     def upsampling_scale(in_size: Any, out_size: Any, align_corners: bool, scale: Any = None) -> Any:
         """A single row is at 0, whatever the scale."""
@@ -113,6 +174,7 @@ def install(choice: Choice, edits: Edits) -> None:
         return stock_scale(in_size, out_size, align_corners, scale)
 
     edits.replace("upsampling_scale", upsampling_scale)
+    edits.replace("pad_chunks", pad_chunks)
 
 
 def repro() -> None:
@@ -129,8 +191,8 @@ HOOK = Hook(
     "export_composites",
     WORKAROUND,
     install,
-    edits="the Python dispatcher's composites, and the scale of upsampling",
-    why="Export fails where they ask about a size that depends on data, and max_pool1d fixes its length.",
+    edits="the Python dispatcher's composites, the scale of upsampling, and the padding of _chunk_cat",
+    why="Export fails where they ask about a size that depends on data, and some fix the sizes that they get.",
     waits_for=compat.EXPORT,
     repro=repro,
 )

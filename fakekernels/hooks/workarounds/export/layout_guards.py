@@ -20,7 +20,7 @@ from fakekernels.hooks.conform.explicit_layouts import reads_memory
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
 from fakekernels.kernels.tensor.views import inferred_sizes
-from fakekernels.layouts.dense import is_always_row_major, is_in_format
+from fakekernels.layouts.dense import is_always_row_major, is_in_format, is_plain_despite_unit
 from fakekernels.layouts.premises import Premises, is_known
 from fakekernels.layouts.symbolic import Ints, any_unbacked, examples, is_identical
 from fakekernels.layouts.view import view_strides
@@ -79,31 +79,41 @@ def _without_guards(func: Any, x: Tensor, rest: Any) -> Callable[[], Tensor] | N
     return functools.partial(Tensor.view if _is_always_a_view(x, sizes) else _copy, x, list(sizes))
 
 
-def _may_tell(node: Node, tensors: list[Tensor]) -> bool:
-    """Whether it could tell a copy from an alias. A higher-order operator might do anything."""
+def _told_apart(node: Node) -> list[Tensor]:
+    """The operands of which it could tell a copy from an alias. A higher-order operator might do anything."""
     if isinstance(node.target, compat.OpOverload):
-        schema = compat.schema_of(node.target)
-        given = dict(zip((each.name for each in schema.arguments), node.args, strict=False)) | dict(node.kwargs)
-        operands = [given.get(each.name) for each in schema.arguments if each.is_write or reads_memory(node)]
+        arguments = compat.schema_of(node.target).arguments
+        given = dict(zip((each.name for each in arguments), node.args, strict=False)) | dict(node.kwargs)
+        operands = [given.get(each.name) for each in arguments if each.is_write or reads_memory(node)]
     else:
         operands = [*node.all_input_nodes] if isinstance(node.target, compat.HigherOrderOperator) else []
-    values = [each.meta.get("val") for each in compat.tree_leaves(operands) if isinstance(each, Node)]
-    return any(isinstance(x, Tensor) and compat.is_alias_of(x, y) for x in values for y in tensors)
+    values = (each.meta.get("val") for each in compat.tree_leaves(operands) if isinstance(each, Node))
+    return [x for x in values if isinstance(x, Tensor) and x.layout is torch.strided]
 
 
-def _guard_where_told(module: GraphModule) -> None:
-    for copy, sizes in vars(module.graph).pop(_COPIES, {}).items():
-        x = copy.args[0].meta["val"]
-        if not any(each > copy and _may_tell(each, [x, copy.meta["val"]]) for each in module.graph.nodes):
+def _guard_where_told(module: GraphModule, note_metadata: Callable[[Tensor], Any]) -> None:
+    """Stock's guards come back for the tensors that share such memory, and for those that they were made from."""
+    copies: dict[Node, Any] = vars(module.graph).pop(_COPIES, {})
+    told = {x.untyped_storage() for node in module.graph.nodes for x in _told_apart(node)}
+    for node in list(module.graph.nodes) if told else ():
+        values = [x for each in (node, *node.all_input_nodes) if _is_backed_fake(x := each.meta.get("val"))]
+        if told.isdisjoint(x.untyped_storage() for x in values):
             continue
-        probe = x.as_strided(x.shape, x.stride())  # A tensor remembers its answer, and then adds no guard.
-        probe.contiguous() if sizes is None else probe.reshape(sizes)
-        if sizes is None:
-            copy.target, copy.kwargs = aten.contiguous.default, {}
-        else:
-            view = next(each for each in copy.users if each.target is aten.view.default)
-            view.target, view.args = aten.reshape.default, (copy.args[0], view.args[1])
-        module.recompile()
+        for x in values:
+            if not is_always_row_major(x.shape, x.stride()):
+                note_metadata(x)
+        if node in copies:
+            _ask_again(node, copies[node])
+            module.recompile()
+
+
+def _ask_again(copy: Any, sizes: Ints | None) -> None:
+    if sizes is None:
+        copy.target, copy.kwargs = aten.contiguous.default, {}
+        return
+    copy.args[0].meta["val"].reshape(sizes)  # For its guards.
+    view = next(each for each in copy.users if each.target is aten.view.default)
+    view.target, view.args = aten.reshape.default, (copy.args[0], view.args[1])
 
 
 def install(choice: Choice, edits: Edits) -> None:
@@ -123,14 +133,20 @@ def install(choice: Choice, edits: Edits) -> None:
     @functools.wraps(stock_trace)
     def trace_graph(tracer: Any, /, *args: Any, **kwargs: Any) -> Any:
         module = stock_trace(tracer, *args, **kwargs)
-        with compat.disable_current_modes(), compat.DisableTorchFunction(), torch.no_grad():
-            _guard_where_told(module)
+        if torch.compiler.is_exporting():
+            with compat.disable_current_modes(), compat.DisableTorchFunction(), torch.no_grad():
+                _guard_where_told(module, stock_metadata)
         return module
 
     def node_metadata(result: Any, include_contiguity: bool = True) -> Any:
+        if not (include_contiguity and torch.compiler.is_exporting()):
+            return stock_metadata(result, include_contiguity)
         with compat.DisableTorchFunction():
-            if not (include_contiguity and torch.compiler.is_exporting() and _is_backed_fake(result)):
+            if not _is_backed_fake(result):
                 return stock_metadata(result, include_contiguity)
+            if is_plain_despite_unit(result.shape, result.stride()):
+                with result.fake_mode.shape_env.suppress_guards():
+                    result.is_contiguous()  # It remembers the answer, which holds at all sizes, for the C++ composites.
             layout = examples(result.shape), examples(result.stride())
             memory_format = next((each for each in _FORMATS if is_in_format(*layout, each)), None)
             return stock_metadata(result, False)._replace(memory_format=memory_format)

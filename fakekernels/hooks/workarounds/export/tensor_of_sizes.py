@@ -1,4 +1,4 @@
-"""Export keeps the sizes in `torch.tensor([...])` symbolic, and fixes them in its relatives."""
+"""Export keeps the sizes in `torch.tensor([...])` symbolic, and fixes them in its relatives and in `linspace`."""
 
 from __future__ import annotations
 
@@ -24,9 +24,8 @@ def install(choice: Choice, edits: Edits) -> None:
         if func is Tensor.new_tensor and _are_sizes(args[1:], kwargs):
             given = {key: value for key, value in kwargs.items() if value is not None}
             return stock(self, torch.tensor, args[1:], {"dtype": args[0].dtype, "device": args[0].device, **given})
-        if func is torch.linspace or func is torch.logspace:
-            if any(isinstance(each, _SYMBOLIC) for each in (*args, *kwargs.values())) and "out" not in kwargs:
-                return getattr(compat.references, func.__name__), args, kwargs
+        if func is torch.linspace and _has_symbolic_steps(args, kwargs):
+            return compat.linspace_reference, args, kwargs
         return stock(self, func, args, kwargs)
 
     edits.replace("redirect_in_export", redirect)
@@ -37,6 +36,14 @@ def _are_sizes(args: Any, kwargs: Any) -> bool:
     are_numbers = all(isinstance(each, (int, float, *_SYMBOLIC)) for each in leaves)
     is_plain = len(args) == 1 and kwargs.keys() <= _OPTIONS and are_numbers
     return is_plain and any(isinstance(each, _SYMBOLIC) for each in leaves)
+
+
+def _has_symbolic_steps(args: Any, kwargs: Any) -> bool:
+    """Integers are left alone, since the reference rounds them otherwise than the kernel."""
+    is_inexact = (kwargs.get("dtype") or torch.get_default_dtype()).is_floating_point
+    return (
+        is_inexact and "out" not in kwargs and isinstance(args[2] if len(args) > 2 else kwargs.get("steps"), _SYMBOLIC)
+    )
 
 
 def repro() -> None:
@@ -53,7 +60,7 @@ HOOK = Hook(
     WORKAROUND,
     install,
     edits="export's handler of torch functions",
-    why="It fixes each size that as_tensor, asarray or new_tensor is given.",
+    why="It fixes each size that as_tensor, asarray, new_tensor or linspace is given.",
     waits_for=compat.EXPORT,
     repro=repro,
 )
