@@ -111,7 +111,8 @@ if __name__ == "__main__":
 elif __name__ == "sitecustomize":
     _protect()
     if _asked("READS"):
-        _load("fakekernels_made_up_reads", "dry_cuda", "made_up_reads.py").name_them()
+        _load("fakekernels_inside", "dry_cuda", "inside", "__init__.py")
+        importlib.import_module("fakekernels_inside.made_up_reads").name_them()
     if _asked("PATCH") or _asked("WATCH"):
         sys.meta_path.insert(0, AfterTorch(_after_torch))
     _hand_over()

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_OURS = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3)) + os.sep
 _PASSING_ON = ("__torch_dispatch__", "call")  # The checker's functions that make the program's own calls.
 _TO_PYTHON = re.compile(r"\b(item|tolist|cpu|numpy|bool|int|float|equal|allclose)\(")
 _METADATA = ("dtype", "device", "shape", "size", "ndim", "dim", "numel", "stride")
