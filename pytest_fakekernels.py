@@ -41,7 +41,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         with contextlib.suppress(pytest.UsageError):  # It comes again, outside the conftest's import.
             _start(early_config, given)
 
-    sys.meta_path.insert(0, finder := hook.AfterTorch(start))
+    sys.meta_path.insert(0, finder := hook.AfterImport(start, "torch", "fakekernels"))
     try:
         return (yield)
     finally:

@@ -24,7 +24,7 @@ from fakekernels.check.user.watch.program import Program
 from fakekernels.check.user.watch.run_program import import_all, run_watched
 from fakekernels.check.verdicts.status import require_calls, status_of
 from fakekernels.cli import display, options
-from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, add_protection_options
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_machine_options, add_protection_options
 from fakekernels.cli.watching import Listener
 
 _WIDEST_DETAILS = 110
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--recording", action="append", default=[], metavar="FILE", help="take calls from a recording")
     options.add_fake_options(parser)
     parser.add_argument("--device", choices=["cpu", DRY_CUDA], default="cpu", help="where the real kernels run")
-    add_capability_option(parser)
+    add_machine_options(parser)
     add_protection_options(parser)
     parser.add_argument("--seed", type=int, default=0, help="decides the search and the variants (default: 0)")
     parser.add_argument("--jobs", type=options.positive, default=usable_cores(), help="worker processes")

@@ -6,10 +6,13 @@ import argparse
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from fakekernels import dry_cuda
 from fakekernels.check.user.watch.program import Program
+from fakekernels.cli import memory
+from fakekernels.dry_cuda import state
+from fakekernels.dry_cuda.machine import Machine
 from fakekernels.errors import UsageError
 
 DRY_CUDA = "dry-cuda"
@@ -17,11 +20,15 @@ _LETTING_THROUGH = "write", "network", "unprotected"
 Execute = Callable[[argparse.Namespace], int]
 
 
-def add_capability_option(parser: argparse.ArgumentParser) -> None:
-    meaning = "the compute capability of a dry run, such as 8.0 for an A100"
-    parser.add_argument(
-        "--capability", metavar="X.Y", help=f"{meaning} (default: {dry_cuda.DEFAULT_CAPABILITY}, an H100)"
+def add_machine_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the machine of a dry run").add_argument
+    add(
+        "--capability", metavar="X.Y", help=f"such as 8.0 for an A100 (default: {dry_cuda.DEFAULT_CAPABILITY}, an H100)"
     )
+    add("--gpus", type=int, metavar="N", help="how many it has (default: 1, or one a rank and at most 8)")
+    add("--memory", metavar="SIZE", help="of each GPU (default: 80GiB)")
+    add("--world-size", type=int, metavar="N", help="run as one of that many ranks, as if under torchrun")
+    add("--rank", type=int, metavar="N", help="which one (default: 0)")
 
 
 def add_protection_options(parser: argparse.ArgumentParser) -> None:
@@ -32,47 +39,63 @@ def add_protection_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_capability_option(parser)
+    add_machine_options(parser)
     add_protection_options(parser)
+    memory.add_arguments(parser)
     parser.add_argument("--patch", action="store_true", help="turn the rules on, as `import fakekernels` would")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="script.py [ARGS...]")
 
 
-def execute(arguments: argparse.Namespace) -> NoReturn:
+def execute(arguments: argparse.Namespace) -> int:
     program = Program.of(arguments.script, arguments.module and [*arguments.module, *arguments.script])
-    options = _options(arguments, arguments.capability or dry_cuda.DEFAULT_CAPABILITY) | {"patch": arguments.patch}
-    dry_cuda.replace_process(["-m" if program.is_module else "--", program.target, *program.args], **options)
+    machine, files = Machine.of(**_given(arguments)), memory.files_of(arguments)
+    if machine.world_size and program.target in ("torch.distributed.run", "torch.distributed.launch"):
+        raise UsageError("--world-size takes torchrun's place; name the script that torchrun would start")
+    options = _options(arguments, machine) | {"patch": arguments.patch}
+    argv = ["-m" if program.is_module else "--", program.target, *program.args]
+    if arguments.memory_report or files:
+        return memory.run_and_report(argv, machine, options, files)
+    return dry_cuda.replace_process(argv, **options)
 
 
-def _options(arguments: argparse.Namespace, capability: str) -> dict[str, Any]:
-    options: dict[str, Any] = {"capability": capability} | {name: getattr(arguments, name) for name in _LETTING_THROUGH}
+def _given(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in Machine._fields if (value := getattr(arguments, name)) is not None}
+
+
+def _announce(machine: Machine) -> None:
+    print(
+        f"fakekernels: dry run of CUDA as {machine}: no kernel runs, and computed values mean nothing", file=sys.stderr
+    )
+
+
+def _options(arguments: argparse.Namespace, machine: Machine) -> dict[str, Any]:
+    options: dict[str, Any] = machine._asdict() | {name: getattr(arguments, name) for name in _LETTING_THROUGH}
     dry_cuda.environment(**options)  # Any refusal comes before the notice.
-    print(f"fakekernels: {dry_cuda.notice(capability)}", file=sys.stderr)
+    _announce(machine)
     return options
 
 
-def _needed_capability(arguments: argparse.Namespace, runs_program: bool) -> str | None:
+def _needed_machine(arguments: argparse.Namespace, runs_program: bool) -> Machine | None:
     """If another process must do the work: the stand-ins are loaded before torch. The device becomes torch's name."""
-    is_dry = arguments.device == DRY_CUDA
-    if arguments.capability and not is_dry:
-        raise UsageError(f"--capability goes with --device {DRY_CUDA}")
+    is_dry, given, running_as = arguments.device == DRY_CUDA, _given(arguments), state.machine()
+    for name in () if is_dry else given:
+        raise UsageError(f"--{name.replace('_', '-')} goes with --device {DRY_CUDA}")
     for name in (name for name in _LETTING_THROUGH if getattr(arguments, name, None) and not (is_dry and runs_program)):
         raise UsageError(f"--{name} goes with a program and --device {DRY_CUDA}")
-    running_as = dry_cuda.capability()
     if is_dry:
         arguments.device = "cuda"
-        if (wanted := arguments.capability or running_as or dry_cuda.DEFAULT_CAPABILITY) != running_as:
-            return str(wanted)
+        if (wanted := Machine.of(**(running_as._asdict() if running_as else {}) | given)) != running_as:
+            return wanted
     if running_as:
-        print(f"fakekernels: {dry_cuda.notice(running_as)}", file=sys.stderr)
+        _announce(running_as)
     return None
 
 
 def options_for_program(arguments: argparse.Namespace) -> dict[str, Any] | None:
     """Those of `dry_cuda.environment`, if the user's code needs a dry process."""
-    capability = _needed_capability(arguments, True)
-    return _options(arguments, capability) if capability else None
+    machine = _needed_machine(arguments, True)
+    return _options(arguments, machine) if machine else None
 
 
 def dry_if_asked(execute: Execute) -> Execute:
@@ -80,9 +103,9 @@ def dry_if_asked(execute: Execute) -> Execute:
 
     @functools.wraps(execute)
     def dry(arguments: argparse.Namespace) -> int:
-        if (capability := _needed_capability(arguments, False)) is None:
+        if (machine := _needed_machine(arguments, False)) is None:
             return execute(arguments)
         start = dry_cuda.replace_process if arguments.owns_process else dry_cuda.launch
-        return start(["-m", "fakekernels", *arguments.words], capability, unprotected=True)
+        return start(["-m", "fakekernels", *arguments.words], **machine._asdict(), unprotected=True)
 
     return dry

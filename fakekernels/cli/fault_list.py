@@ -13,7 +13,7 @@ from fakekernels.check.sweep.full_runs import update_fault_list, update_symbolic
 from fakekernels.check.sweep.selection import known_overloads
 from fakekernels.check.verdicts.status import status_of
 from fakekernels.cli import display, options
-from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, dry_if_asked
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_machine_options, dry_if_asked
 from fakekernels.cli.hooks import list_hooks
 from fakekernels.cli.upstream import list_upstream
 from fakekernels.errors import UsageError
@@ -25,7 +25,7 @@ from fakekernels.schemas import matches_overload
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("globs", nargs="*", metavar="GLOB", help="aten overloads (default: all)")
     parser.add_argument("--device", choices=("cpu", "cuda", DRY_CUDA), default="cpu", help="whose list (default: cpu)")
-    add_capability_option(parser)
+    add_machine_options(parser)
     parser.add_argument("--open", action="store_true", help="only what is still wrong, or that compile does not use")
     parser.add_argument("--summary", action="store_true", help="stock beside patched, for each measured torch version")
     parser.add_argument("--rules", action="store_true", help="every rule, with its source and its evidence")

@@ -14,7 +14,7 @@ import torch
 from fakekernels.check.model.settings import Settings, usable_cores
 from fakekernels.check.model.text import near_names
 from fakekernels.check.storage.baseline import Baseline
-from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_machine_options
 from fakekernels.errors import UsageError
 from fakekernels.evidence.files import is_stream, replacing, require_writable
 from fakekernels.hooks.patch import disabled, is_enabled
@@ -44,7 +44,7 @@ def add_fake_options(parser: argparse.ArgumentParser) -> None:
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     add_fake_options(parser)
     parser.add_argument("--device", default="cpu", help=f"where the real kernels run, or {DRY_CUDA} (default: cpu)")
-    add_capability_option(parser)
+    add_machine_options(parser)
     parser.add_argument("--dtype", type=_dtypes, action="extend", help="one or several, with commas (default: float32)")
     parser.add_argument("--seed", type=int, default=0, help="decides the samples and their variants (default: 0)")
     parser.add_argument("--rounds", type=positive, help="tries of each layout variant and error probe an overload")

@@ -21,7 +21,7 @@ from fakekernels.check.upstream.scripts import name_of
 from fakekernels.check.user import audit
 from fakekernels.check.user.watch.run_program import import_all
 from fakekernels.cli import display, options
-from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, add_protection_options, options_for_program
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_machine_options, add_protection_options, options_for_program
 from fakekernels.errors import UsageError
 from fakekernels.hooks import install
 from fakekernels.hooks.hook import WORKAROUND
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="+", metavar="OPERATOR", help=meaning)
     options.add_import_option(parser)
     parser.add_argument("--device", choices=["cpu", "cuda", DRY_CUDA], default="cpu", help="where the real kernels run")
-    add_capability_option(parser)
+    add_machine_options(parser)
     add_protection_options(parser)
     parser.add_argument("--jobs", type=options.positive, default=usable_cores(), help="worker processes")
     parser.add_argument("-o", "--output", metavar="DIR", help="write each report's files to a new folder in DIR")

@@ -20,14 +20,14 @@ from fakekernels.check.user.watch.program import Program
 from fakekernels.check.user.watch.run_program import run_watched
 from fakekernels.check.verdicts.status import require_namespaces, status_of
 from fakekernels.cli import display, options
-from fakekernels.cli.dry_cuda import DRY_CUDA, add_capability_option, add_protection_options
+from fakekernels.cli.dry_cuda import DRY_CUDA, add_machine_options, add_protection_options
 from fakekernels.cli.watching import Listener
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_fake_options(parser)
     parser.add_argument("--device", choices=[DRY_CUDA], help="run a CUDA program with no GPU")
-    add_capability_option(parser)
+    add_machine_options(parser)
     add_protection_options(parser)
     options.add_baseline_options(parser)
     parser.add_argument("--variants", action="store_true", help="also try custom operators in other layouts and sizes")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -109,13 +110,13 @@ class _Builder:
         names = _exported_functions(library.original) if library.original else generate.driver_functions(header)
         generated = self._scratch / f"{library.name}.cpp"
         generated.write_text(generate.source(names, header))
-        # Torch asks for each symbol under a version, which is its library's soname.
+        # Torch asks for each symbol under a version, which is its library's soname. NCCL's have none.
         versions = self._scratch / f"{library.name}.map"
-        versions.write_text(
-            f"{library.soname if library.original else ''} {{ global: cu*; __cu*; nvrtc*; local: *; }};"
-        )
+        version = library.soname if library.original and library.name != "nccl" else ""
+        versions.write_text(f"{version} {{ global: cu*; __cu*; nvrtc*; nccl*; nvml*; dry_cuda_*; local: *; }};")
         linking = ["-Xlinker", f"--version-script={versions}", "-Wl,-rpath,$ORIGIN", str(self.output / _CORE)]
-        self._compile(Path(library.soname), *_handwritten(library.name), generated, *linking)
+        defines = [f"-DNCCL_VERSION_CODE={code}" for code in re.findall(r"#define NCCL_VERSION_CODE (\d+)", header)]
+        self._compile(Path(library.soname), *defines, *_handwritten(library.name), generated, *linking)
 
     def _compile(self, target: Path, *arguments: str | Path) -> None:
         includes = [f"-I{folder}" for folder in (_SOURCES, *self._wheel.include_folders)]

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
-_DECLARATION = re.compile(r"\b((?:cu|nvrtc)\w+)\s*\(([^;{}#]*?)\)\s*;")
-_PUBLIC = re.compile(r"(__)?cu|nvrtc")
+_DECLARATION = re.compile(r"\b((?:cu|nvrtc|nccl)\w+)\s*\(([^;{}#]*?)\)\s*;")
+_PUBLIC = re.compile(r"(__)?cu|nvrtc|nccl")
 _GIVES_TEXT = re.compile(r"Get(Error|Status)(String|Name)$")
 _MAKES_HANDLE = re.compile(r"Create|Instantiate|ModuleLoad|LibraryLoad|_create")
 _HANDLE = re.compile(r"(cu\w+_t|CU[a-z]\w+|nvrtcProgram|\w+Info_t) ?\* ?\w+")

@@ -12,16 +12,11 @@ from typing import Any, NoReturn
 
 from fakekernels import startup
 from fakekernels.dry_cuda import build, state
+from fakekernels.dry_cuda.machine import DEFAULT_CAPABILITY, Machine
 from fakekernels.errors import UsageError
 from fakekernels.protection.policy import Policy
 
-CAPABILITIES = ("7.5", "8.0", "8.6", "8.7", "8.9", "9.0", "10.0", "10.3", "11.0", "12.0", "12.1")
-DEFAULT_CAPABILITY = "9.0"
-
 _SETTINGS = {
-    "CUDA_VISIBLE_DEVICES": "0",
-    # Each tensor gets a block of its own, so it starts as zeros and its reads can be told from others'.
-    "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
     # Python overrides of CUDA kernels would hide the C++ ones, and bring compilers of their own.
     "TORCH_DISABLE_NATIVE_JIT": "1",
     # Empty kernels and made-up timings must reach no cache that a real run reads.
@@ -40,13 +35,17 @@ _CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "TORCH_EXTENSIONS_DIR": "extensions",
 }
-# Other allocators need more of the driver than there is, and other cache managers store elsewhere.
-_DROPPED = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND")
+_DROPPED = ("TRITON_CACHE_MANAGER", "TRITON_REMOTE_CACHE_BACKEND")  # Other cache managers store elsewhere.
+_ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
 
 
 def environment(
     capability: str = DEFAULT_CAPABILITY,
     *,
+    gpus: int | None = None,
+    memory: int | str | None = None,
+    world_size: int | None = None,
+    rank: int | None = None,
     write: Sequence[str | os.PathLike[str]] = (),
     network: bool = False,
     unprotected: bool = False,
@@ -55,15 +54,14 @@ def environment(
     """The whole environment for a Python that is to run dry. Builds the stand-ins if need be.
 
     What it writes is set aside, but for the folders in `write`, and it reaches no server without `network`.
-    `patch` turns the rules on in it.
+    `patch` turns the rules on in it. The other options are those of the command.
     """
-    if capability not in CAPABILITIES:
-        raise UsageError(f"there is no compute capability {capability!r}; choose from {', '.join(CAPABILITIES)}")
+    machine = Machine.of(capability, gpus, memory, world_size, rank)
     folder = build.standins()
-    caches = folder.parent / f"caches-{capability}"
+    caches = folder.parent / f"caches-{machine.capability}"
     writable = list(map(_writable, [write] if isinstance(write, (str, os.PathLike)) else write))
     policy = Policy([_writable(caches)], writable, network, str(build.cache_root().with_name("set-aside")))
-    asked = {startup.PROTECT: "" if unprotected else json.dumps(policy), startup.NAME_READS: "1"}
+    asked = {startup.PROTECT: "" if unprotected else json.dumps(policy), startup.DRY: "1"}
     return {
         **{name: value for name, value in os.environ.items() if name not in _DROPPED},
         **_SETTINGS,
@@ -71,7 +69,13 @@ def environment(
         **_preloading(folder / build.LOADER),
         **startup.with_hook(asked | ({startup.PATCH: "1"} if patch else {})),
         "TRITON_LIBCUDA_PATH": str(folder),
-        "FAKEKERNELS_DRY_CUDA": capability,
+        **machine.variables(),
+        # The pools of cudaMallocAsync are the driver's, so torch's own allocator runs in their place.
+        **{
+            name: os.environ[name].replace("cudaMallocAsync", "native")
+            for name in _ALLOCATOR_SETTINGS
+            if name in os.environ
+        },
     }
 
 
@@ -94,11 +98,6 @@ def _preloading(loader: Path) -> dict[str, str]:
     # LD_PRELOAD cannot hold a space, but the search path can.
     search = filter(None, [str(loader.parent), os.environ.get("LD_LIBRARY_PATH")])
     return {"LD_PRELOAD": ":".join([*others, loader.name]), "LD_LIBRARY_PATH": ":".join(search)}
-
-
-def notice(capability: str) -> str:
-    """What every command says before it runs dry."""
-    return f"dry run of CUDA as compute capability {capability}: no kernel runs, and computed values mean nothing"
 
 
 def command(argv: Sequence[str]) -> list[str]:

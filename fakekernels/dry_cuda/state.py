@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fakekernels import compat
+from fakekernels.dry_cuda.inside import standins
+from fakekernels.dry_cuda.machine import Machine
 
 _LARGEST_COUNT = 2**31 - 1  # Some counts are read as 32 bits.
 
 
 @functools.cache
 def _core() -> ctypes.CDLL | None:
-    if sys.platform != "linux" or not hasattr(process := ctypes.CDLL(None), "dry_cuda_capability"):
+    if sys.platform != "linux" or not hasattr(process := ctypes.CDLL(None), "dry_cuda_machine"):
         return None
     process.dry_cuda_computed_reads.restype = ctypes.c_uint64
     process.dry_cuda_exchange_count.restype = ctypes.c_int64
@@ -28,10 +30,19 @@ def is_active() -> bool:
     return _core() is not None
 
 
+def machine() -> Machine | None:
+    """The pretended one; None outside a dry run."""
+    if not is_active():
+        return None
+    it = standins.machine()
+    return Machine(
+        "{}.{}".format(*divmod(it.capability, 10)), it.devices, it.device_bytes, it.world_size or None, it.rank
+    )
+
+
 def capability() -> str | None:
     """That of the pretended GPU, such as "9.0"; None outside a dry run."""
-    core = _core()
-    return "{}.{}".format(*divmod(core.dry_cuda_capability(), 10)) if core else None
+    return it.capability if (it := machine()) else None
 
 
 def allow_forks() -> bool:

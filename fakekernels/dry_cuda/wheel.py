@@ -23,6 +23,7 @@ HEADERS = {
     "cusparse": "cusparse.h",
     "cudnn": "cudnn*.h",
     "cupti": "cupti_result.h",
+    "nccl": "nccl.h",
 }
 _INSTALL = (
     "Install PyTorch's CUDA wheel with its dependencies, which needs no GPU: "
@@ -33,11 +34,11 @@ _INSTALL = (
 class Library(NamedTuple):
     name: str
     headers: list[Path]
-    original: Path | None  # The driver comes with a GPU, not with the wheel.
+    original: Path | None  # The driver and NVML come with a GPU, not with the wheel.
 
     @property
     def soname(self) -> str:
-        return self.original.name if self.original else "libcuda.so.1"
+        return self.original.name if self.original else {DRIVER: "libcuda.so.1", "nvml": "libnvidia-ml.so.1"}[self.name]
 
 
 class Wheel(NamedTuple):
@@ -64,12 +65,12 @@ def installed_wheel() -> Wheel:
     if not crt:
         raise UsageError(f"the dry run needs the CUDA headers in the triton package, which is missing. {_INSTALL}")
     folders = [*(library.headers[0].parent for library in libraries), crt[0].parent]
-    return Wheel(version, libraries, list(dict.fromkeys(folders)))
+    return Wheel(version, [*libraries, Library("nvml", [], None)], list(dict.fromkeys(folders)))
 
 
 def _library(name: str, major: str) -> Library:
     # From CUDA 13 most libraries share one folder. Before, each had its own, and an upgrade leaves those behind.
-    for package in (f"nvidia/cu{major}", "nvidia/cudnn" if name == "cudnn" else "nvidia/cu*[a-z]"):
+    for package in (f"nvidia/cu{major}", f"nvidia/{name}" if name in ("cudnn", "nccl") else "nvidia/cu*[a-z]"):
         headers = _find(f"{package}/include/{HEADERS[name]}")
         originals = _find(f"{package}/lib/lib{name}.so.*")
         if headers and name == DRIVER:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 HOOK = Path(__file__).parent / "site" / "sitecustomize.py"
 # The variables that it obeys.
-PROTECT, NAME_READS, PATCH, WATCH = (f"FAKEKERNELS_STARTUP_{each}" for each in ("PROTECT", "READS", "PATCH", "WATCH"))
+PROTECT, DRY, MEMORY, PATCH, WATCH = (
+    f"FAKEKERNELS_STARTUP_{each}" for each in ("PROTECT", "DRY", "MEMORY", "PATCH", "WATCH")
+)
 
 
 def with_hook(variables: Mapping[str, str]) -> dict[str, str]:

@@ -21,7 +21,7 @@ def test_concurrent_starts_after_a_killed_build(tmp_path):
     cache, log, compiler, script = (tmp_path / name for name in ("a cache, spaced", "log", "compiler", "script.py"))
     compiler.write_text(f'#!/bin/sh\necho "$@" >> "{log}"\nexec {os.environ.get("CXX") or "c++"} "$@"\n')
     compiler.chmod(0o755)
-    script.write_text("import ctypes\nprint(ctypes.CDLL(None).dry_cuda_capability())")
+    script.write_text("import sys\nprint(sys.modules['fakekernels_inside.standins'].machine().capability)")
     options = {"env": variables(XDG_CACHE_HOME=cache, CXX=compiler), "stdout": subprocess.PIPE, "text": True}
 
     with subprocess.Popen([*COMMAND, script], start_new_session=True, **options) as killed:

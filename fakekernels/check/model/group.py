@@ -7,6 +7,7 @@ import importlib
 import torch.distributed as dist
 
 from fakekernels import compat
+from fakekernels.dry_cuda import state
 
 DEFAULT_GROUP, RANKS = "0", 2
 NAMESPACES = ("_c10d_functional.", "_dtensor.")
@@ -17,7 +18,17 @@ torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_si
 """
 
 
+def ranks() -> int:
+    machine = state.machine()
+    return (machine and machine.world_size) or RANKS
+
+
 def join_fake_group() -> None:
+    """With `--world-size`, it is NCCL's, over the dry run's stand-in."""
     importlib.import_module(compat.DTENSOR)  # It registers torch's own fakes.
-    if not dist.is_initialized():
+    if dist.is_initialized():
+        return
+    if (machine := state.machine()) and machine.world_size:
+        dist.init_process_group("nccl")
+    else:
         dist.init_process_group("fake", store=compat.FakeStore(), rank=0, world_size=RANKS)

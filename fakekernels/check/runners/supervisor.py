@@ -50,7 +50,7 @@ def supervise(job: Job, spool: Spool, place: Place, on_message: Callable[[Any], 
             _work(job, spool.folder)
         code = 0
     else:
-        code = _wait(_fork(job, spool) if place.dry is None else _launch(job, spool, place.dry), read)
+        code = wait_for(_fork(job, spool) if place.dry is None else _launch(job, spool, place.dry), read)
     read()
     how = f"by {signal.Signals(-code).name}" if code < 0 else f"with status {code}"
     status = 128 - code if code < 0 else code
@@ -103,7 +103,7 @@ def resume() -> NoReturn:
     _work_and_exit(pickle.loads(Path(folder, "job").read_bytes()), folder, int(parent))
 
 
-def _wait(child: int, poll: Callable[[], None]) -> int:
+def wait_for(child: int, poll: Callable[[], None]) -> int:
     """Its exit code. A signal that is sent here is meant for it."""
     relayed = [getattr(signal, name) for name in _RELAYED]
     earlier = {each: signal.signal(each, lambda number, _: os.kill(child, number)) for each in relayed}

@@ -1,160 +1,145 @@
-// Device memory, and whether a kernel could have written what the host reads from it.
-#include <pthread.h>
+// Allocations, and how full each device is. Device memory is only addresses, above any that the host can have.
+#include <dlfcn.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <cstdlib>
-#include <cstring>
+#include <algorithm>
 #include <map>
 
 #include "core.h"
 
 namespace {
 
+using dry::Locked;
 using dry::Place;
 
-constexpr size_t kAlignment = 512;  // As torch's allocator gives; the choice of kernel can depend on it.
-constexpr size_t kLarge = 64 << 10;  // From here on blocks are mapped, so that untouched pages cost nothing.
+constexpr uintptr_t kLowest = uintptr_t{1} << 49, kHighest = uintptr_t{1} << 53;
+constexpr size_t kAlignment = 512, kPage = 2 << 20;
 
-struct Block {
+// Python reads this.
+struct Device {
+  size_t used, most_used;
+  size_t most_allocated;  // By torch's allocator, whose own peaks the program may reset.
+  size_t times_out_of_memory;
+};
+
+struct Segment {
   size_t bytes;
-  size_t reserved;  // 0 for pinned memory that the program owns.
   Place place;
-  uint64_t true_at;  // The count of launches when the contents were last what a GPU would hold.
-  bool is_uploaded = false;
-
-  // A kernel's arguments are opaque, so any launch may have written any block.
-  bool is_computed() const { return true_at != dry::launches(); }
+  int device;
+  bool is_ours;  // We have charged the device for it, or mapped it on the host.
 };
 
-// Never destroyed: torch frees memory while the process exits.
-auto& blocks = *new std::map<const char*, Block>;
-size_t used = 0;
-pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-
-void lock() { pthread_mutex_lock(&mutex); }
-void unlock() { pthread_mutex_unlock(&mutex); }
-
-struct Locked {
-  Locked() { lock(); }
-  ~Locked() { unlock(); }
+// As c10::Device.
+struct TorchDevice {
+  int8_t type, index;
+  bool is_cuda() const { return type == 1 && index >= 0 && index < dry::kMostDevices; }
 };
 
-// A child must not inherit the lock from a thread that it lacks.
-__attribute__((constructor)) void survive_forks() { pthread_atfork(lock, unlock, unlock); }
+Device devices[dry::kMostDevices];
+auto& segments = *new std::map<uintptr_t, Segment>;  // Never destroyed: torch frees memory while the process exits.
 
-Block* block_at(const void* address) {
-  const char* byte = static_cast<const char*>(address);
-  auto after = blocks.upper_bound(byte);
-  if (after == blocks.begin()) return nullptr;
-  auto& [start, block] = *--after;
-  return byte < start + block.bytes ? &block : nullptr;
-}
-
-Block* device_block_at(const void* address) {
-  Block* block = block_at(address);
-  return block && block->place == Place::kDevice ? block : nullptr;
-}
-
-void* zeroed(size_t bytes) {
-  if (bytes < kLarge) {
-    void* start = aligned_alloc(kAlignment, bytes);
-    return start ? memset(start, 0, bytes) : nullptr;
-  }
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return start == MAP_FAILED ? nullptr : start;
-}
-
-// What the host gets: true data, its own that a kernel may have changed, or what only a kernel could have given.
-enum class Read { kTrue, kUploaded, kComputed };
-
-Read note_copy(void* to, const void* from, size_t bytes) {
+// Downwards and never twice, so that the allocator, which breaks ties by address, chooses alike in every run.
+void* add_segment(size_t bytes, bool is_charged) {
   Locked locked;
-  Block* target = device_block_at(to);
-  const Block* source = device_block_at(from);
-  const bool is_computed = source && source->is_computed();
-  if (!target) return !is_computed ? Read::kTrue : source->is_uploaded ? Read::kUploaded : Read::kComputed;
-  target->is_uploaded = !source || source->is_uploaded;
-  if (is_computed) {
-    target->true_at = source->true_at;
-  } else if (bytes == target->bytes) {
-    target->true_at = dry::launches();
-  }
-  return Read::kTrue;
+  static uintptr_t next = kHighest;
+  const size_t step = bytes < kPage ? kAlignment : kPage;
+  if (bytes + 2 * step > next - kLowest) return nullptr;
+  next = (next - bytes - 1) / step * step;
+  segments[next] = {bytes, Place::kDevice, dry::current_device(), is_charged};
+  return reinterpret_cast<void*>(next);
 }
 
-void report(Read read) {
-  if (read != Read::kTrue) dry::note_computed_read(read == Read::kUploaded);
+Segment segment_at(const void* pointer) {
+  Locked locked;
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
+  auto found = segments.upper_bound(address);
+  if (found == segments.begin() || address >= (--found)->first + found->second.bytes) return {};
+  return found->second;
+}
+
+template <typename Function>
+Function* of_torch(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(dlopen("libc10.so", RTLD_NOW | RTLD_NOLOAD), name));
 }
 
 }  // namespace
 
-void* dry::allocate(size_t bytes, Place place) {
+EXPORT const Device* dry_cuda_device(int index) { return &devices[index]; }
+
+// c10::reportMemoryUsageToProfiler, which the caching allocator calls for each block that it gives out or takes back.
+EXPORT void _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE(void* start, int64_t bytes, size_t allocated,
+                                                                  size_t reserved, TorchDevice device) {
+  static const auto report = of_torch<void(void*, int64_t, size_t, size_t, TorchDevice)>(__func__);
+  if (device.is_cuda() && dry::is_on_device(start)) {
+    bytes > 0 ? dry::renew(start, bytes) : dry::forget(start, -bytes);
+    Locked locked;
+    devices[device.index].most_allocated = std::max(devices[device.index].most_allocated, allocated);
+  }
+  report(start, bytes, allocated, reserved, device);
+}
+
+// c10::reportOutOfMemoryToProfiler
+EXPORT void _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE(int64_t bytes, size_t allocated, size_t reserved,
+                                                                TorchDevice device) {
+  static const auto report = of_torch<void(int64_t, size_t, size_t, TorchDevice)>(__func__);
+  if (device.is_cuda()) {
+    Locked locked;
+    ++devices[device.index].times_out_of_memory;
+  }
+  report(bytes, allocated, reserved, device);
+}
+
+bool dry::charge(int index, ptrdiff_t bytes) {
   Locked locked;
-  if (bytes > kDeviceBytes - used) return nullptr;
-  const size_t reserved = (bytes / kAlignment + 2) * kAlignment;  // Host code that overruns a little does no harm.
-  void* start = zeroed(reserved);
-  if (!start) return nullptr;
-  blocks[static_cast<char*>(start)] = {bytes, reserved, place, launches()};
-  used += bytes;
+  Device& device = devices[index];
+  if (bytes > 0 && size_t(bytes) > machine().device_bytes - device.used) return false;
+  device.used += bytes;
+  device.most_used = std::max(device.most_used, device.used);
+  return true;
+}
+
+void* dry::reserve(size_t bytes) { return add_segment(bytes, false); }
+
+void* dry::allocate(size_t bytes, Place place) {
+  if (place == Place::kDevice) {
+    if (bytes > machine().device_bytes || !charge(current_device(), bytes)) return nullptr;
+    void* start = add_segment(bytes, true);
+    start ? renew(start, bytes) : void(charge(current_device(), -bytes));
+    return start;
+  }
+  void* start = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  Locked locked;
+  segments[reinterpret_cast<uintptr_t>(start)] = {bytes, place, current_device(), true};
   return start;
 }
 
 void dry::pin(void* address, size_t bytes) {
   Locked locked;
-  blocks.insert({static_cast<char*>(address), {bytes, 0, Place::kPinned, launches()}});
+  segments.insert({reinterpret_cast<uintptr_t>(address), {bytes, Place::kPinned, current_device(), false}});
 }
 
 void dry::release(void* address) {
-  Locked locked;
-  const auto found = blocks.find(static_cast<char*>(address));
-  if (found == blocks.end()) return;
-  const Block block = found->second;
-  blocks.erase(found);
-  if (!block.reserved) return;
-  used -= block.bytes;
-  if (block.reserved < kLarge) {
-    free(address);
-  } else {
-    munmap(address, block.reserved);
+  Segment segment;
+  {
+    Locked locked;
+    const auto entry = segments.extract(reinterpret_cast<uintptr_t>(address));
+    if (!entry) return;
+    segment = entry.mapped();
+  }
+  if (segment.place == Place::kDevice) {
+    forget(address, segment.bytes);
+    if (segment.is_ours) charge(segment.device, -segment.bytes);
+  } else if (segment.is_ours) {
+    munmap(address, segment.bytes + 1);
   }
 }
 
-Place dry::place_of(const void* address) {
-  Locked locked;
-  const Block* block = block_at(address);
-  return block ? block->place : Place::kUnknown;
-}
+bool dry::is_on_device(const void* address) { return reinterpret_cast<uintptr_t>(address) >= kLowest; }
+Place dry::place_of(const void* address) { return segment_at(address).place; }
+int dry::device_of(const void* address) { return segment_at(address).device; }
 
 size_t dry::free_bytes() {
   Locked locked;
-  return kDeviceBytes - used;
-}
-
-void dry::copy(void* to, const void* from, size_t bytes) {
-  if (!bytes) return;
-  memmove(to, from, bytes);
-  const Read read = note_copy(to, from, bytes);
-  if (read == Read::kComputed) answer_read(to, bytes);
-  report(read);
-}
-
-void dry::copy_rows(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t rows) {
-  if (!width || !rows) return;
-  for (size_t row = 0; row < rows; ++row) {
-    memmove(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch, width);
-  }
-  report(note_copy(to, from, width * rows));
-}
-
-void dry::fill(void* to, int byte, size_t bytes) {
-  Locked locked;
-  Block* block = device_block_at(to);
-  if (block && bytes == block->bytes) {
-    block->true_at = launches();
-    block->is_uploaded = false;
-    // Dropped pages read as zero, so a large `torch.zeros` takes no memory.
-    if (byte == 0 && block->reserved >= kLarge && madvise(to, block->reserved, MADV_DONTNEED) == 0) return;
-  }
-  if (bytes) memset(to, byte, bytes);
+  return machine().device_bytes - devices[current_device()].used;
 }

@@ -12,12 +12,12 @@ int give(int* target, int value) {
 
 int compute(int* result, int value) {
   dry::note_launch("");
-  return give(result, value);
+  return dry::is_on_device(result) ? kSuccess : give(result, value);
 }
 
 // A position counts from 1. MAGMA searches for its pivots with these.
 int first_position(int* position) {
-  if (dry::place_of(position) != dry::Place::kDevice) dry::note_computed_read(false);
+  if (!dry::is_on_device(position)) dry::note_computed_read(false);
   return compute(position, 1);
 }
 

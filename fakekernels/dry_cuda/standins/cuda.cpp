@@ -14,18 +14,24 @@ CUresult give(Target* target, Value value) {
   return CUDA_SUCCESS;
 }
 
-CUresult launch(dry::Extent grid, dry::Extent block) {
-  if (!dry::can_launch(grid, block)) return CUDA_ERROR_INVALID_VALUE;
+CUresult launch(dry::Extent grid, dry::Extent block, size_t shared_bytes) {
+  if (!dry::can_launch(grid, block, shared_bytes)) return CUDA_ERROR_INVALID_VALUE;
   dry::note_launch("");
   return CUDA_SUCCESS;
 }
 
+// Memory of an expandable segment, apart from its addresses.
+struct Pages {
+  size_t bytes;
+  int device;
+};
+
 }  // namespace
 
 EXPORT CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
-EXPORT CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
-EXPORT CUresult cuDeviceGet(CUdevice* device, int) { return give(device, 0); }
-EXPORT CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, dry::kDeviceBytes); }
+EXPORT CUresult cuDeviceGetCount(int* count) { return give(count, dry::visible_devices()); }
+EXPORT CUresult cuDeviceGet(CUdevice* device, int index) { return give(device, index); }
+EXPORT CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) { return give(bytes, dry::machine().device_bytes); }
 
 EXPORT CUresult cuDeviceGetName(char* name, int room, CUdevice) {
   snprintf(name, room, "%s", dry::kDeviceName);
@@ -41,7 +47,7 @@ EXPORT CUresult cuCtxGetCurrent(CUcontext* context) {
   return give(context, only);
 }
 
-EXPORT CUresult cuCtxGetDevice(CUdevice* device) { return give(device, 0); }
+EXPORT CUresult cuCtxGetDevice(CUdevice* device) { return give(device, dry::current_device()); }
 EXPORT CUresult cuCtxGetLimit(size_t* value, CUlimit) { return give(value, 0); }
 EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return cuCtxGetCurrent(context); }
 
@@ -63,8 +69,8 @@ EXPORT CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, C
   }
 }
 
-EXPORT CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int, size_t) {
-  return give(blocks, 2);
+EXPORT CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads, size_t shared) {
+  return give(blocks, dry::active_blocks(threads, shared));
 }
 
 // Triton refuses a CPU tensor by this.
@@ -74,20 +80,48 @@ EXPORT CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute
   return give(static_cast<CUdeviceptr*>(value), address);
 }
 
+EXPORT CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp*,
+                                              CUmemAllocationGranularity_flags) {
+  return give(bytes, 2 << 20);
+}
+
+EXPORT CUresult cuMemAddressReserve(CUdeviceptr* start, size_t bytes, size_t, CUdeviceptr, unsigned long long) {
+  *start = reinterpret_cast<CUdeviceptr>(dry::reserve(bytes));
+  return *start ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+EXPORT CUresult cuMemAddressFree(CUdeviceptr start, size_t) {
+  dry::release(reinterpret_cast<void*>(start));
+  return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUmemAllocationProp* where,
+                            unsigned long long) {
+  if (!dry::charge(where->location.id, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+  return give(handle, reinterpret_cast<CUmemGenericAllocationHandle>(new Pages{bytes, where->location.id}));
+}
+
+EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  const Pages* pages = reinterpret_cast<Pages*>(handle);
+  dry::charge(pages->device, -pages->bytes);
+  delete pages;
+  return CUDA_SUCCESS;
+}
+
 EXPORT CUresult cuLaunchKernel(CUfunction, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                               unsigned block_y, unsigned block_z, unsigned, CUstream, void**, void**) {
-  return launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z});
+                               unsigned block_y, unsigned block_z, unsigned shared, CUstream, void**, void**) {
+  return launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared);
 }
 
 EXPORT CUresult cuLaunchCooperativeKernel(CUfunction, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                                          unsigned block_x, unsigned block_y, unsigned block_z, unsigned, CUstream,
-                                          void**) {
-  return launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z});
+                                          unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                                          CUstream, void**) {
+  return launch({grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared);
 }
 
 EXPORT CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   return launch({config->gridDimX, config->gridDimY, config->gridDimZ},
-                {config->blockDimX, config->blockDimY, config->blockDimZ});
+                {config->blockDimX, config->blockDimY, config->blockDimZ}, config->sharedMemBytes);
 }
 
 EXPORT CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,

@@ -19,29 +19,35 @@ cudaError_t give(Target* target, Value value) {
 }
 
 std::atomic<cudaStreamCaptureStatus> capture{cudaStreamCaptureStatusNone};
+std::atomic<unsigned long long> capture_id{0};
 
 }  // namespace
 
-EXPORT cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
-EXPORT cudaError_t cudaGetDevice(int* device) { return give(device, 0); }
-EXPORT cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : cudaErrorInvalidDevice; }
+EXPORT cudaError_t cudaGetDeviceCount(int* count) { return give(count, dry::visible_devices()); }
+EXPORT cudaError_t cudaGetDevice(int* device) { return give(device, dry::current_device()); }
+
+EXPORT cudaError_t cudaSetDevice(int device) {
+  return device >= 0 && device < dry::visible_devices() ? give(&dry::current_device(), device) : cudaErrorInvalidDevice;
+}
+
 EXPORT cudaError_t cudaDriverGetVersion(int* version) { return give(version, CUDART_VERSION); }
 EXPORT cudaError_t cudaRuntimeGetVersion(int* version) { return give(version, CUDART_VERSION); }
-EXPORT cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) { return give(can, 0); }
+EXPORT cudaError_t cudaDeviceCanAccessPeer(int* can, int from, int to) { return give(can, from != to); }
 
 EXPORT cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   return give(value, device_attribute(attribute));
 }
 
-EXPORT cudaError_t cudaDeviceGetPCIBusId(char* id, int room, int) {
-  snprintf(id, room, "0000:00:00.0");
+EXPORT cudaError_t cudaDeviceGetPCIBusId(char* id, int room, int index) {
+  snprintf(id, room, "0000:%02X:00.0", index);
   return cudaSuccess;
 }
 
-EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* device, int) {
+EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* device, int index) {
   memset(device, 0, sizeof *device);
   strcpy(device->name, dry::kDeviceName);
-  device->totalGlobalMem = dry::kDeviceBytes;
+  device->pciBusID = device->uuid.bytes[15] = index;
+  device->totalGlobalMem = dry::machine().device_bytes;
   device->major = device_attribute(cudaDevAttrComputeCapabilityMajor);
   device->minor = device_attribute(cudaDevAttrComputeCapabilityMinor);
   device->multiProcessorCount = device_attribute(cudaDevAttrMultiProcessorCount);
@@ -58,6 +64,7 @@ EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* device, int) {
   device->sharedMemPerBlock = device_attribute(cudaDevAttrMaxSharedMemoryPerBlock);
   device->sharedMemPerBlockOptin = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   device->sharedMemPerMultiprocessor = device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+  device->reservedSharedMemPerBlock = device_attribute(cudaDevAttrReservedSharedMemoryPerBlock);
   device->totalConstMem = device_attribute(cudaDevAttrTotalConstantMemory);
   device->l2CacheSize = device_attribute(cudaDevAttrL2CacheSize);
   device->memoryBusWidth = device_attribute(cudaDevAttrGlobalMemoryBusWidth);
@@ -93,6 +100,7 @@ EXPORT cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback
 }
 
 EXPORT cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
+  ++capture_id;
   return give(&capture, cudaStreamCaptureStatusActive);
 }
 
@@ -111,7 +119,7 @@ EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatu
                                             const cudaGraphEdgeData**,
 #endif
                                             size_t* dependencies) {
-  give(id, 1);
+  give(id, capture_id.load());
   give(graph, static_cast<cudaGraph_t>(dry::new_handle()));
   give(dependencies, 0);
   return give(status, capture.load());

@@ -1,6 +1,5 @@
 // Kernel launches, which are checked and counted but not run. nvcc's generated code calls the `__cuda` functions.
 #include <cuda_runtime_api.h>
-#include <pthread.h>
 
 #include <unordered_map>
 #include <utility>
@@ -9,43 +8,44 @@
 
 namespace {
 
-// Mangled names by host stub. Never destroyed, as kernels may be launched while the process exits.
-auto& names = *new std::unordered_map<const void*, const char*>;
-pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+struct Kernel {
+  const char* name = "";  // Mangled.
+  size_t most_shared_bytes = 48 << 10;  // Until the program asks for more.
+};
 
-void lock() { pthread_mutex_lock(&mutex); }
-void unlock() { pthread_mutex_unlock(&mutex); }
+// By host stub. Never destroyed, as kernels may be launched while the process exits.
+auto& kernels = *new std::unordered_map<const void*, Kernel>;
 
-__attribute__((constructor)) void survive_forks() { pthread_atfork(lock, unlock, unlock); }
-
-const char* name_of(const void* kernel) {
-  lock();
-  const auto found = names.find(kernel);
-  const char* name = found == names.end() ? "" : found->second;
-  unlock();
-  return name;
+Kernel kernel_at(const void* stub) {
+  dry::Locked locked;
+  return kernels[stub];
 }
 
+constexpr cudaError_t kBadGrid = CUDART_VERSION >= 13000 ? cudaErrorInvalidValue : cudaErrorInvalidConfiguration;
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local dim3 next_grid, next_block;
+thread_local size_t next_shared_bytes;
 
 // A GPU refuses an empty or oversized grid, and torch raises that as the operator's error.
-cudaError_t launch(const void* kernel, dim3 grid, dim3 block) {
-  if (!dry::can_launch({grid.x, grid.y, grid.z}, {block.x, block.y, block.z})) {
-    return last_error = cudaErrorInvalidConfiguration;
+cudaError_t launch(const void* stub, dim3 grid, dim3 block, size_t shared_bytes) {
+  const Kernel kernel = kernel_at(stub);
+  if (shared_bytes > kernel.most_shared_bytes) return last_error = cudaErrorInvalidValue;
+  if (!dry::can_launch({grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, shared_bytes)) {
+    return last_error = kBadGrid;
   }
-  dry::note_launch(name_of(kernel));
+  dry::note_launch(kernel.name);
   return cudaSuccess;
 }
 
 }  // namespace
 
+extern thread_local const char* why_withheld;  // In cudart_memory.cpp.
+
 EXPORT void* __cudaRegisterFatBinary(void*) { return dry::new_handle(); }
 
 EXPORT void __cudaRegisterFunction(void*, const void* kernel, char*, const char* name) {
-  lock();
-  names[kernel] = name;
-  unlock();
+  dry::Locked locked;
+  kernels[kernel].name = name;
 }
 
 EXPORT cudaError_t __cudaGetKernel(const void** handle, const void* kernel) {
@@ -53,7 +53,8 @@ EXPORT cudaError_t __cudaGetKernel(const void** handle, const void* kernel) {
   return cudaSuccess;
 }
 
-EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t, cudaStream_t) {
+EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, cudaStream_t) {
+  next_shared_bytes = shared;
   next_grid = grid;
   next_block = block;
   return 0;
@@ -62,26 +63,26 @@ EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t, cudaS
 EXPORT cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, cudaStream_t* stream) {
   *grid = next_grid;
   *block = next_block;
-  *shared = 0;
+  *shared = next_shared_bytes;
   *stream = nullptr;
   return cudaSuccess;
 }
 
-EXPORT cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**, size_t, cudaStream_t) {
-  return launch(kernel, grid, block);
+EXPORT cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**, size_t shared, cudaStream_t) {
+  return launch(kernel, grid, block, shared);
 }
 
-EXPORT cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**, size_t, cudaStream_t) {
-  return launch(kernel, grid, block);
+EXPORT cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**, size_t shared, cudaStream_t) {
+  return launch(kernel, grid, block, shared);
 }
 
-EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void**, size_t,
+EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 grid, dim3 block, void**, size_t shared,
                                                cudaStream_t) {
-  return launch(kernel, grid, block);
+  return launch(kernel, grid, block, shared);
 }
 
 EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void**) {
-  return launch(kernel, config->gridDim, config->blockDim);
+  return launch(kernel, config->gridDim, config->blockDim, config->dynamicSmemBytes);
 }
 
 EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) {
@@ -89,18 +90,26 @@ EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t) {
   return cudaSuccess;
 }
 
-EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
   // Field by field: the caller may have been compiled with a shorter structure.
   attributes->sharedSizeBytes = attributes->constSizeBytes = attributes->localSizeBytes = 0;
   attributes->maxThreadsPerBlock = dry::device_attribute(cudaDevAttrMaxThreadsPerBlock);
-  attributes->maxDynamicSharedSizeBytes = dry::device_attribute(cudaDevAttrMaxSharedMemoryPerBlock);
+  attributes->maxDynamicSharedSizeBytes = kernel_at(kernel).most_shared_bytes;
   attributes->numRegs = 32;
-  attributes->ptxVersion = attributes->binaryVersion = dry::capability();
+  attributes->ptxVersion = attributes->binaryVersion = dry::machine().capability;
   return cudaSuccess;
 }
 
-EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void*, int, size_t) {
-  *blocks = 2;
+EXPORT cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
+  if (value > dry::device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) return last_error = cudaErrorInvalidValue;
+  dry::Locked locked;
+  kernels[kernel].most_shared_bytes = value;
+  return cudaSuccess;
+}
+
+EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void*, int threads, size_t shared) {
+  *blocks = dry::active_blocks(threads, shared);
   return cudaSuccess;
 }
 
@@ -116,6 +125,8 @@ EXPORT const char* cudaGetErrorString(cudaError_t error) {
   switch (error) {
     case cudaSuccess: return "no error";
     case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorStubLibrary: return why_withheld;
     case cudaErrorInvalidDevice: return "invalid device ordinal";
     case cudaErrorMemoryAllocation: return "out of memory";
     default: return "an error in the dry run";

@@ -5,6 +5,8 @@
 
 using dry::Place;
 
+thread_local const char* why_withheld = "";
+
 namespace {
 
 cudaError_t allocate(void** start, size_t bytes, Place place) {
@@ -21,7 +23,7 @@ cudaError_t release(void* start) {
 
 EXPORT cudaError_t cudaMalloc(void** start, size_t bytes) { return allocate(start, bytes, Place::kDevice); }
 EXPORT cudaError_t cudaMallocAsync(void** start, size_t bytes, cudaStream_t) { return cudaMalloc(start, bytes); }
-EXPORT cudaError_t cudaMallocManaged(void** start, size_t bytes, unsigned) { return cudaMalloc(start, bytes); }
+EXPORT cudaError_t cudaMallocManaged(void** start, size_t bytes, unsigned) { return cudaMallocHost(start, bytes); }
 EXPORT cudaError_t cudaMallocHost(void** start, size_t bytes) { return allocate(start, bytes, Place::kPinned); }
 EXPORT cudaError_t cudaHostAlloc(void** start, size_t bytes, unsigned) { return cudaMallocHost(start, bytes); }
 
@@ -42,14 +44,14 @@ EXPORT cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, uns
 
 // No kernel reads a `__device__` variable, so all can share one place.
 EXPORT cudaError_t cudaGetSymbolAddress(void** address, const void*) {
-  static void* const scratch = dry::allocate(1 << 20, Place::kDevice);
+  static void* const scratch = dry::reserve(1 << 20);
   *address = scratch;
   return cudaSuccess;
 }
 
 EXPORT cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *free = dry::free_bytes();
-  *total = dry::kDeviceBytes;
+  *total = dry::machine().device_bytes;
   return cudaSuccess;
 }
 
@@ -58,15 +60,24 @@ EXPORT cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, c
   attributes->type = place == Place::kDevice   ? cudaMemoryTypeDevice
                      : place == Place::kPinned ? cudaMemoryTypeHost
                                                : cudaMemoryTypeUnregistered;
-  attributes->device = 0;
+  attributes->device = dry::device_of(address);
   attributes->devicePointer = place == Place::kUnknown ? nullptr : const_cast<void*>(address);
   attributes->hostPointer = place == Place::kDevice ? nullptr : const_cast<void*>(address);
   return cudaSuccess;
 }
 
 EXPORT cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
-  dry::copy(to, from, bytes);
-  return cudaSuccess;
+  const char* refusal = dry::copy(to, from, bytes);
+  if (refusal) why_withheld = refusal;
+  return refusal ? cudaErrorStubLibrary : cudaSuccess;
+}
+
+EXPORT cudaError_t cudaMemcpyPeer(void* to, int, const void* from, int, size_t bytes) {
+  return cudaMemcpy(to, from, bytes, cudaMemcpyDefault);
+}
+
+EXPORT cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t bytes, cudaStream_t) {
+  return cudaMemcpy(to, from, bytes, cudaMemcpyDefault);
 }
 
 EXPORT cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {

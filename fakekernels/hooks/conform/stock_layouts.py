@@ -22,10 +22,13 @@ from fakekernels.layouts.symbolic import examples
 
 Strides = tuple[int, ...]
 
-# Asking is slow. Like the pointwise operators, these make row-major results of row-major operands in stock's fakes.
+# Asking is slow. Stock's fakes of these make row-major results of any operands, where ours do.
+MAKE_ROW_MAJOR = {"layer_norm", "linear", "matmul", "softmax"}
+# And of these, like the pointwise operators, of row-major operands.
 KEEP_ROW_MAJOR = {
-    *("__and__", "__or__", "arange", "batch_norm", "cat", "cumsum", "dropout", "embedding", "full", "group_norm"),
-    *("layer_norm", "linear", "matmul", "mean", "new_ones", "new_zeros", "ones", "softmax", "sum", "where", "zeros"),
+    *("__and__", "__or__", "arange", "batch_norm", "cat", "conv1d", "conv2d", "conv_transpose1d", "cumsum", "dropout"),
+    *("embedding", "full", "group_norm", "index", "max_pool2d", "mean", "new_ones", "new_zeros", "ones", "pad", "sum"),
+    *("upsample_bilinear2d", "upsample_nearest2d", "where", "zeros"),
 }
 
 
@@ -71,11 +74,13 @@ def predicted(node: Node, given: Mapping[Node, Any]) -> list[Strides | None] | N
 
 def _keeps_row_major(node: Node, given: Mapping[Node, Any], values: list[Any]) -> bool:
     op: Any = node.target
-    if op.namespace != "aten" or not (torch.Tag.pointwise in op.tags or op.overloadpacket.__name__ in KEEP_ROW_MAJOR):
+    name = op.overloadpacket.__name__ if op.namespace == "aten" else ""
+    is_known = name in MAKE_ROW_MAJOR or name in KEEP_ROW_MAJOR or (name and torch.Tag.pointwise in op.tags)
+    if not is_known or any(each in given for each in node.all_input_nodes) or not orders.is_plain(node.meta["val"]):
         return False
-    if any(each in given for each in node.all_input_nodes) or not orders.is_plain(node.meta["val"]):
-        return False
-    tensors = [example_of(x) for x in (*values, node.meta["val"]) if isinstance(x, Tensor)]
+    tensors = [example_of(node.meta["val"])]
+    if name not in MAKE_ROW_MAJOR or 1 in tensors[0].sizes:  # The strides of such dims follow the operands'.
+        tensors += [example_of(x) for x in values if isinstance(x, Tensor)]
     return all(0 not in x.sizes and list(x.strides) == row_major(x.sizes) for x in tensors)
 
 

@@ -48,15 +48,15 @@ def _protect() -> None:
         os._exit(2)
 
 
-class AfterTorch:
-    """Finds nothing itself. It acts once torch is loaded, and fakekernels too if that has asked for torch."""
+class AfterImport:
+    """Finds nothing itself. It acts once the first of these modules to be asked for is loaded."""
 
-    def __init__(self, act: Callable[[], None]) -> None:
-        self._act = act
+    def __init__(self, act: Callable[[], None], *names: str) -> None:
+        self._act, self._names = act, names
         self._is_asking = self._is_loading = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in ("torch", "fakekernels") or self._is_asking or self._is_loading:
+        if name not in self._names or self._is_asking or self._is_loading:
             return None
         self._is_asking = True
         try:
@@ -92,6 +92,24 @@ def _after_torch() -> None:
                 file.write(f"{sys.executable}: {error!r}\n")
 
 
+def _start_dry() -> None:
+    def inside(name: str) -> Any:
+        return importlib.import_module(f"fakekernels_inside.{name}")
+
+    def after(module: str, act: Callable[[], None]) -> None:
+        sys.meta_path.insert(0, AfterImport(act, module))
+
+    _load("fakekernels_inside", "dry_cuda", "inside", "__init__.py")
+    if not inside("standins").are_loaded():
+        return
+    inside("made_up_reads").name_them()
+    after("torch.distributed", lambda: inside("ranks").install())
+    after("torch.distributed._functional_collectives", lambda: inside("peers").balance_experts())
+    after("torch.distributed.pipelining.stage", lambda: inside("peers").answer_for_next_stage())
+    if folder := _asked("MEMORY"):
+        after("torch", lambda: inside("memory_history").record_into(folder))
+
+
 def _hand_over() -> None:
     """To the `sitecustomize` that this one has hidden."""
     sys.path[:] = [each for each in sys.path if each != _FOLDER]
@@ -110,9 +128,8 @@ if __name__ == "__main__":
     os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 elif __name__ == "sitecustomize":
     _protect()
-    if _asked("READS"):
-        _load("fakekernels_inside", "dry_cuda", "inside", "__init__.py")
-        importlib.import_module("fakekernels_inside.made_up_reads").name_them()
+    if _asked("DRY"):
+        _start_dry()
     if _asked("PATCH") or _asked("WATCH"):
-        sys.meta_path.insert(0, AfterTorch(_after_torch))
+        sys.meta_path.insert(0, AfterImport(_after_torch, "torch", "fakekernels"))
     _hand_over()

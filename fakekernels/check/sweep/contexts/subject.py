@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fakekernels import compat
 from fakekernels.check.model.calls import TensorMeta
-from fakekernels.check.model.group import RANKS, join_fake_group
+from fakekernels.check.model.group import join_fake_group, ranks
 
 Function = Callable[..., Any]
 
@@ -111,9 +111,9 @@ class Boxed(Tensor):
 
 @functools.cache
 def mesh_on(device: str) -> Any:
-    """Of two ranks. The group moves no data, so only metadata and errors mean anything after a collective."""
+    """The group moves no data, so only metadata and errors mean anything after a collective."""
     join_fake_group()
-    return dist.device_mesh.init_device_mesh(device, (RANKS,))
+    return dist.device_mesh.init_device_mesh(device, (ranks(),))
 
 
 _library = torch.library.Library("fakekernels", "FRAGMENT")  # noqa: TOR901

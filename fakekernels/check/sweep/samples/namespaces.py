@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import torch
 
 from fakekernels import dry_cuda
-from fakekernels.check.model.group import DEFAULT_GROUP, RANKS, join_fake_group
+from fakekernels.check.model.group import DEFAULT_GROUP, join_fake_group, ranks
 from fakekernels.check.sweep.samples.base import FLOAT_DTYPES, Maker, Sample, probe, sample, source
 from fakekernels.schemas import find_overload, runs_a_kernel
 
@@ -17,7 +17,8 @@ def collectives(make: Maker) -> Iterator[Sample]:
     if not torch.distributed.is_available():
         return
     join_fake_group()
-    for sizes in ((4, 6), (4, 2, 1, 3)):
+    count = ranks()
+    for sizes in ((2 * count, 3 * count), (2 * count, 2, 1, 3)):
         x, group = make(*sizes), DEFAULT_GROUP
         calls = {
             "all_reduce_coalesced": ([x, make(3)], "sum", group),
@@ -25,11 +26,11 @@ def collectives(make: Maker) -> Iterator[Sample]:
             "wait_tensor": (x,),
             "wait_tensors": ([x, make(3)],),
             "all_reduce": (x, "sum", group),
-            "all_gather_into_tensor": (x, RANKS, group),
-            "all_gather_into_tensor_coalesced": ([x, make(3)], RANKS, group),
-            "reduce_scatter_tensor": (x, "sum", RANKS, group),
-            "reduce_scatter_tensor_coalesced": ([x, make(2)], "sum", RANKS, group),
-            "all_to_all_single": (x, [1, 2], [2, 2], group),
+            "all_gather_into_tensor": (x, count, group),
+            "all_gather_into_tensor_coalesced": ([x, make(3)], count, group),
+            "reduce_scatter_tensor": (x, "sum", count, group),
+            "reduce_scatter_tensor_coalesced": ([x, make(count)], "sum", count, group),
+            "all_to_all_single": (x, [1] + [2] * (count - 1), [2] * count, group),
             "reduce": (x, 0, "sum", group),
             "gather": (x, 0, group),
             "scatter": (x, 0, group),
