@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 
+import torch
 import torch.distributed as dist
 
 from fakekernels import compat
@@ -29,6 +30,6 @@ def join_fake_group() -> None:
     if dist.is_initialized():
         return
     if (machine := state.machine()) and machine.world_size:
-        dist.init_process_group("nccl")
+        dist.init_process_group("nccl", device_id=torch.device("cuda", 0))  # Where the samples are.
     else:
         dist.init_process_group("fake", store=compat.FakeStore(), rank=0, world_size=RANKS)
