@@ -47,7 +47,8 @@ def files_of(arguments: argparse.Namespace) -> dict[str, str]:
 
 def run_and_report(argv: Sequence[str], machine: Machine, options: dict[str, Any], files: dict[str, str]) -> int:
     with tempfile.TemporaryDirectory(prefix="fakekernels-memory-") as folder:
-        variables = dry_cuda.environment(**options | {"write": [*options["write"], folder]}) | {startup.MEMORY: folder}
+        options = {**options, "write": [*options["write"], folder]}
+        variables = dry_cuda.environment(**options) | {startup.MEMORY: folder}
         code = wait_for(os.posix_spawn(sys.executable, command(argv), variables), lambda: None)
         found = list(memory_report.read_reports(folder, machine.memory, code != 0))
     reports, status = [report for report, _ in found], 128 - code if code < 0 else code

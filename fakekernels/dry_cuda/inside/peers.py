@@ -70,9 +70,8 @@ def _has_no_peers(group: Any) -> bool:
     """Otherwise there may be real ones, which Gloo reaches."""
     if not dist.is_initialized() or dist.get_rank(group) < 0:
         return False
-    return bool(standins.machine().world_size) or all(
-        each.type == "cuda" for each in (group or dist.group.WORLD)._device_types
-    )
+    group = group or dist.group.WORLD
+    return bool(standins.machine().world_size) or all(each.type == "cuda" for each in group._device_types)
 
 
 def _unless_peers(stock: Callable[..., Any], ours: Callable[[SimpleNamespace], None]) -> Callable[..., Any]:

@@ -32,7 +32,7 @@ def install() -> None:
             ctypes.CDLL(None).dry_cuda_set_next_group_size(len(ranks))
             return split(parent, ranks, *args, **kwargs)
 
-        dist.ProcessGroup.split_group = split_group  # type: ignore[method-assign]
+        dist.ProcessGroup.split_group = split_group  # type: ignore[method-assign,assignment]
     peers.mirror_objects()
     if standins.machine().world_size:
         lone = _lone_store()

@@ -35,11 +35,6 @@ def wait_tensor(on: Target, tensor: Tensor) -> Spec:
     return spec_of(tensor)
 
 
-@kernel("_c10d_functional::wait_tensors")
-def wait_tensors(on: Target, tensors: Sequence[Tensor]) -> list[Spec]:
-    return list(map(spec_of, tensors))
-
-
 @kernel("_dtensor::shard_dim_alltoall")
 def shard_dim_alltoall(on: Target, input: Tensor, gather_dim: int, shard_dim: int, group_name: Any) -> AfterStock:
     """The shares go outermost for the exchange, and then before `gather_dim`. Stock knows their number."""
