@@ -55,7 +55,7 @@ def measure(side):
     is_tracked = side == "MemTracker"
     with FakeTensorMode() if is_tracked else contextlib.nullcontext():
         model = sharded_model(mesh).to_empty(device="cuda")
-        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+        optimizer = torch.optim.AdamW(model.parameters())
         tokens = torch.zeros(1, LENGTH, dtype=torch.int64, device="cuda")
         with FSDPMemTracker(model, optimizer) if is_tracked else contextlib.nullcontext() as tracker:
             for _ in range(STEPS):

@@ -116,6 +116,17 @@ def test_fsdp2_with_tensor_parallelism_keeps_a_sixteenth():
     train(model, 4, 1024)
 
 
+def test_a_checkpoint_holds_the_shards_of_rank_0(tmp_path):
+    import torch.distributed.checkpoint as checkpoint
+
+    if RANK:
+        with pytest.raises(RuntimeError, match="scatter_object_list needs data from another rank"):
+            checkpoint.save(sharded().state_dict(), checkpoint_id=tmp_path)
+    else:
+        checkpoint.save(sharded().state_dict(), checkpoint_id=tmp_path)
+        assert list(tmp_path.glob("__0_*.distcp"))
+
+
 def test_compiled():
     train(sharded(compile=True), 4, 1024)
     train(torch.compile(nn.parallel.DistributedDataParallel(mlp())), 4, 64)

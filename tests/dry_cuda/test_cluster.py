@@ -86,7 +86,7 @@ def test_run_holds_a_dtensor_program_against_nccls_host_code(tmp_path):
         "import torch, torch.distributed as dist, torch.distributed._functional_collectives as functional\n"
         "dist.init_process_group('nccl')\n"
         "x = torch.ones(4, 6, device='cuda:1').t()\n"
-        "print(functional.all_gather_tensor(x, 0, dist.group.WORLD).shape[0], dist.get_backend())\n"
+        "print(functional.all_gather_tensor(x.contiguous(), 0, dist.group.WORLD).shape[0], dist.get_backend())\n"
         "torch.ops._c10d_functional.broadcast(x, 0, '0')"
     )
     flags = ["--device", "dry-cuda", "--world-size", 4, "--rank", 1, "--stock"]

@@ -11,7 +11,10 @@ from fakekernels.check.verdicts.exemptions import EXEMPTIONS, Allows, Inputs
 # The runs that the figures come from, by device and release. Other kernels refuse other calls.
 _REFERENCE = {"cpu": (2, 13), "cuda": (2, 16)}
 _ONLY_ON = {
-    "cpu": {"promoted target", "segment lengths", "repeat counts", "zero points", "out stays empty"},
+    "cpu": {
+        *("promoted target", "segment lengths", "repeat counts", "zero points", "out stays empty"),
+        "mixed convolution formats",
+    },
     "cuda": {
         *("gradient left to cuDNN", "sizes left to cuDNN", "CPU scalar refused", "no kernel for the device"),
         "no fake for a refused call",

@@ -143,6 +143,13 @@ def _say_balanced() -> None:
     print("fakekernels: no kernel computed the split sizes of all_to_all_single; taking them as even", file=sys.stderr)
 
 
+def save_own_shards() -> None:
+    """The plans of the peers are copies of this rank's, so a checkpoint has gaps where their shards belong."""
+    module: Any = sys.modules["torch.distributed.checkpoint.default_planner"]
+    if standins.machine().world_size and (validate := getattr(module, "_validate_global_plan", None)):
+        module._validate_global_plan = lambda plans, metadata: validate([], type(metadata)({}))
+
+
 def answer_for_next_stage() -> None:
     """A pipeline stage asks the next for the shapes of its gradients, which are those of its own outputs."""
     module: Any = sys.modules["torch.distributed.pipelining.stage"]

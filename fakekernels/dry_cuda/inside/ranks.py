@@ -51,7 +51,9 @@ def _with_group_size(create: Callable[..., Any]) -> Callable[..., Any]:
             import torch.testing._internal.distributed.fake_pg  # noqa: F401
 
             # Gloo would wait for its peers to connect.
-            call.arguments["backend"] = dist.Backend(backend.replace("gloo", "fake"))
+            pairs = "cpu:gloo,cuda:gloo" if backend == "gloo" else backend
+            call.arguments["backend"] = dist.Backend(pairs.replace("cuda:gloo", "cuda:nccl").replace("gloo", "fake"))
+            call.arguments["device_id"] = None  # With one, subgroups are split off, which torch 2.11's fake cannot be.
         return create(*call.args, **call.kwargs)
 
     return create_group

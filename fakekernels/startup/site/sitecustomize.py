@@ -106,6 +106,7 @@ def _start_dry() -> None:
     after("torch.distributed", lambda: inside("ranks").install())
     after("torch.distributed._functional_collectives", lambda: inside("peers").balance_experts())
     after("torch.distributed.pipelining.stage", lambda: inside("peers").answer_for_next_stage())
+    after("torch.distributed.checkpoint.default_planner", lambda: inside("peers").save_own_shards())
     if folder := _asked("MEMORY"):
         after("torch", lambda: inside("memory_history").record_into(folder))
 

@@ -46,7 +46,7 @@ def quantized_decomposed(make: Maker) -> Iterator[Sample]:
     def call(name: str, *args: object, **kwargs: object) -> Sample:
         return probe(find_overload(f"quantized_decomposed.{name}{'.default' * ('.' not in name)}"), *args, **kwargs)
 
-    limits, scale, zero = (-128, 127, torch.int8), make(1), make(1, dtype=torch.int64)
+    limits, scale, zero = (-128, 127, torch.int8), make.exactly([0.1], make.dtype), make(1, dtype=torch.int64)
     bounds = make.exactly([-128]), make.exactly([127]), torch.int8
     for sizes in ((4, 6), (2, 4, 3, 6)):
         x, codes = make(*sizes), make(*sizes, dtype=torch.int8)
