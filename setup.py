@@ -18,7 +18,12 @@ setup(
     package_data={
         "fakekernels": [
             *("py.typed", "fake_incorrect.tsv", "kernels/*.txt", "check/upstream/*.tsv", "evidence/*.tsv"),
-            *("dry_cuda/standins/*", "startup/site/*.py", "hooks/workarounds/mending/*.h"),
+            *(
+                "dry_cuda/standins/*.*",
+                "dry_cuda/standins/loader/*",
+                "startup/site/*.py",
+                "hooks/workarounds/mending/*.h",
+            ),
         ]
     },
     # PyTorch's OpInfo samples import numpy and expecttest.

@@ -45,6 +45,7 @@ CALLS = {
     "lower_to_dtype": "x, dtype",
     "convert_shape_to_inductor": "lst",
     "lower_clone": "x",
+    "linspace_reference": "start, end, steps",
     "extract_read_writes": "fn, normalize=",
 }
 

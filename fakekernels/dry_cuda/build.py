@@ -52,7 +52,7 @@ def cache_root() -> Path:
 def _digest(wheel: Wheel) -> str:
     """A home folder may be shared by machines, and NVIDIA's packages may be upgraded apart from torch."""
     digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver())).encode())
-    for path in (*sorted(_SOURCES.glob("*.[ch]*")), _PACKAGE / "generate.py", _PACKAGE / "build.py"):
+    for path in (*sorted(_SOURCES.rglob("*.[ch]*")), _PACKAGE / "generate.py", _PACKAGE / "build.py"):
         digest.update(path.read_bytes())
     for library in wheel.libraries:
         sizes = [path.stat().st_size for path in (library.original, *library.headers) if path]
@@ -125,7 +125,7 @@ class _Builder:
 
 
 def _handwritten(name: str) -> list[Path]:
-    return sorted([*_SOURCES.glob(f"{name}.cpp"), *_SOURCES.glob(f"{name}_*.cpp")])
+    return sorted([*_SOURCES.rglob(f"{name}.cpp"), *_SOURCES.rglob(f"{name}_*.cpp")])
 
 
 def _exported_functions(library: Path) -> set[str]:

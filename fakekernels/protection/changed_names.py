@@ -1,6 +1,6 @@
 """A table of the names that protected code has changed, by their hashes.
 
-A dry program's loader reads it, to look other paths up without the tracer: see dry_cuda/standins/loader_lookups.cpp.
+A dry program's loader reads it, to look other paths up without the tracer: see dry_cuda/standins/loader/.
 """
 
 from __future__ import annotations
