@@ -111,7 +111,7 @@ def model(name):
         settings, sizes, dims = ARCHITECTURES[name]
         net = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name, **settings))
         x = torch.randint(256, sizes) if net.main_input_name == "input_ids" else torch.randn(sizes)
-        return _FirstOutput(net), x, dims
+        return _FirstOutput(net).eval(), x, dims
     small = {"vocab_size": 256, "hidden_size": 64, "intermediate_size": 128}
     tokens = torch.randint(256, (3, 17))
     if name.startswith("llama"):

@@ -129,3 +129,20 @@ def test_an_exported_convolution_has_cudnns_layout(then):
     args = tuple(torch.empty(each, device="cuda", memory_format=torch.channels_last) for each in sizes)
     program = torch.export.export(Model(), args)
     assert program.module()(*args).shape == program.run_decompositions().module()(*args).shape == Model()(*args).shape
+
+
+def test_a_cuda_graph_captures_a_mended_result():
+    from torch._inductor.cudagraph_trees import get_manager
+
+    from fakekernels.mending import WrongStridesWarning
+
+    @torch.library.custom_op("captured::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    double.register_fake(lambda x: x.new_empty(x.shape))
+    step = torch.compile(lambda x: double(x) + 1, mode="reduce-overhead")
+    with pytest.warns(WrongStridesWarning):
+        for _ in range(3):
+            step(torch.ones(8, 6, device="cuda").t())
+    assert any(get_manager(0, create_if_none_exists=False).roots.values())

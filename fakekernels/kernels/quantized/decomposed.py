@@ -86,6 +86,7 @@ def quantize_per_tensor(
     on: Target, input: Tensor, scale: Any, zero_point: Any, quant_min: Any, quant_max: Any, dtype: torch.dtype
 ) -> AfterStock:
     _numbers(scale, zero_point, quant_min, quant_max)
+    require(type(scale) not in (int, float) or scale != 0, lambda: "the scale cannot be 0")
     return _once_stock_accepts(lambda: converted(_chain(on, _widened(input), 1.0, None, 0, None), dtype))
 
 
