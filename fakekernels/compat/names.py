@@ -185,6 +185,10 @@ WORKAROUNDS = {
     "export_tensor_of_sizes": _REDIRECT | {"linspace_reference": "torch._refs:linspace"},
     "export_layout_guards": _REDIRECT
     | {"node_metadata": f"{PROXIES}:_extract_tensor_metadata", "HigherOrderOperator": "torch._ops:HigherOrderOperator"},
+    "aoti_unit_sizes": {
+        "lower_output": f"{INDUCTOR_GRAPH}:GraphLowering.output",
+        "AssertScalar": "torch._inductor.ir:AssertScalar",
+    },
     "export_composites": {
         "kernel_caller_of": f"{_AN_OVERLOAD}#_op_dk",
         "upsampling_scale": f"{_LAYERS}:_compute_scale",

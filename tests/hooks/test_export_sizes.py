@@ -109,6 +109,24 @@ def test_one_patch_in_the_example_and_padding_to_whole_steps():
     assert "Max" not in str(program.graph.output_node().args[0][0].meta["val"].shape)
 
 
+def test_a_reshape_takes_an_input_in_another_layout():
+    def function(x):
+        return (x[..., 1:] * 2).reshape(6, -1)
+
+    program = export(Call(function), (torch.randn(2, 3, 10),), dynamic_shapes=(({2: Dim.DYNAMIC},),))
+    assert_close(program.module()(x := torch.randn(7, 3, 2).permute(2, 1, 0)), function(x))
+
+
+def test_a_named_dim_is_still_told_that_its_example_is_too_small():
+    def exported(length):
+        dims = (({2: Dim("length", min=6, max=64)},),)
+        return export(Call(lambda x: F.avg_pool1d(x, 6)), (torch.randn(2, 3, length),), dynamic_shapes=dims)
+
+    assert exported(12).module()(torch.randn(2, 3, 30)).shape == (2, 3, 5)
+    with pytest.raises(Exception, match="Constraints violated"):
+        exported(10)
+
+
 def of_a_crop(make):
     def function(x):
         y = cropped(x * 1)

@@ -1,6 +1,7 @@
 """Bugs of `torch.export`."""
 
 from fakekernels.hooks.workarounds.export import (
+    aoti_unit_sizes,
     backends,
     composites,
     layout_guards,
@@ -9,4 +10,12 @@ from fakekernels.hooks.workarounds.export import (
     tensor_of_sizes,
 )
 
-HOOKS = backends.HOOK, composites.HOOK, layout_guards.HOOK, loaded_guards.HOOK, rnn_length.HOOK, tensor_of_sizes.HOOK
+HOOKS = (
+    aoti_unit_sizes.HOOK,
+    backends.HOOK,
+    composites.HOOK,
+    layout_guards.HOOK,
+    loaded_guards.HOOK,
+    rnn_length.HOOK,
+    tensor_of_sizes.HOOK,
+)

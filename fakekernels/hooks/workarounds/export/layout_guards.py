@@ -22,7 +22,7 @@ from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
 from fakekernels.kernels.tensor.views import inferred_sizes
 from fakekernels.layouts.dense import is_always_row_major, is_in_format, is_plain_despite_unit
 from fakekernels.layouts.premises import Premises, is_known
-from fakekernels.layouts.symbolic import Ints, any_unbacked, examples, is_identical
+from fakekernels.layouts.symbolic import Ints, any_unbacked, examples, has_unit_example, is_identical
 from fakekernels.layouts.view import view_strides
 
 aten = torch.ops.aten
@@ -33,6 +33,11 @@ _FORMATS = torch.contiguous_format, torch.channels_last, torch.channels_last_3d
 def _is_backed_fake(x: Any) -> bool:
     is_symbolic = type(x) is compat.FakeTensor and x.layout is torch.strided and compat.has_symbolic_sizes(x)
     return is_symbolic and not any_unbacked(*x.shape, *x.stride())
+
+
+def _has_named_dims(shape_env: Any) -> bool:
+    contexts = (each.symbolic_context for each in shape_env.tracked_fakes or ())
+    return any(hasattr(each, "vr") for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
 
 
 def _is_marginal(sizes: Ints) -> bool:
@@ -46,11 +51,21 @@ def _may_close_a_gap(x: Tensor) -> bool:
     return not all(is_identical(one, other) or is_known(one != other) or is_known(one == other) for one, other in steps)
 
 
+def _node_of(x: Tensor) -> Any:
+    return compat.get_proxy_slot(x, compat.get_proxy_mode().tracer, None).proxy.node
+
+
 def _copy(x: Tensor, sizes: Ints | None = None) -> Tensor:
     copy = x.clone(memory_format=torch.contiguous_format)
-    node = compat.get_proxy_slot(copy, compat.get_proxy_mode().tracer, None).proxy.node
+    node = _node_of(copy)
     vars(node.graph).setdefault(_COPIES, {})[node] = sizes
     return copy if sizes is None else copy.view(sizes)
+
+
+def _viewed(x: Tensor, sizes: Ints) -> Tensor:
+    """The program still reshapes, since its inputs may come in other layouts than the example's."""
+    _node_of(view := x.view(sizes)).target = aten.reshape.default
+    return view
 
 
 def _contiguous_as_it_is(x: Any) -> Tensor:
@@ -76,7 +91,7 @@ def _without_guards(func: Any, x: Tensor, rest: Any) -> Callable[[], Tensor] | N
         return None
     if not (_is_marginal([*x.shape, *sizes]) or _may_close_a_gap(x)):
         return None
-    return functools.partial(Tensor.view if _is_always_a_view(x, sizes) else _copy, x, list(sizes))
+    return functools.partial(_viewed if _is_always_a_view(x, sizes) else _copy, x, list(sizes))
 
 
 def _told_apart(node: Node) -> list[Tensor]:
@@ -144,6 +159,8 @@ def install(choice: Choice, edits: Edits) -> None:
         with compat.DisableTorchFunction():
             if not _is_backed_fake(result):
                 return stock_metadata(result, include_contiguity)
+            if has_unit_example(result.shape) and _has_named_dims(result.fake_mode.shape_env):
+                return stock_metadata(result, include_contiguity)  # A later trace may fix that size. This one says so.
             if is_plain_despite_unit(result.shape, result.stride()):
                 with result.fake_mode.shape_env.suppress_guards():
                     result.is_contiguous()  # It remembers the answer, which holds at all sizes, for the C++ composites.
