@@ -57,7 +57,7 @@ HOOK = Hook(
     WORKAROUND,
     install,
     edits="the lowering of a graph's outputs",
-    why="AOTInductor takes a derived size that is 1 in the example for always 1, and gives wrong values where it is not.",
+    why="AOTInductor takes a derived size that is 1 in the example for always 1, and is silently wrong elsewhere.",
     waits_for=compat.INDUCTOR_GRAPH,
     repro=repro,
 )
