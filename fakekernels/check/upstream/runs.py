@@ -59,7 +59,8 @@ class Run(NamedTuple):
 @functools.cache
 def _server() -> subprocess.Popen[str]:
     """It ends with this process, when its input closes."""
-    variables = {key: value for key, value in os.environ.items() if key != "FAKEKERNELS_SKIP"}
+    # With CI set, torch's test runner takes itself for PyTorch's own CI, and needs that one's packages.
+    variables = {key: value for key, value in os.environ.items() if key not in ("FAKEKERNELS_SKIP", "CI")}
     variables |= {"FAKEKERNELS": "0", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}  # For a library.
     code, pipe = _PLAUSIBLE * dry_cuda.is_active() + _SERVER, subprocess.PIPE
     return subprocess.Popen([sys.executable, "-c", code], env=variables, stdin=pipe, stdout=pipe, text=True)
