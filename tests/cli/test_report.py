@@ -22,9 +22,9 @@ def test_a_fake_of_aten(cli, tmp_path):
     test = files["test_log_sigmoid_forward.py"]
     assert all(each in files["issue.md"] for each in ("decompositions.py:", "torch 2.", test, files["program.py"]))
     assert "eager runs" in (shown := python("-c", files["program.py"])).stdout and shown.returncode == 1
-    assert "FAILED (failures=1)" in python("-c", test).stderr
+    assert "FAILED (failures=1)" in python("-c", test, CI="").stderr
     (tmp_path / "corrected.py").write_text(f"{files['correction.py']}\n{test}")
-    assert python(tmp_path / "corrected.py").stderr.endswith("OK\n")
+    assert python(tmp_path / "corrected.py", CI="").stderr.endswith("OK\n")
 
 
 @pytest.mark.sweep
