@@ -81,7 +81,7 @@ def test_the_memory_report(status, verdicts, tmp_path):
 
 
 @needs_cuda_wheel
-def test_run_holds_a_dtensor_program_against_nccls_host_code(tmp_path):
+def test_run_holds_collectives_against_nccls_host_code(tmp_path):
     (script := tmp_path / "sharded.py").write_text(
         "import torch, torch.distributed as dist, torch.distributed._functional_collectives as functional\n"
         "dist.init_process_group('nccl')\n"

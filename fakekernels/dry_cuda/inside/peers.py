@@ -150,9 +150,22 @@ def save_own_shards() -> None:
         module._validate_global_plan = lambda plans, metadata: validate([], type(metadata)({}))
 
 
+def _vote_alone(module: Any) -> None:
+    """From torch 2.12 to 2.14, the stages pass along a vote on whether all were given their shapes."""
+
+    def vote(stage: Any, has_backward: bool, received_acc: Any = None) -> torch.Tensor:
+        own = torch.tensor([int(not module.InferenceMode.needs_dynamic(stage._user_meta, has_backward))])
+        return own if received_acc is None else own * received_acc
+
+    module.PipelineStage._warmup_forward_vote = vote
+    module.PipelineStage._warmup_backward_result = lambda stage, received_result=None: received_result
+
+
 def answer_for_next_stage() -> None:
     """A pipeline stage asks the next for the shapes of its gradients, which are those of its own outputs."""
     module: Any = sys.modules["torch.distributed.pipelining.stage"]
+    if standins.machine().world_size and hasattr(module.PipelineStage, "_warmup_forward_vote"):
+        _vote_alone(module)
     if not hasattr(module, "_derive_grad_metas") or not (ask := getattr(module.PipelineStage, "_recv_meta", None)):
         return
 

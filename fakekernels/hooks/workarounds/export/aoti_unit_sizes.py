@@ -15,7 +15,7 @@ from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
 def _unit_guards(graph: Any) -> list[Any]:
     """Those over the sizes of the inputs, which the generated code has at hand."""
     values = (node.meta.get("val") for node in graph.module.graph.find_nodes(op="placeholder"))
-    sizes = (size for x in values if isinstance(x, torch.Tensor) for size in x.shape)
+    sizes: list[Any] = [size for x in values if isinstance(x, torch.Tensor) for size in x.shape]
     known = {size.node.expr for size in sizes if isinstance(size, torch.SymInt)}
     guards = dict.fromkeys(each.expr for each in graph.sizevars.shape_env.guards)
     return [each for each in guards if each.is_Equality and each.rhs == 1 and each.free_symbols <= known]
