@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -53,9 +53,13 @@ class Caller(NamedTuple):
             return False
         if doubted(shape_env) and standing() is not Standing.LINE:  # A later pass may be in such a branch again.
             return False
-        contexts = (each.symbolic_context for each in shape_env.tracked_fakes or ())
-        constraints = (each for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
-        return all(each is None or each.warn_only for each in constraints)
+        return all(each is None or each.warn_only for each in size_constraints(shape_env))
+
+
+def size_constraints(shape_env: Any) -> Iterator[Any]:
+    """What the user has promised of each size of each input, or None."""
+    for each in shape_env.tracked_fakes or ():
+        yield from getattr(each.symbolic_context, "constraint_sizes", None) or ()
 
 
 def current_caller() -> Caller:

@@ -17,8 +17,9 @@ _LARGEST_COUNT = 2**31 - 1  # Some counts are read as 32 bits.
 
 @functools.cache
 def _core() -> ctypes.CDLL | None:
-    if sys.platform != "linux" or not hasattr(process := ctypes.CDLL(None), "dry_cuda_machine"):
+    if sys.platform != "linux" or not standins.are_loaded():
         return None
+    process = ctypes.CDLL(None)
     process.dry_cuda_computed_reads.restype = ctypes.c_uint64
     process.dry_cuda_exchange_count.restype = ctypes.c_int64
     process.dry_cuda_exchange_count.argtypes = [ctypes.c_int64]

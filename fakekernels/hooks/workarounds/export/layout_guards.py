@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 
 from fakekernels import compat
+from fakekernels.dispatch.caller import size_constraints
 from fakekernels.hooks.conform.explicit_layouts import reads_memory
 from fakekernels.hooks.edits import Edits
 from fakekernels.hooks.hook import WORKAROUND, Choice, Hook
@@ -36,8 +37,7 @@ def _is_backed_fake(x: Any) -> bool:
 
 
 def _has_named_dims(shape_env: Any) -> bool:
-    contexts = (each.symbolic_context for each in shape_env.tracked_fakes or ())
-    return any(hasattr(each, "vr") for context in contexts for each in getattr(context, "constraint_sizes", None) or ())
+    return any(hasattr(each, "vr") for each in size_constraints(shape_env))
 
 
 def _is_marginal(sizes: Ints) -> bool:
@@ -119,7 +119,8 @@ def _guard_where_told(module: GraphModule, note_metadata: Callable[[Tensor], Any
                 note_metadata(x)
         if node in copies:
             _ask_again(node, copies[node])
-            module.recompile()
+    if told and copies:
+        module.recompile()
 
 
 def _ask_again(copy: Any, sizes: Ints | None) -> None:
