@@ -48,17 +48,35 @@ def test_it_is_that_rank_with_no_socket_and_not_nvidias_nccl():
     assert [each for each in files if "socket:" in each] == []
 
 
-def test_every_peer_sends_what_this_rank_sends():
-    numbers = torch.arange(WORLD).cuda()
-    dist.all_gather(gathered := [torch.empty_like(numbers) for _ in range(WORLD)], numbers)
-    assert torch.equal(torch.stack([each.cpu() for each in gathered]), torch.arange(WORLD).expand(WORLD, -1))
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_every_peer_sends_what_this_rank_sends(device):
+    numbers = torch.arange(WORLD).to(device)
+    for gather in (dist.all_gather, lambda outputs, x: dist.gather(x, outputs, dst=RANK)):
+        gather(gathered := [torch.empty_like(numbers) for _ in range(WORLD)], numbers)
+        assert torch.equal(torch.stack([each.cpu() for each in gathered]), torch.arange(WORLD).expand(WORLD, -1))
     dist.reduce_scatter_tensor(share := numbers.new_empty(1), numbers)
     assert share.item() == RANK * WORLD
+    dist.scatter(share, list(numbers.split(1)), src=RANK)
+    assert share.item() == RANK
     dist.all_to_all_single(exchanged := torch.empty_like(numbers), numbers)
     assert exchanged.tolist() == numbers.tolist()
     for op, expected in ((dist.ReduceOp.SUM, 1.5 * WORLD), (dist.ReduceOp.MAX, 1.5)):
-        dist.all_reduce(x := torch.tensor([1.5]).cuda(), op)
-        assert x.item() == expected
+        dist.all_reduce(x := torch.tensor([1.5]).to(device), op, async_op=True).wait()
+        dist.reduce(y := torch.tensor([1.5]).to(device), RANK, op)
+        assert x.item() == y.item() == expected
+
+
+def test_ddp_on_the_cpu_averages_equal_gradients():
+    model, x = nn.parallel.DistributedDataParallel(nn.Linear(3, 1)), torch.randn(3)
+    for _ in range(3):
+        model.zero_grad()
+        model(x).backward()
+        torch.testing.assert_close(model.module.weight.grad[0], x)
+
+
+def test_a_group_without_gloo_refuses_cpu_tensors():
+    with pytest.raises(RuntimeError, match="No backend type associated with device type cpu"):
+        dist.all_reduce(torch.ones(1), group=dist.new_group(backend="nccl"))
 
 
 def test_a_subgroup_has_its_own_size():
@@ -89,6 +107,7 @@ def read_after(call):
         ("recv_object_list", lambda: dist.recv_object_list([None], src=1)),
         ("scatter_object_list", lambda: dist.scatter_object_list([None], None, src=1)),
         ("recv", lambda: read_after(dist.recv)),
+        ("recv", lambda: dist.recv(torch.empty(3, dtype=torch.int64), 1)),
         ("broadcast", lambda: read_after(dist.broadcast)),
         ("Store.get", lambda: dist.TCPStore("localhost", 1, WORLD).get("address")),
         ("all_to_all_single", lambda: dist.all_to_all_single(*[torch.ones(WORLD).cuda()] * 2, *[[0] * WORLD] * 2)),
@@ -152,9 +171,15 @@ def test_a_pipeline_stage():
     assert model[0].weight.grad.shape == (256, 64)
 
 
-def test_experts_get_an_even_share():
-    tokens = torch.randn(70, 16, device="cuda", requires_grad=True)
+def exchange_and_return(tokens):
     splits = torch.histc(tokens.argmax(1), WORLD, 0, WORLD).tolist()
     routed = functional.all_to_all_single_autograd(tokens, splits, splits, dist.group.WORLD)
-    routed.sum().backward()
+    return routed, functional.all_to_all_single_autograd(routed, splits, splits, dist.group.WORLD) + tokens
+
+
+@pytest.mark.parametrize("compile", [False, True], ids=["eager", "compiled"])
+def test_experts_get_an_even_share(compile):
+    tokens = torch.randn(70, 16, device="cuda", requires_grad=True)
+    routed, returned = torch.compile(exchange_and_return, fullgraph=True, disable=not compile)(tokens)
+    returned.sum().backward()
     assert routed.shape == tokens.grad.shape == tokens.shape

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from . import standins
 
 
-def _unknown(call: str, advice: str = "Run the rank that sends it") -> RuntimeError:
+def unknown(call: str, advice: str = "Run the rank that sends it") -> RuntimeError:
     return RuntimeError(f"fakekernels: {call} needs data from another rank, which a dry run cannot know. {advice}")
 
 
@@ -44,13 +44,13 @@ def gather_object(call: SimpleNamespace) -> None:
 def broadcast_object_list(call: SimpleNamespace) -> None:
     """Where this rank has values of its own, they stand for the root's."""
     if not _is_root(call, "src") and any(each is None for each in call.object_list):
-        raise _unknown("broadcast_object_list")
+        raise unknown("broadcast_object_list")
 
 
 def scatter_object_list(call: SimpleNamespace) -> None:
     own = (call.scatter_object_input_list or [None] * dist.get_world_size(call.group))[dist.get_rank(call.group)]
     if own is None and not _is_root(call, "src"):
-        raise _unknown("scatter_object_list")
+        raise unknown("scatter_object_list")
     call.scatter_object_output_list[0] = pickle.loads(pickle.dumps(own))
 
 
@@ -59,7 +59,7 @@ def send_object_list(call: SimpleNamespace) -> None:
 
 
 def recv_object_list(call: SimpleNamespace) -> None:
-    raise _unknown("recv_object_list", "If this is a pipeline, give each PipelineStage its input_args and output_args")
+    raise unknown("recv_object_list", "If this is a pipeline, give each PipelineStage its input_args and output_args")
 
 
 def monitored_barrier(call: SimpleNamespace) -> None:
@@ -97,7 +97,7 @@ def mirror_objects() -> None:
         each.__name__: _unless_peers(getattr(dist, each.__name__), each)
         for each in (*ours, recv_object_list, monitored_barrier)
     }
-    exchange = dist.all_to_all_single
+    exchange, collect = dist.all_to_all_single, dist.gather
 
     @functools.wraps(exchange)
     def all_to_all_single(
@@ -110,37 +110,58 @@ def mirror_objects() -> None:
     ) -> Any:
         if _routes_nothing(input, input_split_sizes):
             advice = "Its split sizes come from a kernel. The functional all_to_all_single is given even ones instead"
-            raise _unknown("all_to_all_single", advice)
+            raise unknown("all_to_all_single", advice)
         return exchange(output, input, output_split_sizes, input_split_sizes, *args, **kwargs)
 
+    @functools.wraps(collect)
+    def gather(tensor: Any, gather_list: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """NCCL's root only receives, so the stand-in cannot see what it has."""
+        work = collect(tensor, gather_list, *args, **kwargs)
+        for each in gather_list if gather_list and tensor.is_cuda else ():
+            each.detach().copy_(tensor.detach())
+        return work
+
     for module in (dist, dist.distributed_c10d):
-        vars(module).update(replaced, all_to_all_single=all_to_all_single)
+        vars(module).update(replaced, all_to_all_single=all_to_all_single, gather=gather)
+
+
+def _even_if_unrouted(x: torch.Tensor, received: list[int], sent: list[int]) -> torch.Tensor:
+    if _routes_nothing(x, sent):
+        _say_balanced()
+        share, rest = divmod(x.shape[0], len(sent))
+        received = sent = [share + (rank < rest) for rank in range(len(sent))]
+    return torch.tensor([received, sent], device="cpu")
+
+
+@functools.cache
+def _say_balanced() -> None:
+    print("fakekernels: no kernel computed the split sizes of all_to_all_single; taking them as even", file=sys.stderr)
 
 
 def balance_experts() -> None:
     """A functional exchange makes its own result, so it can go on as if the routing were balanced."""
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
     module = sys.modules["torch.distributed._functional_collectives"]
+    # An operator, since a compiled graph learns only as it runs whether any row was routed.
+    splits = torch.library.custom_op("dry_cuda::even_if_unrouted", _even_if_unrouted, mutates_args=())
+    splits.register_fake(lambda x, received, sent: torch.empty(2, len(sent), dtype=torch.int64, device="cpu"))
 
     def balanced(exchange: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(exchange)
         def all_to_all_single(
             self: Any, output_split_sizes: Any, input_split_sizes: Any, *args: Any, **kwargs: Any
         ) -> Any:
-            if _routes_nothing(self, input_split_sizes):
-                _say_balanced()
-                share, rest = divmod(self.shape[0], ranks := len(input_split_sizes))
-                output_split_sizes = input_split_sizes = [share + (rank < rest) for rank in range(ranks)]
+            is_split = self.is_cuda and output_split_sizes and input_split_sizes and not torch.compiler.is_exporting()
+            if is_split and not guard_or_false(sum(input_split_sizes) > 0):
+                sizes = splits(self.detach(), output_split_sizes, input_split_sizes)
+                output_split_sizes, input_split_sizes = sizes.tolist()
             return exchange(self, output_split_sizes, input_split_sizes, *args, **kwargs)
 
         return all_to_all_single
 
     for name in vars(module).keys() & {"all_to_all_single", "all_to_all_single_autograd"}:
         setattr(module, name, balanced(getattr(module, name)))
-
-
-@functools.cache
-def _say_balanced() -> None:
-    print("fakekernels: no kernel computed the split sizes of all_to_all_single; taking them as even", file=sys.stderr)
 
 
 def save_own_shards() -> None:

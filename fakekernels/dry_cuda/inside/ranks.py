@@ -48,9 +48,9 @@ def _with_group_size(create: Callable[..., Any]) -> Callable[..., Any]:
         call = inspect.signature(create).bind(*args, **kwargs)
         ctypes.CDLL(None).dry_cuda_set_next_group_size(call.arguments["group_size"])
         if standins.machine().world_size and "gloo" in (backend := call.arguments["backend"]):
-            import torch.testing._internal.distributed.fake_pg  # noqa: F401
+            from . import gloo
 
-            # Gloo would wait for its peers to connect.
+            gloo.install()  # The real one would wait for its peers to connect.
             pairs = "cpu:gloo,cuda:gloo" if backend == "gloo" else backend
             call.arguments["backend"] = dist.Backend(pairs.replace("cuda:gloo", "cuda:nccl").replace("gloo", "fake"))
             call.arguments["device_id"] = None  # With one, subgroups are split off, which torch 2.11's fake cannot be.
