@@ -89,7 +89,7 @@ def _kernel(stock: Any, fill: Callable[..., None], keys: Any, *args: Any) -> Any
         fill(*(dist.ProcessGroup.unbox(each) if _is_group(each) else each for each in args))
     done: Any = torch.futures.Future()
     done.set_result(torch.utils._pytree.tree_leaves(args[0]))  # DDP reads its buckets from the future.
-    work = torch._C._distributed_c10d._create_work_from_future(done).boxed()
+    work = torch._C._distributed_c10d._create_work_from_future(done).boxed()  # type: ignore[attr-defined]
     return (result[0], work) if isinstance(result, tuple) else work
 
 
