@@ -74,9 +74,16 @@ def _has_gpu() -> bool:
     return torch.cuda.device_count() > 0
 
 
+class _KeptSwitches(NamedTuple):
+    ops: tuple[str, ...]
+    onednn: bool
+    nnpack: bool
+    cudnn: bool
+
+
 class _Thread(threading.local):
     assumed: Target | None = None
-    kept: tuple[Any, ...] = ()  # Operators, and the backends' switches that hold for them.
+    kept: _KeptSwitches | None = None
 
 
 _thread = _Thread()
@@ -99,9 +106,8 @@ def switches() -> tuple[Any, ...]:
 def current(device: str, op: str = "") -> Target:
     """The target of a call that this thread makes now on a device of that type."""
     now = _target(device, switches())
-    if _thread.kept and op in _thread.kept[0]:
-        _, onednn, nnpack, cudnn = _thread.kept
-        return now._replace(onednn=onednn, nnpack=nnpack, cudnn=cudnn)
+    if (kept := _thread.kept) and op in kept.ops:
+        return now._replace(onednn=kept.onednn, nnpack=kept.nnpack, cudnn=kept.cudnn)
     return now
 
 
@@ -109,7 +115,7 @@ def current(device: str, op: str = "") -> Target:
 def present_backends_for(ops: tuple[str, ...]) -> Iterator[None]:
     """In this thread, their rules follow the backends' switches as they are now, whatever is switched within."""
     before, now = _thread.kept, current("cpu")
-    _thread.kept = before or (ops, now.onednn, now.nnpack, now.cudnn)
+    _thread.kept = before or _KeptSwitches(ops, now.onednn, now.nnpack, now.cudnn)
     try:
         yield
     finally:

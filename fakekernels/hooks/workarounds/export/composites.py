@@ -124,26 +124,28 @@ def _pad_chunks(tensors: Sequence[Tensor], dim: int, count: int) -> list[Tensor]
     return chunks
 
 
-def _fixes_a_size(ours: Callable[..., Any], args: Sequence[Any]) -> bool:
-    """Whether the C++ would, for a call that it accepts."""
-    if ours is max_pool1d:
-        return args[0].ndim > 0 and isinstance(args[0].shape[-1], torch.SymInt)
-    tensors = [each for each in compat.tree_leaves(args) if isinstance(each, Tensor)]
-    if ours is linalg_multi_dot:
-        is_valid = (
-            len(tensors) > 2
-            and all(x.ndim == 2 for x in tensors[1:-1])
-            and {tensors[0].ndim, tensors[-1].ndim} <= {1, 2}
-        )
-    else:
-        is_valid = ours is kron or (ours is take_along_dim and args[0].ndim == args[1].ndim > 0)
-    return is_valid and any(map(compat.has_symbolic_sizes, tensors))
+def _any_symbolic(*tensors: Tensor) -> bool:
+    return any(map(compat.has_symbolic_sizes, tensors))
+
+
+def _is_symbolic_chain(tensors: Sequence[Tensor]) -> bool:
+    is_chain = len(tensors) > 2 and all(x.ndim == 2 for x in tensors[1:-1])
+    return is_chain and {tensors[0].ndim, tensors[-1].ndim} <= {1, 2} and _any_symbolic(*tensors)
+
+
+# The calls that the C++ accepts, and of which it would fix a size.
+_FIXES_A_SIZE: dict[OpOverload, Callable[..., bool]] = {
+    aten.kron.default: _any_symbolic,
+    aten.linalg_multi_dot.default: _is_symbolic_chain,
+    aten.max_pool1d.default: lambda x, *_: x.ndim > 0 and isinstance(x.shape[-1], torch.SymInt),
+    aten.take_along_dim.default: lambda x, indices, *_: x.ndim == indices.ndim > 0 and _any_symbolic(x, indices),
+}
 
 
 def _run(op: OpOverload, stock: Callable[..., Any], ours: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not torch.compiler.is_exporting():
         return stock(*args, **kwargs)
-    if _fixes_a_size(ours, args):
+    if op in _FIXES_A_SIZE and _FIXES_A_SIZE[op](*args):
         return ours(*args, **kwargs)
     try:
         return stock(*args, **kwargs)
