@@ -119,3 +119,8 @@ def test_is_set_to_knows_which_fakes_share_memory():
 
     x = ones(3, 4)
     assert on_fakes(answers, x) == on_fakes(answers, x, static=False) == answers(x) == [True, False, False, False]
+
+
+@pytest.mark.parametrize("dtypes", itertools.product([torch.float32, BFLOAT, LONG], repeat=3), ids=str)
+def test_the_gradient_of_a_huber_loss_of_mixed_dtypes(dtypes):
+    assert_same_outcome(lambda *xs: aten.huber_loss_backward(*xs, 0, 1.0), *(ones(3, dtype=each) for each in dtypes))

@@ -259,9 +259,9 @@ def convolution_backward(
     memory_format = _memory_format(on, input, weight, window)
     if is_empty(input.shape):
         return masked((like(input), like(weight), new(bias_sizes or [0], weight.dtype)), output_mask)
-    has_more = grad_output.ndim == len(sizes) and examples(grad_output.shape)[0] > examples(sizes)[0]
-    reads_first = has_more and examples(grad_output.shape[1:]) == examples(sizes[1:])
-    with unchecked(reads_first and _backend(on, input, weight, window) == "Slow2d"):  # It ignores further images.
+    given, expected = examples(grad_output.shape), examples(sizes)
+    only_batch_differs = given != expected and given[1:] == expected[1:]
+    with unchecked(only_batch_differs and _backend(on, input, weight, window) == "Slow2d"):  # It counts no images.
         require_sizes(grad_output, sizes, "the gradient")
     if memory_format is None:
         return AsStock()

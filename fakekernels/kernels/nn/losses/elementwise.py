@@ -114,6 +114,8 @@ def huber_loss_backward(
     on: Target, grad_output: Tensor, self: Tensor, target: Tensor, reduction: int, delta: float
 ) -> Spec:
     require_kernel_for(self, FLOATS)
+    if on.release >= versions.HUBER_BACKWARD_PROMOTES:
+        return _allocated_gradient(on, grad_output, self, target)
     with unchecked(on.is_cuda and {target.dtype, grad_output.dtype} <= FLOATS):  # Its loop casts some operands.
         require_same_dtype(self, target, grad_output)
     return written_over(contiguous_like(self), uniform(self, target, grad_output, built_for=FLOATS))
