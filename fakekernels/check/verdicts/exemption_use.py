@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fakekernels.check.model.tally import CALLS, Tally
+from fakekernels.check.model.verdict import Mismatch
 from fakekernels.check.verdicts.exemptions import EXEMPTIONS, Allows, Inputs
 
 # The runs that the figures come from, by device and release. Other kernels refuse other calls.
@@ -35,8 +36,10 @@ def misuses(tally: Tally, device: str, release: tuple[int, int]) -> Iterator[str
         if exemption is None or exemption.allows is not Allows.NO_RESHAPING:  # That one counts variants never drawn.
             totals[each.op] += count
             spared[each.op, each.reason] += count if exemption and each.reason not in _NOTHING_TO_CHECK else 0
+    wrong = {each.op for each, _ in calls if each.status == Mismatch.status}
     for (op, name), count in sorted(spared.items()):
-        if 2 * count > totals[op]:
+        is_found_missing = name == "no fake for a refused call" and op in wrong  # Then nothing is hidden.
+        if 2 * count > totals[op] and not is_found_missing:
             yield f"The exemption `{name}` swallows {count} of the {totals[op]} calls of {op}"
     if _REFERENCE.get(device) == release:
         elsewhere = _NOT_BY_DEFAULT.union(*(names for other, names in _ONLY_ON.items() if other != device))

@@ -2,7 +2,7 @@ import torch
 
 from fakekernels import compat
 from fakekernels.check.model.tally import Tally
-from fakekernels.check.model.verdict import Exempt, Match
+from fakekernels.check.model.verdict import Difference, Exempt, Kind, Match, Mismatch
 from fakekernels.check.verdicts.exemption_use import misuses
 from fakekernels.check.verdicts.exemptions import EXEMPTIONS, Allows, Inputs
 from fakekernels.check.verdicts.operators import ATTENTION, covers
@@ -53,3 +53,11 @@ def test_a_full_run_fails_on_an_exemption_that_is_unused_or_swallows_an_overload
     assert complaints({"unchecked sizes"}, 1, (2, 11)) == [
         "The exemption `unchecked sizes` swallows 2 of the 3 calls of aten.relu.default"
     ]
+
+
+def test_a_missing_fake_that_is_found_is_not_swallowed():
+    tally = Tally()
+    tally.count(Exempt("no fake for a refused call"), "aten.relu.default", times=2)
+    assert len(list(misuses(tally, "cuda", (2, 11)))) == 1
+    tally.count(Mismatch((Difference(Kind.MISSING, "call", "", ""),)), "aten.relu.default")
+    assert list(misuses(tally, "cuda", (2, 11))) == []
