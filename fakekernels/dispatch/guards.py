@@ -51,7 +51,8 @@ def settle(
     settled = _settled.get(shape_env) or _settled.setdefault(shape_env, _Settled())
     noted = premises.checks + premises.cases + premises.orders
     is_exporting = torch.compiler.is_exporting()  # Its programs take 0 and 1 for an input's size, and so for any.
-    if is_exporting and noted and not premises.cases and _stock_guards_too_much(args, result):
+    may_spare = is_exporting and noted and not (premises.cases or premises.has_stocks_guards)
+    if may_spare and _stock_guards_too_much(args, result):
         return _guard(premises.checks)
     marginal = [] if is_exporting else [size for size in _symbolic_sizes(args) if _may_be_below_2(size, settled)]
     if not noted and not marginal:

@@ -80,6 +80,7 @@ def resolve(
             if rule.base == rule.op:
                 raise
             return _DEPENDS_ON_DATA  # Stock's fake of this very form may not need to ask.
+        premises.has_stocks_guards = True
         if rule.base == rule.op:
             premises.checks.clear()  # Stock has had its say.
         try:

@@ -29,7 +29,7 @@ _current = _Current()
 class Premises:
     """Collects the conditions that are noted within its `with` block. Each holds for the example values."""
 
-    __slots__ = ("_outer", "cases", "checks", "may_guard", "orders", "reads_storage")
+    __slots__ = ("_outer", "cases", "checks", "has_stocks_guards", "may_guard", "orders", "reads_storage")
 
     def __init__(self, may_guard: Callable[[Any], bool]) -> None:
         self.may_guard = may_guard
@@ -37,6 +37,7 @@ class Premises:
         self.cases: list[Bool] = []  # Where one fails, the answer may be untrue in any way.
         self.orders: list[Bool] = []  # Where one fails, eager only orders the dims otherwise.
         self.reads_storage = False  # The answer rests on more than the arguments' sizes, strides and offsets.
+        self.has_stocks_guards = False  # The rule has run stock's fake.
 
     def __enter__(self) -> None:
         self._outer, _current.premises = _current.premises, self

@@ -10,11 +10,12 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.testing import assert_close
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+import fakekernels
 from fakekernels import compat
 from fakekernels.dispatch.overrides import is_overridden
 from fakekernels.kernels import catalogue
 from fakekernels.schemas import dotted, find_overload
-from tests.support import assert_compiles_to_eager, metadata, nhwc, on_fakes, output_of, planted, swapped
+from tests.support import Call, assert_compiles_to_eager, metadata, nhwc, on_fakes, output_of, planted, swapped
 
 
 @pytest.fixture
@@ -150,3 +151,16 @@ def test_a_dtensors_reshape_has_eagers_gradient_and_is_still_traced(mesh):
     plain = DTensor.from_local(torch.randn(6, 4), mesh, [Replicate()])
     traced = torch.compile(lambda x: x.reshape(3, 8).flatten() + 0, backend="aot_eager", fullgraph=True)
     assert_close(traced(plain).to_local(), plain.to_local().view(-1))
+
+
+def test_a_rule_that_corrects_stock_adds_no_guard_to_an_export(mesh):
+    """The share of each rank is 1 in the example."""
+
+    def guards():
+        module = Call(lambda x: torch.ops._dtensor.shard_dim_alltoall(x, 1, 0, mesh.get_group().group_name))
+        sizes = (({0: torch.export.Dim.DYNAMIC},),)
+        return torch.export.export(module, (torch.ones(2, 4, 6),), dynamic_shapes=sizes)._guards_code
+
+    with fakekernels.disabled():
+        stock = guards()
+    assert set(guards()) <= set(stock)
