@@ -124,3 +124,46 @@ def test_is_set_to_knows_which_fakes_share_memory():
 @pytest.mark.parametrize("dtypes", itertools.product([torch.float32, BFLOAT, LONG], repeat=3), ids=str)
 def test_the_gradient_of_a_huber_loss_of_mixed_dtypes(dtypes):
     assert_same_outcome(lambda *xs: aten.huber_loss_backward(*xs, 0, 1.0), *(ones(3, dtype=each) for each in dtypes))
+
+
+# Each has a gradient that is too large, so that a kernel which trusts it reads no memory beyond it.
+CHECKED_BY_SOME_RELEASES = {
+    "replication": (aten.replication_pad1d_backward, ones(3, 4), ones(2, 3), [0, 1]),
+    "reflection": (aten.reflection_pad2d_backward, ones(3, 4, 5), ones(2, 3, 3), [0, 2, 0, 1]),
+    "grid": (
+        aten.grid_sampler_2d_backward,
+        ones(2, 3, 5, 7),
+        ones(2, 3, 5, 5),
+        ones(2, 5, 6, 2),
+        0,
+        1,
+        False,
+        [True] * 2,
+    ),
+    "average": (
+        aten.avg_pool2d_backward,
+        ones(3, 2, 1, 1),
+        ones(2, 2, 1, 9),
+        [1, 7],
+        [1, 3],
+        [0, 0],
+        False,
+        True,
+        None,
+    ),
+    "adaptive": (aten._adaptive_avg_pool2d_backward, ones(1, 3, 6, 6), ones(3, 4, 4)),
+}
+
+
+@pytest.mark.parametrize("name", CHECKED_BY_SOME_RELEASES)
+def test_a_gradient_of_other_sizes_is_refused_where_this_release_refuses_it(name):
+    op, *args = CHECKED_BY_SOME_RELEASES[name]
+
+    def is_refused(run, *leading):
+        try:
+            run(*leading, *args)
+        except (RuntimeError, ValueError):
+            return True
+        return False
+
+    assert is_refused(on_fakes, op) or not is_refused(op)

@@ -92,6 +92,12 @@ def _edge_padded(on: Target, x: Tensor, padding: Ints, ndim: int, reflects: bool
     return sizes
 
 
+def _backward_checks_channels(on: Target, ndim: int, reflects: bool) -> bool:
+    if reflects:
+        return on.release >= versions.REFLECTION_BACKWARD_CHECKS_CHANNELS
+    return ndim == 3 or on.release >= versions.REPLICATION_BACKWARD_CHECKS_CHANNELS
+
+
 def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
     def layout(on: Target, x: Tensor, sizes: Ints) -> Spec:
         return new(sizes, x.dtype) if ndim == 1 or on.is_cuda else suggested_like(x, sizes)
@@ -111,19 +117,20 @@ def _register(op: str, backward_op: str, *, ndim: int, reflects: bool) -> None:
     @kernel(backward_op, out=None)
     def backward(on: Target, grad_output: Tensor, self: Tensor, padding: Ints) -> Spec:
         require_length(padding, [2 * ndim], "padding")
-        if on.is_cuda and reflects and ndim == 2 and is_empty(self.shape):
+        reflects_planes = reflects and ndim == 2
+        if on.is_cuda and reflects_planes and is_empty(self.shape):
             return contiguous_like(self)
-        with unchecked(example_of(self.numel()) == 0):
+        with unchecked(not reflects_planes and example_of(self.numel()) == 0):
             require_same_dtype(self, grad_output)
-        if (reflects and ndim == 2) or not is_empty(self.shape):
+        if reflects_planes or not is_empty(self.shape):
             require_kernel_for(self, INEXACT)
         with unchecked():
             require_ndim(self, (ndim + 1, ndim + 2))
         if not reflects and ndim >= (2 if on.release >= versions.REPLICATION_BACKWARD_CHECKS_IMAGES else 3):
             require_batch_of(self, ndim)
-        is_checked = not (reflects or on.is_cuda) and ndim == 3 and on.release >= versions.BACKWARDS_CHECK_GRADIENTS
-        if is_checked and grad_output.ndim == self.ndim:
-            require(same(grad_output.shape[-4], self.shape[-4]), lambda: f"the channels differ in {shape(grad_output)}")
+        if _backward_checks_channels(on, ndim, reflects) and grad_output.ndim == self.ndim:
+            channels = grad_output.shape[-ndim - 1], self.shape[-ndim - 1]
+            require(same(*channels), lambda: f"the channels differ in {shape(grad_output)}")
         with unchecked():
             require_sizes(grad_output, _padded_sizes(self, padding), "the gradient")
         return layout(on, self, self.shape)

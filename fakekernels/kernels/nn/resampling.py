@@ -135,7 +135,7 @@ def _register_grid_sampler(op: str, backward_op: str, *, ndim: int) -> None:
             require_min_ndim(grad_output, ndim + 2, "the gradient")
             with unchecked(ndim == 3):
                 require_ndim(grad_output, [ndim + 2], "the gradient")
-        with unchecked():
+        with unchecked(on.release < versions.GRID_SAMPLER_CHECKS_GRADIENT):
             require_sizes(grad_output, sampled.sizes, "the gradient")
         with unchecked(example_of(grad_output.numel()) == 0):
             require_same_dtype(input, grad_output)

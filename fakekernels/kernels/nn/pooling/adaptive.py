@@ -58,15 +58,14 @@ def adaptive_avg_pool3d(on: Target, self: Tensor, output_size: Ints) -> Spec:
     return result
 
 
-def _require_an_index_for_each(on: Target, grad: Tensor, x: Tensor, indices: Tensor) -> None:
-    if on.release >= versions.BACKWARDS_CHECK_GRADIENTS:
-        require_ndim(indices, [x.ndim], "indices")
-        require_sizes(indices, grad.shape, "indices")
+def _require_an_index_for_each(grad: Tensor, x: Tensor, indices: Tensor) -> None:
+    require_ndim(indices, [x.ndim], "indices")
+    require_sizes(indices, grad.shape, "indices")
 
 
 def _require_adapted(on: Target, grad: Tensor, x: Tensor, ndim: int) -> None:
     require_ndim(x, (ndim + 1, ndim + 2))
-    if not on.is_cuda and on.release >= versions.BACKWARDS_CHECK_GRADIENTS and not is_empty(x.shape):
+    if not is_empty(x.shape):
         require_ndim(grad, [x.ndim], "the gradient")
     require_gradient(grad, x, [*x.shape[:-ndim], *grad.shape[-ndim:]])
     if not (on.is_cuda and ndim == 2 and is_empty(x.shape)):
@@ -122,7 +121,7 @@ def adaptive_max_pool2d_backward(on: Target, grad_output: Tensor, self: Tensor, 
         lambda: f"only the first dim of the gradient may be empty, got {shape(grad_output)}",
     )
     require_kernel_for(self, FLOATS)
-    _require_an_index_for_each(on, grad_output, self, indices)
+    _require_an_index_for_each(grad_output, self, indices)
     require_gradient(grad_output, self, [*self.shape[:-2], *grad_output.shape[-2:]], indices)
     return suggested_like(self)
 
@@ -138,7 +137,7 @@ def adaptive_max_pool3d(on: Target, self: Tensor, output_size: Ints) -> tuple[Sp
 
 @kernel("adaptive_max_pool3d_backward")
 def adaptive_max_pool3d_backward(on: Target, grad_output: Tensor, self: Tensor, indices: Tensor) -> Spec:
-    _require_an_index_for_each(on, grad_output, self, indices)
+    _require_an_index_for_each(grad_output, self, indices)
     _require_adapted(on, grad_output, self, 3)
     require_gradient(grad_output, self, grad_output.shape, indices)
     return contiguous_like(self)
@@ -158,16 +157,16 @@ def _register_fractional_pool(op: str, backward_op: str, *, ndim: int) -> None:
     def forward(
         on: Target, self: Tensor, kernel_size: Ints, output_size: Ints, random_samples: Tensor
     ) -> tuple[Spec, Spec]:
+        require_same_dtype(self, random_samples)
         sizes = pooled_sizes(on, self, kernel_size, output_size)
         require_batch_of(self, ndim)
         require_lengths_not_negative(output_size)
-        is_checked = not on.is_cuda or on.release >= versions.CUDA_FRACTIONAL_POOL_CHECKS_WIDTHS
-        with unchecked():
-            widths = per_dim(kernel_size, ndim, "kernel_size", 1) if is_checked else kernel_size
+        is_checked = on.release >= versions.FRACTIONAL_POOL_CHECKS_WIDTHS
+        with unchecked(not is_checked):
+            widths = per_dim(kernel_size, ndim, "kernel_size", 1) if is_checked or not on.is_cuda else kernel_size
         for size, width, count in zip(self.shape[-ndim:], widths, output_size, strict=True):
             needed = count + width - (1 if ndim == 2 else 0)
             require(needed <= size, lambda: f"{output_size} windows of {kernel_size} do not fit {shape(self)}")
-        require_same_dtype(self, random_samples)
         require_ndim(random_samples, [3], "random_samples")
         batch = self.shape[0] if self.ndim == ndim + 2 else 1
         fits = (random_samples.shape[0] >= batch) & all_same(random_samples.shape[1:], [self.shape[-ndim - 1], ndim])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from fakekernels import versions
 from fakekernels.kernels.nn.pooling.maximum import pooled_sizes, require_gradient, require_poolable
 from fakekernels.kernels.nn.windows import per_dim
 from fakekernels.layouts.symbolic import Int, Ints
-from fakekernels.rules.checks import require, require_kernel_for, require_same_dtype, shape
+from fakekernels.rules.checks import require, require_kernel_for, require_same_dtype, require_sizes, shape
 from fakekernels.rules.define import Family
 from fakekernels.rules.dtypes import FLOATS, FULL_FLOATS
 from fakekernels.rules.forms import Out
@@ -61,7 +62,10 @@ def avg_pool2d_backward(
     window = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     if not on.is_cuda:
         require_same_dtype(self, grad_output)
-    require_gradient(grad_output, self, avg_pool2d(on, self, *window).sizes)
+    sizes = avg_pool2d(on, self, *window).sizes
+    if on.release >= versions.AVG_POOL_BACKWARD_CHECKS_BATCH:
+        require_sizes(grad_output, sizes, "the gradient")
+    require_gradient(grad_output, self, sizes)
     return suggested_like(self)
 
 
