@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 
+from fakekernels.versions import TORCH
 from tests.support import IN_CPP_MODE, aten, metadata, on_fakes
 
 ones = torch.ones
@@ -126,44 +127,21 @@ def test_the_gradient_of_a_huber_loss_of_mixed_dtypes(dtypes):
     assert_same_outcome(lambda *xs: aten.huber_loss_backward(*xs, 0, 1.0), *(ones(3, dtype=each) for each in dtypes))
 
 
-# Each has a gradient that is too large, so that a kernel which trusts it reads no memory beyond it.
-CHECKED_BY_SOME_RELEASES = {
-    "replication": (aten.replication_pad1d_backward, ones(3, 4), ones(2, 3), [0, 1]),
-    "reflection": (aten.reflection_pad2d_backward, ones(3, 4, 5), ones(2, 3, 3), [0, 2, 0, 1]),
-    "grid": (
-        aten.grid_sampler_2d_backward,
-        ones(2, 3, 5, 7),
-        ones(2, 3, 5, 5),
-        ones(2, 5, 6, 2),
-        0,
-        1,
-        False,
-        [True] * 2,
-    ),
-    "average": (
-        aten.avg_pool2d_backward,
-        ones(3, 2, 1, 1),
-        ones(2, 2, 1, 9),
-        [1, 7],
-        [1, 3],
-        [0, 0],
-        False,
-        True,
-        None,
-    ),
-    "adaptive": (aten._adaptive_avg_pool2d_backward, ones(1, 3, 6, 6), ones(3, 4, 4)),
-}
-
-
-@pytest.mark.parametrize("name", CHECKED_BY_SOME_RELEASES)
-def test_a_gradient_of_other_sizes_is_refused_where_this_release_refuses_it(name):
-    op, *args = CHECKED_BY_SOME_RELEASES[name]
-
-    def is_refused(run, *leading):
-        try:
-            run(*leading, *args)
-        except (RuntimeError, ValueError):
-            return True
-        return False
-
-    assert is_refused(on_fakes, op) or not is_refused(op)
+@pytest.mark.parametrize(
+    ("since", "op", "shapes", "options"),
+    [
+        ((2, 11), aten._adaptive_avg_pool2d_backward, [(1, 3, 6, 6), (3, 4, 4)], ()),
+        ((2, 14), aten.replication_pad1d_backward, [(3, 4), (2, 3)], ([0, 1],)),
+        ((2, 14), aten.grid_sampler_2d_backward, [(2, 3, 5, 7), (2, 3, 5, 5), (2, 5, 6, 2)], (0, 1, False, [True] * 2)),
+        ((2, 15), aten.reflection_pad2d_backward, [(3, 4, 5), (2, 3, 3)], ([0, 2, 0, 1],)),
+        ((2, 15), aten.avg_pool2d_backward, [(3, 2, 1, 1), (2, 2, 3, 3)], ([3], [3], [0], False, True, None)),
+    ],
+)
+def test_a_gradient_of_other_sizes_is_refused_where_the_kernel_checks_it(since, op, shapes, options):
+    if since > TORCH:
+        pytest.skip("this release's kernel trusts the gradient, and may corrupt memory")
+    args = *map(ones, shapes), *options
+    with pytest.raises((RuntimeError, ValueError)):
+        op(*args)
+    with pytest.raises(RuntimeError, match="refused by fakekernels"):
+        on_fakes(op, *args)
