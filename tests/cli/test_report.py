@@ -1,7 +1,12 @@
 """What `report` writes is run here as its reader would run it: in a new Python, with no patch."""
 
 import pytest
+import torch
 
+from fakekernels.check.model.findings import Finding
+from fakekernels.check.model.verdict import Difference, Kind
+from fakekernels.check.runners.capture import Capture
+from fakekernels.check.upstream.scripts import regression_test
 from tests.support import python
 
 pytestmark = pytest.mark.slow
@@ -39,6 +44,18 @@ def test_a_librarys_fakes_and_a_workaround(cli, tmp_path):
     assert "custom_ops.py:" in files["issue.md"] and "register_fake" in files["correction.py"]
     assert "expected size" in files["issue.md"]
     assert set(files_of(tmp_path / "quantized_dtype")) == {"issue.md", "program.py", "test_quantized_dtype.py"}
+
+
+def test_a_fault_that_needs_a_cached_answer_from_before_a_switch():
+    x = torch.ones(2, 4, 5, 6, 4).contiguous(memory_format=torch.channels_last_3d)
+    weight = torch.ones(4, 2, 2, 2, 2)
+    with Capture("test", lambda op: op == "aten.convolution.default") as capture:
+        torch.convolution(x, weight, None, [1] * 3, [1] * 3, [1] * 3, True, [0] * 3, 2)
+    (case,) = capture.cases.values()
+    difference = Difference(Kind.STRIDE, "output 0", "", "")
+    test = regression_test(Finding(case._replace(onednn=False), difference, dynamic=False, patched=False), ())
+    assert "FAILED (failures=1)" in python("-c", test, CI="").stderr
+    assert python("-c", f"import fakekernels\n{test}", CI="").stderr.endswith("OK\n")
 
 
 @pytest.mark.parametrize(

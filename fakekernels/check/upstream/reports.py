@@ -70,7 +70,7 @@ def _tests(faults: Faults, imports: Sequence[str]) -> Iterator[tuple[Finding, st
         if finding.kind in scripts.TESTED_KINDS and not finding.dynamic:
             with quietly():
                 small = shrunk(finding)
-            if small.kind is not Kind.TOO_LENIENT and not run(scripts.real_call(small, imports)).passes:
+            if run(scripts.real_call(small, imports)).passes == (small.kind is Kind.TOO_LENIENT):
                 continue  # Its test would fail, but not for the fake.
             for output in dict.fromkeys((None, scripts.output_of(small))):
                 yield small, scripts.regression_test(small, imports, output)

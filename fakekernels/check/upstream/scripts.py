@@ -57,6 +57,14 @@ _FAKES = """\
 mode = FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True, allow_fallback_kernels=False)
 fakes = [mode.from_tensor(x) for x in inputs()]
 """
+# The test suite's modules forbid setting a backend's flag in the usual way.
+_WITHOUT_ONEDNN = """\
+others = [mode.from_tensor(x) for x in inputs()]
+with mode, contextlib.suppress(Exception):
+    call(*others)  # The dispatch cache must not repeat this answer.
+self.addCleanup({switch}, True)
+{switch}(False)
+"""
 _REFUSED = """\
 for context, xs in ((contextlib.nullcontext(), inputs()), (mode, fakes)):
     with context, self.assertRaises(Exception):
@@ -90,9 +98,9 @@ _OF_RESULTS = (Kind.SIZE, Kind.DTYPE, Kind.STRIDE, Kind.MISSING, Kind.TOO_STRICT
 TESTED_KINDS = (*_OF_RESULTS, *_FURTHER, Kind.TOO_LENIENT)  # The gravest first.
 
 
-def _call(finding: Finding, imports: Sequence[str], more: str = "") -> str:
-    parts = common_parts(finding.case, patched=False)
-    return _CALL.format(**parts | ({"imports": "".join(map(import_line, imports))} if imports else {}), more=more)
+def _call(finding: Finding, imports: Sequence[str], **replaced: str) -> str:
+    parts = common_parts(finding.case, patched=False) | {"more": ""} | replaced
+    return _CALL.format(**parts | ({"imports": "".join(map(import_line, imports))} if imports else {}))
 
 
 def name_of(subject: str) -> str:
@@ -118,13 +126,13 @@ def output_of(finding: Finding) -> int | None:
 def regression_test(finding: Finding, imports: Sequence[str], output: int | None = None) -> str:
     """It compares that output, or all outputs and arguments."""
     if finding.kind is Kind.TOO_LENIENT:
-        head, body = "import contextlib\n\n" + _call(finding, imports, _TEST_IMPORTS), _REFUSED
+        body = _REFUSED
     else:
         further = f"            self.assertEqual({_FURTHER[finding.kind]})\n" if finding.kind in _FURTHER else ""
-        compared = _COMPARED.format(only="" if output is None else f"[{output}:{output + 1}]")
-        head, body = _call(finding, imports, _TEST_IMPORTS), compared + _ADDRESSING + further
-    # The test suite's modules forbid setting a backend's flag in the usual way.
-    head = head.replace("torch.backends.mkldnn.enabled = False", f"{compat.source_of('set_onednn_enabled')[1]}(False)")
+        body = _COMPARED.format(only="" if output is None else f"[{output}:{output + 1}]") + _ADDRESSING + further
+    if not finding.case.onednn:
+        body = _WITHOUT_ONEDNN.format(switch=compat.source_of("set_onednn_enabled")[1]) + body
+    head = "import contextlib\n\n" * ("contextlib" in body) + _call(finding, imports, more=_TEST_IMPORTS, switches="")
     return _test(finding.op, head, _FAKES + body, "module: meta tensors")
 
 
